@@ -1,0 +1,1 @@
+"""The one decoding path, shared by the agent and the gate."""

@@ -1,0 +1,160 @@
+"""Attention over a ragged batch, plugged into transformers' attention interface.
+
+The model sees one flat row of tokens, so its linear layers do no work on padding. Only attention
+knows which sequence a token belongs to. A prefix that sequences share is stored and read once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from transformers import AttentionInterface
+
+NAME = "bdi_ragged"
+
+
+class Cache:
+    """Keys and values by layer: those of the shared prefix, and a row for each sequence's own."""
+
+    def __init__(self) -> None:
+        self.prefix: list[int] = []
+        self.shared: dict[int, torch.Tensor] = {}  # [key or value, head, position, dim]
+        self.own: dict[int, torch.Tensor] = {}  # [key or value, row, head, position, dim]
+
+    def reserve(self, layer: int, rows: int, length: int, like: torch.Tensor) -> torch.Tensor:
+        """This layer's own rows, grown if need be. `like` is [head, position, dim]."""
+        old = self.own.get(layer)
+        if old is not None and old.shape[1] >= rows and old.shape[3] >= length:
+            return old
+        had_rows, had_length = (0, 0) if old is None else (old.shape[1], old.shape[3])
+        rows = had_rows if rows <= had_rows else 1 << (rows - 1).bit_length()
+        length = had_length if length <= had_length else length + 96
+        grown = like.new_zeros(2, rows, like.shape[0], length, like.shape[2])
+        if old is not None:
+            grown[:, :had_rows, :, :had_length] = old
+        self.own[layer] = grown
+        return grown
+
+    def copy(self, source: int, target: int, length: int) -> None:
+        for layer, own in self.own.items():
+            own = self.reserve(layer, target + 1, length, own[0, 0])
+            own[:, target, :, :length] = own[:, source, :, :length]
+
+    def share(self, tokens: list[int], kept: int) -> None:
+        """Make `tokens` the prefix: `kept` from the old prefix, and the rest from row 0."""
+        for layer, own in self.own.items():
+            old = [self.shared[layer][:, :, :kept]] if kept else []
+            self.shared[layer] = torch.cat([*old, own[:, 0, :, : len(tokens) - kept]], dim=2)
+        self.prefix = tokens
+        self.own.clear()
+
+
+@dataclass(frozen=True)
+class Span:
+    """A sequence's part in one pass."""
+
+    shared: int
+    """How much of the shared prefix it starts with."""
+    cached: int
+    """How many tokens after that are in its row already."""
+    tokens: Sequence[int]
+
+
+class Pass:
+    """One forward pass over the spans of consecutive rows."""
+
+    def __init__(
+        self, cache: Cache, first_row: int, spans: Sequence[Span], device: torch.device
+    ) -> None:
+        self.cache = cache
+        self.rows = slice(first_row, first_row + len(spans))
+        self.width = max(len(span.tokens) for span in spans)
+        self.length = max(span.cached + len(span.tokens) for span in spans)
+        self.prefix = max(span.shared for span in spans)
+        places = [(row, at) for row, span in enumerate(spans) for at in range(len(span.tokens))]
+        self.row, self.at = torch.tensor(places, device=device).unbind(1)
+        self.shared = torch.tensor([span.shared for span in spans], device=device)
+        self.cached = torch.tensor([span.cached for span in spans], device=device)
+        self.slot = self.cached[self.row] + self.at
+        self.tokens = torch.tensor([[t for span in spans for t in span.tokens]], device=device)
+        self.positions = (self.shared[self.row] + self.slot)[None]
+        self._masks: dict[int | None, torch.Tensor] = {}
+
+    def hidden(self, window: int | None) -> torch.Tensor:
+        """What each query may not see, as [row, 1, 1, query, prefix and own position]."""
+        if window not in self._masks:
+            device = self.tokens.device
+            shared = self.shared[:, None, None]
+            query = shared + self.cached[:, None, None] + torch.arange(self.width, device=device)[:, None]
+            prefix = torch.arange(self.prefix, device=device)
+            key = torch.cat(
+                [
+                    torch.where(prefix < shared, prefix, torch.iinfo(torch.int32).max),
+                    shared + torch.arange(self.length, device=device),
+                ],
+                dim=2,
+            )
+            hidden = key > query
+            if window:
+                hidden |= key <= query - window
+            self._masks[window] = hidden[:, None, None]
+        return self._masks[window]
+
+
+def attend(
+    module: Any,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: None,
+    *,
+    ragged: Pass,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    softcap: float | None = None,
+    **_: Any,
+) -> tuple[torch.Tensor, None]:
+    """Inputs are [1, head, token, dim]; the output is [1, token, head, dim]."""
+    heads, dim = key.shape[1], key.shape[3]
+    group, rows = query.shape[1] // heads, ragged.rows.stop - ragged.rows.start
+    own = ragged.cache.reserve(module.layer_idx, ragged.rows.stop, ragged.length, key[0])
+    own = own[:, ragged.rows, :, : ragged.length]
+    own[:, ragged.row, :, ragged.slot] = torch.cat([key, value]).permute(2, 0, 1, 3)
+
+    flat = query[0].transpose(0, 1) * (scaling or dim**-0.5)
+    even = len(flat) == rows * ragged.width
+    if not even:
+        padded = flat.new_zeros(rows, ragged.width, heads * group, dim)
+        padded[ragged.row, ragged.at] = flat
+        flat = padded
+    queries = flat.reshape(rows, ragged.width, heads, group, dim).permute(0, 2, 3, 1, 4)
+    queries = queries.reshape(rows, heads, -1, dim)
+
+    scores = queries @ own[0].transpose(2, 3)
+    if ragged.prefix:
+        shared = ragged.cache.shared[module.layer_idx][:, :, : ragged.prefix]
+        scores = torch.cat([_across_rows(queries, shared[0].transpose(1, 2)), scores], dim=3)
+    if softcap:
+        scores = torch.tanh(scores / softcap) * softcap
+    scores.view(rows, heads, group, ragged.width, -1).masked_fill_(
+        ragged.hidden(sliding_window), torch.finfo(scores.dtype).min
+    )
+    weights = scores.softmax(3, dtype=torch.float32).to(query.dtype)
+    output = weights[..., ragged.prefix :] @ own[1]
+    if ragged.prefix:
+        output += _across_rows(weights[..., : ragged.prefix], shared[1])
+
+    output = output.view(rows, heads * group, ragged.width, dim).transpose(1, 2)
+    output = output if even else output[ragged.row, ragged.at]
+    return output.reshape(1, -1, heads * group, dim), None
+
+
+def _across_rows(each: torch.Tensor, shared: torch.Tensor) -> torch.Tensor:
+    """[row, head, m, n] times [head, n, k], without a copy of `shared` for every row."""
+    rows, heads, m, n = each.shape
+    product = each.transpose(0, 1).reshape(heads, rows * m, n) @ shared
+    return product.view(heads, rows, m, -1).transpose(0, 1)
+
+
+AttentionInterface.register(NAME, attend)

@@ -1,0 +1,71 @@
+"""Loads a model for decoding: adapter merged in, and weights laid out for the processor."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM
+
+from bdi_adapters.decoding import attention
+from bdi_plugin.errors import BDIError
+
+
+def default_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def load_base(base: str, device: str, revision: str | None = None) -> Any:
+    """The model as published: float32 on a CPU, bfloat16 on a GPU."""
+    dtype = torch.float32 if device == "cpu" else torch.bfloat16
+    try:
+        model: Any = AutoModelForCausalLM.from_pretrained(base, dtype=dtype, revision=revision)
+    except (OSError, ValueError) as error:
+        raise BDIError(f"cannot load the model {base}: {str(error).splitlines()[0]}") from error
+    return model.to(device)
+
+
+def load_merged(base: str, adapter: Path | None, device: str, revision: str | None = None) -> Any:
+    model = load_base(base, device, revision)
+    if adapter is not None:
+        model = PeftModel.from_pretrained(model, str(adapter)).merge_and_unload(safe_merge=True)
+    return model.eval().requires_grad_(False)
+
+
+def prepare(model: Any) -> Any:
+    """Give a model ragged attention and, where oneDNN is there, packed weights."""
+    layers = set(getattr(model.config, "layer_types", None) or ())
+    if not model._supports_attention_backend or layers - {"full_attention", "sliding_attention"}:
+        raise BDIError(
+            f"the local planner cannot run a {model.config.model_type} model; "
+            "use a plain transformer such as Llama, Qwen, Mistral or SmolLM"
+        )
+    model.set_attn_implementation(attention.NAME)
+    if model.device.type == "cpu" and _can_pack():
+        for parent in list(model.modules()):
+            for name, child in parent.named_children():
+                if type(child) is torch.nn.Linear:
+                    setattr(parent, name, _PackedLinear(child))
+    return model
+
+
+class _PackedLinear(torch.nn.Module):
+    """The stock kernel repacks its weights on every call, which is half the cost of a small batch."""
+
+    def __init__(self, linear: torch.nn.Linear) -> None:
+        super().__init__()
+        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 32)
+        self.bias = linear.bias
+
+    def forward(self, inputs: torch.Tensor) -> Any:
+        return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, "none", [], "")
+
+
+def _can_pack() -> bool:
+    """These operators are private to torch, so they are tried before they are trusted."""
+    linear, inputs = torch.nn.Linear(8, 8), torch.ones(2, 8)
+    try:
+        with torch.no_grad():
+            return torch.allclose(_PackedLinear(linear)(inputs), linear(inputs), atol=1e-5)
+    except (AttributeError, RuntimeError):
+        return False

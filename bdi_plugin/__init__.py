@@ -1,0 +1,68 @@
+"""Verified DAG planning for LangGraph agents."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bdi_plugin.agent.bdi import BDI
+    from bdi_plugin.agent.middleware import BDIMiddleware
+    from bdi_plugin.catalog.catalog import Catalog
+    from bdi_plugin.catalog.traits import declare
+    from bdi_plugin.errors import PlanSyntaxError
+    from bdi_plugin.execution.guard import idempotency_key
+    from bdi_plugin.library.library import Library
+    from bdi_plugin.limits import Limits
+    from bdi_plugin.plans.plan import Plan
+    from bdi_plugin.plugins.specs import hookimpl
+    from bdi_plugin.store.records import Run
+    from bdi_plugin.store.store import Store
+    from bdi_plugin.verification.drivers import repair, verify
+    from bdi_plugin.verification.policy import Policy
+    from bdi_plugin.verification.problems import Problem
+
+__all__ = [
+    "BDI",
+    "BDIMiddleware",
+    "Catalog",
+    "Library",
+    "Limits",
+    "Plan",
+    "PlanSyntaxError",
+    "Policy",
+    "Problem",
+    "Run",
+    "Store",
+    "declare",
+    "hookimpl",
+    "idempotency_key",
+    "repair",
+    "verify",
+]
+
+# Imported on first use: LangGraph alone takes a second, which `bdi verify` should not pay.
+_MODULES = {
+    "BDI": "agent.bdi",
+    "BDIMiddleware": "agent.middleware",
+    "Catalog": "catalog.catalog",
+    "Library": "library.library",
+    "Limits": "limits",
+    "Plan": "plans.plan",
+    "PlanSyntaxError": "errors",
+    "Policy": "verification.policy",
+    "Problem": "verification.problems",
+    "Run": "store.records",
+    "Store": "store.store",
+    "declare": "catalog.traits",
+    "hookimpl": "plugins.specs",
+    "idempotency_key": "execution.guard",
+    "repair": "verification.drivers",
+    "verify": "verification.drivers",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        return value

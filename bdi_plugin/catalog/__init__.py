@@ -1,0 +1,1 @@
+"""What a plan may call: tools, their schemas, and what is declared about them."""

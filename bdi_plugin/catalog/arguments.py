@@ -1,0 +1,133 @@
+"""Checks a call's arguments against its tool's schema, and converts them where nothing is lost."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from decimal import Decimal
+from typing import Any
+
+from bdi_plugin.catalog.catalog import respell, suggest
+from bdi_plugin.catalog.shapes import Shape, kind_of
+from bdi_plugin.catalog.tool import Tool
+from bdi_plugin.plans.text_writer import write_value
+from bdi_plugin.plans.values import Path, Ref, Text, leaves, references
+
+# What these say of a list or an object depends on the values inside it.
+_BY_CONTENT = frozenset(
+    {"enum", "const", "not", "contains", "uniqueItems", "oneOf", "unevaluatedProperties"}
+)
+
+
+def faults(tool: Tool, args: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """The code and message of each fault. References are taken on trust until they arrive."""
+    unknown = [name for name in args if tool.takes.at(name) is None]
+    for name in unknown:
+        hint = suggest(name, tool.takes.fields) or "; it takes none" * (not tool.takes.fields)
+        yield "unknown_argument", f"`{tool.name}` has no parameter `{name}`{hint}"
+    given: Any = {name: value for name, value in args.items() if name not in unknown} if unknown else args
+    holes: dict[Path, Any] = {}
+    if references(given):
+        holes = {path: leaf for path, leaf in leaves(given) if isinstance(leaf, Ref | Text)}
+        given = _blanked(given)
+    if tool.validator.is_valid(given):
+        return
+    for error in tool.validator.iter_errors(given):
+        if not _certain(error, holes):
+            continue
+        path = tuple(error.instance_path)
+        if error.kind.name == "required":
+            where = _name((*path, error.kind.property))
+            yield "missing_argument", f"`{tool.name}` needs the argument `{where}`"
+        else:
+            place = f"argument `{_name(path)}`" if path else "the arguments"
+            yield "invalid_argument", f"{place} of `{tool.name}`: {_reason(error, tool, path)}"
+
+
+def _blanked(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _blanked(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_blanked(item) for item in value]
+    return "<reference>" if isinstance(value, Ref | Text) else value
+
+
+def _certain(error: Any, holes: Mapping[Path, Any]) -> bool:
+    """Whether the error stands, whatever the references turn out to be."""
+    if not holes:
+        return True
+    path, kind = tuple(error.instance_path), error.kind.name
+    if isinstance(holes.get(path), Ref) or {"then", "else"} & set(error.evaluation_path):
+        return False
+    if type(error.kind).__name__.endswith(("AnyOf", "OneOfNotValid")):
+        return all(any(_certain(e, holes) for e in branch) for branch in error.kind.context)
+    if path in holes:
+        return bool(kind == "type")
+    return kind not in _BY_CONTENT or not any(hole[: len(path)] == path for hole in holes)
+
+
+def _reason(error: Any, tool: Tool, path: Path) -> str:
+    shape = shape_at(tool.takes, path)
+    if error.kind.name in ("anyOf", "oneOf", "enum") and shape:
+        return f"{write_value(error.instance)[:80]} does not fit {shape.describe()[:400]}"
+    message = str(error.message)
+    return message if len(message) < 240 else f"{message[:80]} ... {message[-120:]}"
+
+
+def _name(path: Path) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path)[1:]
+
+
+def shape_at(shape: Shape, path: Path) -> Shape | None:
+    found: Shape | None = shape
+    for key in path:
+        found = found and found.at(key)
+    return found
+
+
+def coerced(value: Any, shape: Shape | None) -> Any:
+    """The value in the type that the shape wants, wherever it could be converted straight back."""
+    if shape is None or isinstance(value, Ref | Text):
+        return value
+    if isinstance(value, str) and shape.choices and value not in shape.choices:
+        # Signs and points carry meaning in a value, as in "A-" or "1.5"; only words are respelt.
+        words = [c for c in shape.choices if isinstance(c, str) and _is_words(c)]
+        value = (_is_words(value) and respell(value, words)) or value
+    if not shape.allows(kind_of(value)):
+        value = next((v for v in _twins(value) if shape.allows(kind_of(v))), value)
+    if isinstance(value, dict):
+        return {key: coerced(item, shape.at(key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [coerced(item, shape.at(index)) for index, item in enumerate(value)]
+    return value
+
+
+def _is_words(text: str) -> bool:
+    return text[:1].isalpha() and text[-1:].isalpha() and not any(map(str.isdigit, text))
+
+
+def _twins(value: Any) -> Iterator[Any]:
+    """The same information in other types."""
+    if isinstance(value, float) and value.is_integer():
+        yield int(value)
+    elif isinstance(value, int) and not isinstance(value, bool):
+        yield str(value)
+    elif isinstance(value, str):
+        if value.lower() in ("true", "false"):
+            yield value.lower() == "true"
+        yield from _decoded(value)
+
+
+def _decoded(text: str) -> Iterator[Any]:
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return
+    if isinstance(value, list | dict):
+        if text.count("[") + text.count("{") < 32 and "NaN" not in text and "Infinity" not in text:
+            yield value
+    elif type(value) is int and str(value) == text:
+        yield value
+    elif isinstance(value, float) and math.isfinite(value) and Decimal(repr(value)) == Decimal(text):
+        yield value
+        if value.is_integer() and abs(value) < 2**53:
+            yield int(value)

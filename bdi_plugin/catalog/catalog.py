@@ -1,0 +1,102 @@
+"""The tools that a plan may call."""
+
+import difflib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+from bdi_plugin.catalog.sources import read_tool
+from bdi_plugin.catalog.tool import Tool
+from bdi_plugin.catalog.traits import Traits
+from bdi_plugin.plans.plan import ASK, CONTROL, LLM, REPLAN, SUBGOAL
+
+
+def _control(name: str, required: str | None, returns: Any = None, **more: Any) -> Tool:
+    properties = {required: {"type": "string"}, **more} if required else more
+    schema = {"type": "object", "properties": properties, "required": [required] * bool(required)}
+    return Tool(name, "", schema, returns, Traits(read_only=True))
+
+
+_CONTROL = {
+    tool.name: tool
+    for tool in (
+        _control(LLM, "prompt", data={}, fields={"type": "array", "items": {"type": "string"}}),
+        _control(SUBGOAL, "goal", data={}),
+        _control(REPLAN, None, reason={"type": "string"}, data={}),
+        _control(ASK, "question"),
+    )
+}
+
+
+class Catalog:
+    """LangChain tools, functions, or schema dicts (OpenAI, Anthropic, MCP), by name.
+
+    `declare` maps a tool's name to what the `declare` decorator takes, for tools written by others.
+    """
+
+    def __init__(
+        self, tools: Iterable[Any] = (), *, declare: Mapping[str, Mapping[str, Any]] | None = None
+    ) -> None:
+        if isinstance(tools, str | Mapping):
+            raise ValueError("a catalog takes a list of tools")
+        self._tools: dict[str, Tool] = {}
+        for source in tools:
+            tool = read_tool(source, declare or {})
+            if tool.name in CONTROL:
+                raise ValueError(f"the tool name `{tool.name}` is part of the plan language")
+            if tool.name in self._tools:
+                raise ValueError(f"two tools are named `{tool.name}`")
+            self._tools[tool.name] = tool
+        for name in declare or ():
+            if name not in self._tools:
+                raise ValueError(f"cannot declare `{name}`: no such tool{suggest(name, self._tools)}")
+
+    def __iter__(self) -> Iterator[Tool]:
+        return iter(self._tools.values())
+
+    def __len__(self) -> int:
+        return len(self._tools)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tools
+
+    def __getitem__(self, name: str) -> Tool:
+        return self._tools[name]
+
+    def __repr__(self) -> str:
+        return f"Catalog({list(self._tools)})"
+
+    def get(self, name: str) -> Tool | None:
+        """A tool, or one of the plan language's own steps, such as `bdi.llm`."""
+        return self._tools.get(name) or _CONTROL.get(name)
+
+    def writes(self, name: str) -> bool:
+        """A tool counts as a write unless it is declared read-only."""
+        tool = self.get(name)
+        return tool is None or not tool.traits.read_only
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._tools)
+
+
+def squash(name: str) -> str:
+    """A name without its case and separators."""
+    return re.sub(r"[\s_.\-/:]", "", name).casefold()
+
+
+def respell(name: str, known: Iterable[str]) -> str | None:
+    """The one known name that differs from this only in case or separators."""
+    squashed = squash(name)
+    same = [other for other in known if squash(other) == squashed]
+    return same[0] if len(same) == 1 and squashed else None
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    known = list(known)
+    near = respell(name, known) or next(iter(difflib.get_close_matches(name[:80], known, 1)), None)
+    if near:
+        return f"; did you mean `{near}`?"
+    return f"; choose from {', '.join(known)}" if 0 < len(known) <= 20 else ""

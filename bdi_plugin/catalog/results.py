@@ -1,0 +1,54 @@
+"""The declared shape of whatever a reference points at."""
+
+from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.catalog.shapes import Shape
+from bdi_plugin.plans.plan import LLM, Plan, Step
+from bdi_plugin.plans.values import ITEM, Ref
+
+_ANY = Shape.of(None)
+_TEXT = Shape.of({"type": "string"})
+
+
+class UnknownFieldError(Exception):
+    """`holder`, which is shaped like `shape`, cannot have `key`."""
+
+    def __init__(self, holder: Ref, key: str | int, shape: Shape) -> None:
+        self.holder, self.key, self.shape = holder, key, shape
+
+
+class Results:
+    def __init__(self, plan: Plan, catalog: Catalog) -> None:
+        self.plan = plan
+        self.catalog = catalog
+
+    def shape(self, ref: Ref, within: Step) -> Shape:
+        """Raises `UnknownFieldError`. Whatever is undeclared can have any shape."""
+        shape = self._item(within) if ref.step == ITEM else self._whole(ref.step)
+        for depth, key in enumerate(ref.path):
+            if (inner := shape.at(key)) is None:
+                raise UnknownFieldError(Ref(ref.step, ref.path[:depth]), key, shape)
+            shape = inner
+        return shape
+
+    def _item(self, step: Step) -> Shape:
+        if not isinstance(step.each, Ref) or step.each.step == ITEM:
+            return _ANY
+        try:
+            return self.shape(step.each, step).at(-1) or _ANY
+        except UnknownFieldError:
+            return _ANY
+
+    def _whole(self, name: str) -> Shape:
+        step = self.plan.by_id.get(name)
+        if step is None or (tool := self.catalog.get(step.tool)) is None:
+            return _ANY
+        shape = tool.gives
+        if step.tool == LLM:
+            fields = step.args.get("fields")
+            named = isinstance(fields, list) and all(isinstance(field, str) for field in fields)
+            shape = _TEXT if not fields else _ANY
+            if fields and named:
+                shape = Shape.of({"type": "object", "properties": dict.fromkeys(fields, True)})
+        if step.each is None:
+            return shape
+        return Shape(shape.root, ({"type": "array", "items": {"anyOf": list(shape.nodes)}},))

@@ -1,0 +1,97 @@
+"""One tool, whatever form it was given in."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from bdi_plugin.catalog.dialects import Schema, compile_schema
+from bdi_plugin.catalog.facts import Fact, Literal, Slot, Term, bind, term
+from bdi_plugin.catalog.shapes import Shape
+from bdi_plugin.catalog.traits import Traits
+
+if TYPE_CHECKING:
+    from langchain_core.tools import BaseTool
+
+
+class Action(NamedTuple):
+    """A tool's declarations with its arguments filled in. Deletes apply before adds."""
+
+    requires: tuple[Literal, ...]
+    adds: frozenset[Fact]
+    deletes: frozenset[Fact]
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """`runnable` is None for a tool given only as a schema."""
+
+    name: str
+    description: str
+    parameters: Schema
+    returns: Schema | None = None
+    traits: Traits = field(default_factory=Traits)
+    runnable: BaseTool | None = None
+
+    @cached_property
+    def takes(self) -> Shape:
+        return Shape.of(self.parameters)
+
+    @cached_property
+    def gives(self) -> Shape:
+        return Shape.of(self.returns)
+
+    @cached_property
+    def validator(self) -> Any:
+        return compile_schema(self.parameters)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when a plan for this tool might have to: not with its wording."""
+        shape = [self.takes.describe(6), self.takes.required, self.gives.describe(6)]
+        return hashlib.sha256(json.dumps([self.name, *shape]).encode()).hexdigest()[:16]
+
+    @cached_property
+    def slots(self) -> frozenset[str]:
+        """The parameters that its preconditions and effects mention."""
+        facts = (one.fact for one in (*self.traits.requires, *self.traits.effects))
+        return frozenset(item.parameter for fact in facts for item in fact if type(item) is Slot)
+
+    def action(self, args: Mapping[str, Any], item: str = "item") -> Action:
+        terms: dict[str, Term] = {
+            name: term(args[name] if name in args else self.default(name), item)
+            for name in self.slots
+        }
+        effects = self.traits.effects
+        adds = frozenset([bind(fact, terms) for fact, positive in effects if positive])
+        deletes = frozenset([bind(fact, terms) for fact, positive in effects if not positive])
+        requires = [Literal(bind(fact, terms), sign) for fact, sign in self.traits.requires]
+        return Action(tuple(requires), adds, deletes - adds)
+
+    def default(self, parameter: str) -> Any:
+        shape = self.takes.at(parameter)
+        return shape.note("default") if shape else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """A schema dict that `Catalog` reads back, with what a trainer needs of the traits."""
+        declared: dict[str, Any] = {
+            "read_only": self.traits.read_only,
+            "requires": [_stated(one) for one in self.traits.requires],
+            "effects": [_stated(one) for one in self.traits.effects],
+        }
+        return {
+            "name": self.name,
+            "description": self.description,
+            "parameters": self.parameters,
+            **({} if self.returns is None else {"returns": self.returns}),
+            "bdi": {key: value for key, value in declared.items() if value},
+        }
+
+
+def _stated(one: Literal) -> list[Any]:
+    fact = [f"{{{item.parameter}}}" if isinstance(item, Slot) else item for item in one.fact]
+    return fact if one.positive else ["not", fact]

@@ -1,0 +1,70 @@
+"""What can be declared about a tool, beyond its schema."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+from bdi_plugin.catalog.facts import Literal, templates
+
+ATTRIBUTE = "__bdi__"
+_Tool = TypeVar("_Tool")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """A tool is a write that is never retried, unless declared otherwise."""
+
+    read_only: bool = False
+    idempotent: bool = False
+    requires: tuple[Literal, ...] = ()
+    effects: tuple[Literal, ...] = ()
+    retries: int = 0
+    timeout: float | None = None
+    concurrency: int | None = None
+    approval: bool = False
+    returns: Mapping[str, Any] | None = None
+
+    @classmethod
+    def of(cls, declared: Mapping[str, Any]) -> "Traits":
+        known = [field.name for field in fields(cls)]
+        if unknown := [key for key in declared if key not in known]:
+            raise ValueError(f"cannot declare `{unknown[0]}`; choose from {', '.join(known)}")
+        facts = {key: templates(declared.get(key)) for key in ("requires", "effects")}
+        traits = cls(**{**declared, **facts})
+        for key in ("read_only", "idempotent", "approval"):
+            if not isinstance(getattr(traits, key), bool):
+                raise ValueError(f"`{key}` must be True or False")
+        for key in ("timeout", "concurrency"):
+            value = getattr(traits, key)
+            if value is not None and not (isinstance(value, int | float) and value > 0):
+                raise ValueError(f"`{key}` must be a number above 0")
+        if not isinstance(traits.retries, int) or traits.retries < 0:
+            raise ValueError("`retries` must be a whole number >= 0")
+        return traits
+
+
+def declare(**traits: Any) -> Callable[[_Tool], _Tool]:
+    """Declare what a tool needs and does. It goes above or below `@tool`.
+
+    Args:
+        read_only: It changes nothing.
+        idempotent: A repeat changes nothing more, so it is safe to retry.
+        requires: Facts that must hold first, as "paid({order})" or "not locked({order})".
+        effects: Facts that it makes true, or with "not", false.
+        retries: Further tries after an exception. Needs `read_only` or `idempotent`.
+        timeout: Seconds after which a planned call is given up.
+        concurrency: The most planned calls that may run at once.
+        approval: Ask a person, through `interrupt`, before each call.
+        returns: The JSON Schema of its result.
+    """
+    Traits.of(traits)
+
+    def decorate(tool: Any) -> Any:
+        if hasattr(tool, "tool_call_schema"):
+            metadata = tool.metadata or {}
+            tool.metadata = {**metadata, "bdi": {**metadata.get("bdi", {}), **traits}}
+        else:
+            setattr(tool, ATTRIBUTE, {**getattr(tool, ATTRIBUTE, {}), **traits})
+        return tool
+
+    return decorate

@@ -1,0 +1,1 @@
+"""The plan language: values, the text and JSON forms, graphs and the canonical form."""

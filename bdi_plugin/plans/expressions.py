@@ -1,0 +1,170 @@
+"""Values and conditions in the text form."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from bdi_plugin.plans.options import Reading
+from bdi_plugin.plans.plan import STEP_ID
+from bdi_plugin.plans.scanner import Scanner
+from bdi_plugin.plans.values import Condition, Ref
+
+WORD = r"[^\W\d]\w{0,127}(?!\w)"
+CONSTANTS = {"True": True, "False": False, "None": None, "true": True, "false": False, "null": None}
+KEYWORDS = frozenset({*CONSTANTS, "and", "or", "not", "in", "is", "if", "else", "for", "pass"})
+NAME = re.compile(rf"({WORD})|`({STEP_ID.pattern})`")
+
+_CALL_AHEAD = re.compile(r"[^\W\d][\w.\-]*+\(")
+_FIELD = re.compile(r"\.(\w+)")
+_DOLLAR = re.compile(r"\$(\{)?(\w{1,100})")
+_CURLY_QUOTES = re.compile(r"“([^“”\n]*)”")
+_COMPARISON = re.compile(r"==|!=|<=|>=|<|>|(?:is\s+not|not\s+in|is|in)\b")
+_AND, _OR, _NOT = (re.compile(rf"{word}\b") for word in ("and", "or", "not"))
+_LEN = re.compile(r"len(?=\()")
+
+
+class Expressions(Scanner):
+    """Reads data and never evaluates it. A subclass decides what a call inside a value means."""
+
+    def __init__(self, text: str, reading: Reading) -> None:
+        super().__init__(text)
+        self.reading = reading
+        self.nesting = 0
+
+    def forgive(self, code: str, fault: str, done: str) -> None:
+        """Refuse a fault, or, in a repair, note what was done about it."""
+        if not self.reading.lenient:
+            self.fail(fault)
+        self.reading.note(code, done)
+
+    def nested_call(self) -> Ref:
+        self.fail("a value cannot be a call")
+
+    @contextmanager
+    def deeper(self, *, bracket: bool = True) -> Iterator[None]:
+        self.nesting += 1
+        if self.nesting > self.reading.limits.nesting:
+            self.fail(f"a value is nested past the limit of {self.reading.limits.nesting} levels")
+        self.brackets += bracket
+        yield
+        self.brackets -= bracket
+        self.nesting -= 1
+
+    def items(self, closing: str) -> Iterator[None]:
+        """Pause before each item of a comma-separated list, and take its closing bracket."""
+        while not self.take(closing):
+            yield
+            if not self.take(",") and self.peek() != closing:
+                if self.peek() in tuple("+-*/%"):
+                    self.fail("a plan has no arithmetic; use an f-string, a tool or bdi.llm")
+                self.fail(f"expected `,` or `{closing}`")
+
+    def value(self) -> Any:
+        char = self.peek()
+        if char in ("[", "(", "{"):
+            self.at += 1
+            with self.deeper():
+                return self._mapping() if char == "{" else self._sequence(char)
+        if char in "\"'fFrR" and (text := self.string(self.reference)) is not None:
+            return text
+        if char in "0123456789+-." and (number := self.number()) is not None:
+            return number
+        if char == "“" and (quoted := self.match(_CURLY_QUOTES)):
+            self.forgive("quotes", "use straight quotes", "read curly quotes as straight ones")
+            return quoted[1]
+        if _CALL_AHEAD.match(self.text, self.at):
+            with self.deeper():
+                return self.nested_call()
+        if (word := NAME.match(self.text, self.at)) and word[0] in CONSTANTS:
+            self.at = word.end()
+            return CONSTANTS[word[0]]
+        return self.reference()
+
+    def _sequence(self, opening: str) -> Any:
+        values = []
+        for _ in self.items("]" if opening == "[" else ")"):
+            values.append(self.value())
+            if opening == "(" and len(values) == 1 and self.take(")"):
+                return values[0]
+        return values
+
+    def _mapping(self) -> dict[str, Any]:
+        mapping: dict[str, Any] = {}
+        for _ in self.items("}"):
+            key = self.string()
+            if key is None:
+                if not (word := self.match(NAME)):
+                    self.fail("expected a key in quotes")
+                key = word[1] or word[2]
+                self.forgive("quotes", "put keys in quotes", "put quotes around a key")
+            if key in mapping:
+                self.fail(f"the key `{key}` is given twice")
+            self.expect(":")
+            mapping[key] = self.value()
+        return mapping
+
+    def reference(self) -> Ref:
+        if self.peek() == "$" and (dollar := self.match(_DOLLAR)):
+            self.forgive("reference", "write a reference as s1.field", "rewrote $-style references")
+            path = self.path()
+            if dollar[1]:
+                self.expect("}")
+                path += self.path()
+            return Ref(self.reading.numbered(dollar[2]), path)
+        name = self.match(NAME)
+        if not name or name[0] in KEYWORDS:
+            self.at = name.start() if name else self.at
+            self.fail("expected a value")
+        return Ref(name[1] or name[2], self.path())
+
+    def path(self) -> tuple[str | int, ...]:
+        path: list[str | int] = []
+        while len(path) <= self.reading.limits.nesting:
+            if field := _FIELD.match(self.text, self.at):
+                self.at = field.end()
+                path.append(int(field[1]) if re.fullmatch("[0-9]{1,9}", field[1]) else field[1])
+            elif self.text.startswith("[", self.at):
+                self.at += 1
+                key = self.string()
+                key = self.number() if key is None else key
+                if not isinstance(key, str | int):
+                    self.fail("an index must be a whole number or a string")
+                path.append(key)
+                self.expect("]")
+            else:
+                return tuple(path)
+        self.fail(f"a path is past the nesting limit of {self.reading.limits.nesting} levels")
+
+    def condition(self) -> Any:
+        return self._chain("or", _OR, lambda: self._chain("and", _AND, self._comparison))
+
+    def _chain(self, op: str, word: re.Pattern[str], operand: Callable[[], Any]) -> Any:
+        operands = [operand()]
+        while self.match(word):
+            operands.append(operand())
+        return Condition(op, tuple(operands)) if len(operands) > 1 else operands[0]
+
+    def _comparison(self) -> Any:
+        if self.match(_NOT):
+            with self.deeper(bracket=False):
+                return Condition("not", (self._comparison(),))
+        left = self._operand()
+        if not (found := self.match(_COMPARISON)):
+            return left
+        op = " ".join(found[0].split())
+        return Condition({"is": "==", "is not": "!="}.get(op, op), (left, self._operand()))
+
+    def _operand(self) -> Any:
+        length = self.match(_LEN)
+        if not self.take("("):
+            return self.value()
+        with self.deeper():
+            inner = self.condition()
+            if self.take(","):
+                inner = [inner, *(self.value() for _ in self.items(")"))]
+                if isinstance(inner[0], Condition):
+                    self.fail("a list cannot hold a condition")
+            else:
+                self.expect(")")
+        return Condition("len", (inner,)) if length else inner

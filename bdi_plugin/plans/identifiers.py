@@ -1,0 +1,43 @@
+"""Finds the ids and addresses in a text: the values that must be copied, never made up."""
+
+import re
+
+_TOKEN = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9_.@+\-/]*[A-Za-z0-9_])?")
+_QUANTITY = re.compile(r"[0-9.]+(?:st|nd|rd|th|[A-Za-z]{1,2}|-[A-Za-z\-]+)|[0-9]*\.[0-9]+|[0-9]{1,3}")
+
+
+def identifiers(text: str) -> list[str]:
+    """Addresses, and codes with a digit in them. Small numbers and measures are neither."""
+    return [
+        token
+        for token in _TOKEN.findall(text)
+        if "@" in token or (any(map(str.isdigit, token)) and not _QUANTITY.fullmatch(token))
+    ]
+
+
+def find_whole(part: str, text: str, start: int = 0) -> int:
+    """Where `part` stands in `text` on its own, not inside a longer word or number; or -1."""
+    at = text.find(part, start) if part else -1
+    while at >= 0:
+        end = at + len(part)
+        if not _continues(text[max(at - 2, 0) : at][::-1], part[0]) and not _continues(
+            text[end : end + 2], part[-1]
+        ):
+            return at
+        at = text.find(part, at + 1)
+    return -1
+
+
+def _continues(outside: str, edge: str) -> bool:
+    if not outside or not _is_word(edge):
+        return False
+    return _is_word(outside[0]) or (outside[0] in ".-@" and _is_word(outside[1:]))
+
+
+def _is_word(char: str) -> bool:
+    # Scripts written without spaces (from U+2E80 up) have no word edges to respect.
+    return (char.isalnum() or char == "_") and char < "\u2e80"
+
+
+def mentions(text: str, part: str) -> bool:
+    return find_whole(part.casefold(), text.casefold()) >= 0

@@ -1,0 +1,53 @@
+"""The order in which a plan is easiest to write."""
+
+import heapq
+
+from bdi_plugin.plans.canonical import normal
+from bdi_plugin.plans.graph import Graph
+from bdi_plugin.plans.identifiers import find_whole
+from bdi_plugin.plans.plan import Plan, Step
+from bdi_plugin.plans.values import Ref, Text, as_text, leaves
+
+
+def as_requested(plan: Plan, request: str) -> Plan:
+    """Each chain finished before the next, in the order that the request mentions them.
+
+    A small model learns this far better than the wave-by-wave order of a log.
+    """
+    if not plan.graph.acyclic:
+        return plan
+    flow = Graph([step.id for step in plan.steps], [step.inputs for step in plan.steps])
+    request = request.casefold()
+    mentions = [_mention(step, request) for step in plan.steps]
+    rank: dict[int, int] = {}
+    for part in sorted(flow.parts(), key=lambda part: min(mentions[index] for index in part)[1]):
+        sinks = sorted((i for i in part if not flow.children[i]), key=lambda i: mentions[i][1])
+        todo = sinks[::-1]
+        while todo:
+            if waiting := [parent for parent in flow.parents[todo[-1]] if parent not in rank]:
+                todo.append(min(waiting))
+            else:
+                rank.setdefault(todo.pop(), len(rank))
+
+    # Ordering edges may hold a step back from its place.
+    waits = [len(parents) for parents in plan.graph.parents]
+    ready = sorted((rank[index], index) for index, count in enumerate(waits) if not count)
+    order = []
+    while ready:
+        order.append(heapq.heappop(ready)[1])
+        for child in plan.graph.children[order[-1]]:
+            waits[child] -= 1
+            if not waits[child]:
+                heapq.heappush(ready, (rank[child], child))
+    return plan.renumbered(order)
+
+
+def _mention(step: Step, request: str) -> tuple[int, int]:
+    """Where the step's longest value stands in the request: short ones turn up by chance."""
+    texts = (
+        as_text(normal(leaf)).casefold()
+        for _, leaf in leaves(step.args)
+        if not isinstance(leaf, Ref | Text)
+    )
+    found = [(-len(text), at) for text in texts if (at := find_whole(text, request)) >= 0]
+    return min(found, default=(0, len(request)))

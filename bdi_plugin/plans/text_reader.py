@@ -1,0 +1,269 @@
+"""Steps in the text form."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from bdi_plugin.errors import PlanSyntaxError
+from bdi_plugin.plans.expressions import KEYWORDS, NAME, Expressions
+from bdi_plugin.plans.options import Reading
+from bdi_plugin.plans.plan import STEP_ID, Plan, Step, fresh_id
+from bdi_plugin.plans.values import ITEM, Ref, interpolate, substitute
+
+TOOL = re.compile(r"\w[\w.\-/:]*+")
+PARAMETER = re.compile(r"[\w$@][\w.\-]*+")
+
+_TARGET = re.compile(rf"(?:{NAME.pattern}|\$(\w{{1,100}}))[^\S\n]*+=(?!=)")
+_KEYWORD = re.compile(rf"({PARAMETER.pattern})\s*+=(?!=)")
+_MARKER = re.compile(r"(?:[Ss]tep\s+)?([0-9]{1,6})[.):][^\S\n]+|[-*•][^\S\n]+")
+_ALONE = re.compile(r"(pass|fork_join)(?=[^\S\n]*+(?:#|\n|$))")
+_BLOCK = re.compile(r"(?:if|elif|else|for|while|try|def|with)\b(?![.\-(])")
+_IF, _FOR, _IN = (re.compile(rf"{word}\b") for word in ("if", "for", "in"))
+_ELSE_NONE = re.compile(r"else\s+(?:None|null)\b")
+_SPLAT = re.compile(r"\*\*")
+_DOLLAR_IN_TEXT = re.compile(r"\$\{([0-9]{1,6})((?:\.\w+)*)\}|^\$([0-9]{1,6})((?:\.[^\W\d]\w*)*)$")
+
+
+def read_text(text: str, reading: Reading) -> Plan:
+    """Read bare plan text: no fence and no prose."""
+    return _Steps(text, reading).plan()
+
+
+def read_data(text: str, reading: Reading) -> Any:
+    """Read JSON, or JSON with Python's quotes, constants and trailing commas."""
+    # A step's arguments sit three levels down, and escapes in the JSON form can double the rest.
+    limits = replace(reading.limits, nesting=2 * reading.limits.nesting + 6)
+    reader = Expressions(text, replace(reading, limits=limits))
+    reader.brackets = 1
+    try:
+        data = reader.value()
+    except PlanSyntaxError as error:
+        message = str(error).replace(f"{limits.nesting} levels", f"{reading.limits.nesting} levels")
+        raise PlanSyntaxError(message) from None
+    if reader.peek():
+        reader.fail("expected the end of the plan")
+    return data
+
+
+class _Steps(Expressions):
+    def __init__(self, text: str, reading: Reading) -> None:
+        super().__init__(text, reading)
+        self.steps: list[Step] = []
+        self.numbers: dict[str, str] = {}
+        self.unnamed: dict[str, str] = {}
+        self.lines = 0
+
+    def plan(self) -> Plan:
+        words = set()
+        self.skip(lines=True)
+        while self.peek():
+            if alone := self.match(_ALONE):
+                words.add(alone[1])
+            else:
+                self._line()
+            if not self.take(";") and self.peek() not in ("\n", ""):
+                if self.peek() != ",":
+                    self.fail("expected one call on a line")
+                self.forgive("layout", "put each step on its own line", "put one step on a line")
+                self.at += 1
+            self.skip(lines=True)
+        if not self.steps and "pass" not in words:
+            raise PlanSyntaxError("the plan is empty; write `pass` if no tool is needed")
+        return Plan(self._named(), fork_join="fork_join" in words)
+
+    def _line(self) -> None:
+        marker = self.match(_MARKER)
+        if marker:
+            self.forgive("layout", "start a line with `s1 =`", "dropped list markers")
+        if _BLOCK.match(self.text, self.at):
+            self.fail(
+                "a plan has no blocks; write `s2 = tool(...) if s1.field` "
+                "or `s2 = [tool(x=item) for item in s1.field]`"
+            )
+        name = None
+        if target := self.match(_TARGET):
+            name = target[1] or target[2] or self._dollar_name(target[3])
+            if target[1] in KEYWORDS:
+                self.fail(f"`{name}` cannot be a step's id")
+        number = marker[1] if marker else None
+        hoisted = len(self.steps)
+        if self.take("["):
+            self._bracketed(name, number, hoisted)
+            return
+        tool, args, after = self._call()
+        when = self._guard(hoisted)
+        self._add(Step(self._id(name, number), tool, args, after, when))
+
+    def _dollar_name(self, name: str) -> str:
+        self.forgive("reference", "name a step as s1", "rewrote $-style references")
+        return f"s{name}" if name.isdigit() else name
+
+    def _id(self, name: str | None, number: str | None) -> str:
+        self.lines += 1
+        if name is None:
+            if not self.reading.lenient:
+                raise PlanSyntaxError(f"step {self.lines} has no id; write `s1 = tool(...)`")
+            self.reading.note("id", "gave ids to steps that had none")
+            name = self._placeholder(f"s{number or self.lines}")
+        self.numbers.setdefault(f"${number or self.lines}", name)
+        return name
+
+    def _placeholder(self, wanted: str) -> str:
+        name = f"#{len(self.unnamed)}"
+        self.unnamed[name] = wanted
+        return name
+
+    def _add(self, step: Step) -> None:
+        self.steps.append(step)
+        self.reading.count(len(self.steps))
+
+    def _guard(self, hoisted: int) -> Any:
+        if not self.match(_IF):
+            return None
+        self._refuse_hoisting(hoisted)
+        when = self.condition()
+        self._refuse_hoisting(hoisted)
+        self.match(_ELSE_NONE)
+        return False if when is None else when
+
+    def _refuse_hoisting(self, before: int) -> None:
+        # Lifted out, the inner call would run once and always, which is not what was written.
+        if len(self.steps) > before:
+            self.fail("a conditional or repeated step cannot hold another call")
+
+    def _bracketed(self, name: str | None, number: str | None, hoisted: int) -> None:
+        self.brackets += 1
+        tool, args, after = self._call()
+        if self.match(_FOR):
+            self._refuse_hoisting(hoisted)
+            if not (variable := self.match(NAME)) or not self.match(_IN):
+                self.fail("expected `for item in s1.field`")
+            each = self.value()
+            if not isinstance(each, Ref | list):
+                self.fail("a step can be repeated only over a list or a result")
+            when = self._guard(len(self.steps))
+            self.expect("]")
+            item = variable[1] or variable[2]
+            args, when = substitute(
+                [args, when], lambda ref: Ref(ITEM, ref.path) if ref.step == item else ref
+            )
+            self._add(Step(self._id(name, number), tool, args, after, when, each))
+        elif name is None:
+            self.forgive("layout", "put each step on its own line", "put one step on a line")
+            self._add(Step(self._id(None, None), tool, args, after))
+            self.take(",")
+            for _ in self.items("]"):
+                call = self._call()
+                self._add(Step(self._id(None, None), *call))
+        else:
+            self.fail("expected `for item in s1.field`")
+        self.brackets -= 1
+
+    def nested_call(self) -> Ref:
+        self.forgive("nested_call", "make each call its own step", "made steps of nested calls")
+        call = self._call()
+        name = self._placeholder(f"t{len(self.steps) + 1}")
+        self._add(Step(name, *call))
+        return Ref(name, self.path())
+
+    def _call(self) -> tuple[str, dict[str, Any], tuple[str, ...]]:
+        start = self.at
+        tool = bare[0] if (bare := self.match(TOOL)) else self.string()
+        if not tool or not self.take("("):
+            self.at = start if self.peek() else self.at
+            self.fail("expected a call, such as `s1 = tool(name=value)`")
+        self.brackets += 1
+        args: dict[str, Any] = {}
+        after: tuple[str, ...] = ()
+        for position, _ in enumerate(self.items(")")):
+            keyword = self.match(_KEYWORD)
+            if keyword and keyword[1] == "_after":
+                after += self._after()
+                continue
+            given = {keyword[1]: self.value()} if keyword else self._unusual(tool, position)
+            for key, value in given.items():
+                if key in args:
+                    self.fail(f"`{key}` is given twice")
+                args[key] = value
+        self.brackets -= 1
+        return tool, args, after
+
+    def _unusual(self, tool: str, position: int) -> dict[str, Any]:
+        """An argument that is not `name=value`: `**{...}`, `"odd name"=value` or a bare value."""
+        if self.match(_SPLAT):
+            self.nesting -= 1
+            given = self.value()
+            self.nesting += 1
+            if not isinstance(given, dict):
+                self.fail("`**` must be followed by {...}")
+            return given
+        start = self.at
+        value = self.value()
+        if isinstance(value, str) and self.take("="):
+            return {value: self.value()}
+        names = self.reading.parameters(tool)
+        if not self.reading.lenient or (names is not None and position >= len(names)):
+            self.at = start if self.peek() else self.at
+            self.fail(f"name each argument of `{tool}`, as name=value")
+        self.reading.note("positional", "named positional arguments")
+        # With no such tool there is no name to give; `verify` reports the tool.
+        return {names[position] if names else f"argument_{position + 1}": value}
+
+    def _after(self) -> tuple[str, ...]:
+        value = self.value()
+        names = []
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, Ref):
+                names.append(item.step)
+            elif isinstance(item, str) and STEP_ID.fullmatch(item):
+                names.append(item)
+            else:
+                self.fail("`_after` takes step ids, as _after=[s1]")
+        return tuple(names)
+
+    def _named(self) -> tuple[Step, ...]:
+        """Settle placeholders and `$1` references, now that every written id is known."""
+        if not self.reading.notes:
+            return tuple(self.steps)
+        taken = {step.id for step in self.steps}
+        # Nobody can have meant a hoisted call by its new id, so that must capture no reference.
+        mentioned = taken | {name for step in self.steps for name in step.depends_on}
+        names = {}
+        for placeholder, wanted in self.unnamed.items():
+            names[placeholder] = fresh_id(wanted, mentioned if wanted[0] == "t" else taken)
+            taken.add(names[placeholder])
+        steps = self.steps
+        if all(step.id in self.unnamed for step in steps):
+            steps = [self._unquoted(step, steps[:at]) for at, step in enumerate(steps)]
+        for step in steps:
+            for name in step.depends_on:
+                if name.startswith("$") and name != ITEM:
+                    spelt = f"s{name[1:]}"
+                    meant = spelt if spelt in taken else self.numbers.get(name, spelt)
+                    names[name] = names.get(meant, meant)
+        return tuple(step.renamed(names) for step in steps)
+
+    def _unquoted(self, step: Step, earlier: list[Step]) -> Step:
+        """In a plan with no ids, "$1" and "${1}" are how a step names an earlier one."""
+
+        def convert(value: Any) -> Any:
+            if isinstance(value, list):
+                return [convert(item) for item in value]
+            if isinstance(value, dict):
+                return {key: convert(item) for key, item in value.items()}
+            if not isinstance(value, str):
+                return value
+            parts: list[str | Ref] = []
+            at = 0
+            for found in _DOLLAR_IN_TEXT.finditer(value):
+                name = self.numbers.get(f"${found[1] or found[3]}")
+                if name and any(other.id == name for other in earlier):
+                    self.reading.note("reference", "rewrote $-style references")
+                    ref = Ref(name, tuple((found[2] or found[4] or "").split(".")[1:]))
+                    if found[0] == value:
+                        return ref
+                    parts += [value[at : found.start()], ref]
+                    at = found.end()
+            return interpolate([*parts, value[at:]])
+
+        return replace(step, args=convert(step.args))

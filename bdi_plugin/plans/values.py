@@ -1,0 +1,151 @@
+"""What an argument can be: JSON, with references and interpolated text at any depth."""
+
+import json
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+Path = tuple[str | int, ...]
+
+ITEM = "$item"
+"""Stands for the loop variable of a for-each step. No step can have this id."""
+
+
+class UnresolvedError(Exception):
+    """A reference or condition does not fit the result that arrived."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    """The result of a step, or a part of it."""
+
+    step: str
+    path: Path = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """A string with references in it."""
+
+    parts: tuple[str | Ref, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    """One of `OPERATORS`, applied to values or further conditions."""
+
+    op: str
+    operands: tuple[Any, ...]
+
+
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<=": operator.le,
+    ">=": operator.ge,
+    "<": operator.lt,
+    ">": operator.gt,
+    "in": lambda item, whole: item in whole,
+    "not in": lambda item, whole: item not in whole,
+}
+UNARY: dict[str, Callable[[Any], Any]] = {"not": operator.not_, "len": len}
+OPERATORS = (*COMPARISONS, *UNARY, "and", "or")
+
+
+def interpolate(parts: Iterable[Any]) -> str | Text:
+    """Join parts into the one normal spelling: a plain string unless a reference remains."""
+    joined: list[str | Ref] = []
+    for part in parts:
+        for piece in part.parts if isinstance(part, Text) else (part,):
+            if isinstance(piece, Ref):
+                joined.append(piece)
+            elif joined and isinstance(joined[-1], str):
+                joined[-1] += as_text(piece)
+            elif piece != "":
+                joined.append(as_text(piece))
+    if any(isinstance(piece, Ref) for piece in joined):
+        return Text(tuple(joined))
+    return str(joined[0]) if joined else ""
+
+
+def as_text(value: Any) -> str:
+    """A string as it is, anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Everything in a value that is not a list or a dict, with where it sits."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from leaves(item, (*path, key))
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from leaves(item, (*path, index))
+    else:
+        yield path, value
+
+
+def references(value: Any) -> list[Ref]:
+    """Every reference in a value, in the order written."""
+    if isinstance(value, Ref):
+        return [value]
+    if isinstance(value, dict):
+        value = value.values()
+    elif isinstance(value, Text):
+        value = value.parts
+    elif isinstance(value, Condition):
+        value = value.operands
+    elif not isinstance(value, list):
+        return []
+    return [ref for item in value for ref in references(item)]
+
+
+def substitute(value: Any, replace: Callable[[Ref], Any]) -> Any:
+    """A copy of a value with each reference replaced. Replacements are never looked into."""
+    if isinstance(value, Ref):
+        return replace(value)
+    if isinstance(value, Text):
+        return interpolate(substitute(part, replace) for part in value.parts)
+    if isinstance(value, Condition):
+        return Condition(value.op, tuple(substitute(item, replace) for item in value.operands))
+    if isinstance(value, dict):
+        return {key: substitute(item, replace) for key, item in value.items()}
+    if isinstance(value, list):
+        return [substitute(item, replace) for item in value]
+    return value
+
+
+def resolve(value: Any, results: Mapping[str, Any]) -> Any:
+    """The real value, given the results so far. Raises `UnresolvedError`."""
+    if not isinstance(value, Condition):
+        return substitute(value, lambda ref: _follow(ref, results))
+    # Lazily, as in Python, so that `s1.items and s1.items[0].open` is safe.
+    operands = (resolve(item, results) for item in value.operands)
+    if value.op in ("and", "or"):
+        return all(operands) if value.op == "and" else any(operands)
+    given = list(operands)
+    try:
+        return UNARY[value.op](*given) if value.op in UNARY else COMPARISONS[value.op](*given)
+    except TypeError as error:
+        raise UnresolvedError(f"the condition cannot be decided: {error}") from None
+
+
+def _follow(ref: Ref, results: Mapping[str, Any]) -> Any:
+    name = "the item" if ref.step == ITEM else f"the result of {ref.step}"
+    if ref.step not in results:
+        raise UnresolvedError(f"{name} does not exist")
+    value = results[ref.step]
+    for key in ref.path:
+        if isinstance(value, dict):
+            if str(key) not in value:
+                has = ", ".join(list(value)[:20]) or "no fields"
+                raise UnresolvedError(f"{name} has no field `{key}`; it has {has}")
+            value = value[str(key)]
+        elif isinstance(value, list) and isinstance(key, int):
+            if not -len(value) <= key < len(value):
+                raise UnresolvedError(f"{name} has no item [{key}]; it has {len(value)} there")
+            value = value[key]
+        else:
+            raise UnresolvedError(f"{name} has no `{key}`: it holds {as_text(value)[:80]!r} there")
+    return value

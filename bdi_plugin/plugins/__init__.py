@@ -1,0 +1,1 @@
+"""The hook specifications, and the managers that load plugins."""

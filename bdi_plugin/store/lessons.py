@@ -1,0 +1,37 @@
+"""The plan that a run teaches, for the library and the trainers alike."""
+
+from bdi_plugin.plans.identifiers import identifiers, mentions
+from bdi_plugin.plans.ordering import as_requested
+from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.values import Ref, Text, as_text, leaves
+from bdi_plugin.store.lifting import lift
+from bdi_plugin.store.records import Run
+
+
+def lesson(run: Run) -> Plan | None:
+    """The correction, or else what ran. None if no planner could have written it beforehand."""
+    if (plan := run.correction) is None:
+        # A revised plan copies results as literals, which lifting turns back into references.
+        revised = run.revisions or run.shape.levels > 1
+        plan = lift(run) if revised else run.plan
+        if plan is None or _copies_a_result(plan, run):
+            return None
+    return as_requested(plan, run.request)
+
+
+def _copies_a_result(plan: Plan, run: Run) -> bool:
+    """Whether an id was read out of a result in a way that no reference can express."""
+    said = "\n".join([run.instructions, *(m.content for m in run.history), run.request])
+    unsaid = [
+        token
+        for step in plan.steps
+        for _, leaf in leaves(step.args)
+        if not isinstance(leaf, Ref | Text)
+        for token in identifiers(as_text(leaf))
+        if not mentions(said, token)
+    ]
+    return any(
+        mentions(as_text(call.result), token) and not mentions(as_text(call.args), token)
+        for token in unsaid
+        for call in run.steps
+    )

@@ -1,0 +1,166 @@
+"""Makes a run fit to be written: redactors, the metadata-only mode and the size limit."""
+
+import logging
+import os
+import secrets
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pluggy import PluginManager
+
+from bdi_plugin.plans.plan import Plan, Step
+from bdi_plugin.plans.values import Condition, Text, as_text, interpolate, leaves
+from bdi_plugin.store.records import Call, Finding, Message, Run, Turn
+
+log = logging.getLogger(__name__)
+
+Rewriter = Callable[[Any], Any]
+
+
+class Redactor:
+    def __init__(self, manager: PluginManager, home: Path, result_bytes: int) -> None:
+        self.hook = manager.hook.bdi_redact
+        self.home = home
+        self.result_bytes = result_bytes
+
+    def __call__(self, run: Run) -> Run:
+        if run.privacy == "metadata":
+            return metadata_only(run)
+        given: dict[str, Any] = {"key": self._key if run.privacy == "stand-ins" else b""}
+        redacted = run
+        try:
+            for plugin in reversed(self.hook.get_hookimpls()):
+                given["run"] = redacted
+                result = plugin.function(*(given[name] for name in plugin.argnames))
+                if result is not None and not isinstance(result, Run):
+                    raise TypeError(f"bdi_redact must return a Run, not {type(result).__name__}")
+                redacted = result or redacted
+        except Exception:
+            log.warning("A redactor raised, so only metadata is stored", exc_info=True)
+            return metadata_only(run)
+        # Cutting comes last, so that it cannot leave half of a secret behind.
+        return redacted.but(steps=[self._cut(call) for call in redacted.steps])
+
+    def _cut(self, call: Call) -> Call:
+        text = as_text(call.result).encode()
+        if call.cut or len(text) <= self.result_bytes:
+            return call
+        return call.but(result=text[: self.result_bytes].decode(errors="ignore"), cut=True)
+
+    @cached_property
+    def _key(self) -> bytes:
+        """It is kept out of the database: whoever holds it can test a guess against a stand-in."""
+        if given := os.environ.get("BDI_STAND_IN_KEY"):
+            return given.encode()
+        path, key = self.home / "stand-in.key", secrets.token_hex(32).encode()
+        draft = path.with_suffix(f".{secrets.token_hex(4)}")
+        try:
+            self.home.mkdir(parents=True, exist_ok=True)
+            draft.touch(0o600)
+            draft.write_bytes(key)
+            path.hardlink_to(draft)
+        except FileExistsError:
+            key = path.read_bytes()
+        except OSError:
+            log.warning("Cannot write %s, so stand-ins will differ after a restart", path)
+            return key
+        draft.unlink()
+        return key
+
+
+def contents(run: Run) -> Iterator[tuple[str, Any]]:
+    """Each string and number in a run, with the name of the field that holds it, if any."""
+    plans = [run.plan, run.shadow and run.shadow.plan, *(one.plan for one in run.feedback)]
+    data = [
+        *([call.args, call.result, call.error, call.reasoning] for call in run.steps),
+        *([step.args] for plan in plans if plan for step in plan.steps),
+    ]
+    for path, leaf in leaves(data):
+        if isinstance(leaf, Text):
+            yield from (("", part) for part in leaf.parts if isinstance(part, str))
+        elif type(leaf) in (str, int, float):
+            yield next((key for key in reversed(path) if isinstance(key, str)), ""), leaf
+    texts = [
+        *(run.request, run.instructions, run.answer, run.error),
+        *(message.content for message in run.history),
+        *(message.content for turn in run.turns for message in turn.prompt),
+        *(turn.output for turn in run.turns),
+        *(one.comment for one in run.feedback),
+    ]
+    yield from (("", text) for text in texts if text)
+
+
+def rewrite(run: Run, change: Rewriter) -> Run:
+    """Apply `change` to every string and number that came from a user, a model or a tool."""
+
+    def messages(given: list[Message]) -> list[Message]:
+        return [message.but(content=change(message.content)) for message in given]
+
+    def findings(given: list[Finding]) -> list[Finding]:
+        return [finding.but(message=change(finding.message)) for finding in given]
+
+    def turn(old: Turn) -> Turn:
+        output = change(old.output)
+        # Token ids spell out the very text that was just taken away.
+        tokens = {} if output == old.output else {"token_ids": None, "logprobs": None}
+        return old.but(
+            prompt=messages(old.prompt),
+            output=output,
+            problems=findings(old.problems),
+            edits=findings(old.edits),
+            **tokens,
+        )
+
+    def fields(record: Any, *names: str) -> dict[str, Any]:
+        return {name: rewrite_value(getattr(record, name), change) for name in names}
+
+    return run.but(
+        **fields(run, "request", "instructions", "answer", "error", "plan"),
+        history=messages(run.history),
+        turns=[turn(one) for one in run.turns],
+        steps=[c.but(**fields(c, "args", "result", "error", "reasoning")) for c in run.steps],
+        shadow=run.shadow and run.shadow.but(**fields(run.shadow, "plan")),
+        feedback=[one.but(**fields(one, "comment", "plan")) for one in run.feedback],
+    )
+
+
+def rewrite_value(value: Any, change: Rewriter) -> Any:
+    if isinstance(value, str | int | float) and not isinstance(value, bool):
+        return change(value)
+    if isinstance(value, dict):
+        # A key that is a plain name belongs to the schema; any other may be data.
+        return {
+            key if key.isidentifier() and len(key) < 20 else change(key): rewrite_value(item, change)
+            for key, item in value.items()
+        }
+    if isinstance(value, list | tuple):
+        return [rewrite_value(item, change) for item in value]
+    if isinstance(value, Text):
+        return interpolate(rewrite_value(value.parts, change))
+    if isinstance(value, Condition):
+        return Condition(value.op, tuple(rewrite_value(value.operands, change)))
+    if isinstance(value, Plan):
+        return value.with_steps(
+            Step(s.id, s.tool, rewrite_value(s.args, change), s.after, *rewrite_value([s.when, s.each], change))
+            for s in value.steps
+        )
+    return value
+
+
+def metadata_only(run: Run) -> Run:
+    """Tools, edges, states, codes, counts and times, with no text and no values."""
+
+    def skeleton(plan: Plan | None) -> Plan | None:
+        return plan and Plan(tuple(Step(s.id, s.tool, {}, s.depends_on) for s in plan.steps))
+
+    blank = rewrite(run.but(steps=[c.but(args={}, result=None) for c in run.steps]), lambda _: "")
+    return blank.but(
+        privacy="metadata",
+        history=[],
+        turns=[turn.but(prompt=[]) for turn in blank.turns],
+        plan=skeleton(run.plan),
+        shadow=run.shadow and run.shadow.but(plan=skeleton(run.shadow.plan)),
+        feedback=[one.but(comment=None, plan=None) for one in run.feedback],
+    )

@@ -1,0 +1,271 @@
+"""The trajectory store."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from bdi_plugin.errors import BDIError
+from bdi_plugin.home import Location, home_path, store_location
+from bdi_plugin.limits import DEFAULT_LIMITS
+from bdi_plugin.plans.identifiers import mentions
+from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.values import as_text
+from bdi_plugin.plugins.manager import REDACTING, make_manager
+from bdi_plugin.store import tables
+from bdi_plugin.store.database import Database
+from bdi_plugin.store.entries import Entries, Standing, standing_of
+from bdi_plugin.store.learned import LearnedResults
+from bdi_plugin.store.records import Call, Feedback, Run
+from bdi_plugin.store.redaction import Redactor, rewrite_value
+from bdi_plugin.store.rows import Rows, plain
+from bdi_plugin.store.spool import Spool
+
+_PAGE = 200
+_RUN = tables.runs.c
+_READ = sa.select(_RUN.seq, _RUN.created, _RUN.id, _RUN.status, _RUN.rated, _RUN.body)
+_REPLACED = ("status", "adapter", "model_calls", "tokens", "seconds", "request", "body")
+_OPEN = (_RUN.status == "running") | (_RUN.status == "waiting")
+
+
+class UnknownRunError(BDIError, KeyError):
+    """No run has that id."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Store:
+    """Runs and their feedback, in a folder (SQLite) or at a database URL.
+
+    Threads and processes may share one. `plugins` can add redactors, which also apply to feedback.
+    With a URL, `home` holds runs that are waiting for the database.
+    """
+
+    def __init__(
+        self,
+        location: Location | None = None,
+        *,
+        home: Location | None = None,
+        plugins: Sequence[object] = (),
+    ) -> None:
+        self._location = store_location(location, home)
+        self._home = home_path(home or (None if "://" in self._location else self._location))
+        self._database = Database(self._location)
+        manager = make_manager(REDACTING, plugins)
+        self._redact = Redactor(manager, self._home, DEFAULT_LIMITS.result_bytes)
+        self._rows = Rows(self._clean)
+        self._stored_texts: set[str] = set()
+        self._entries = Entries(self._database)
+        self._learned = LearnedResults(self._database)
+        self._spool = Spool(self._home, self._location)
+
+    def get(self, run_id: str) -> Run:
+        """A run with its feedback. Raises `KeyError` if there is none."""
+        with self._database.read() as connection:
+            found = self._fetch(connection, [run_id])
+        if not found:
+            self._spool.drain(self._write)
+            with self._database.read() as connection:
+                found = self._fetch(connection, [run_id])
+        if not found:
+            raise UnknownRunError(f"there is no run {run_id} in {self._database.name}")
+        return found[0]
+
+    def runs(
+        self,
+        *,
+        namespace: str | None = None,
+        thread: str | None = None,
+        status: str | None = None,
+        mode: str | None = None,
+        scored: bool | None = None,
+        min_score: float | None = None,
+        since: datetime | None = None,
+        newest_first: bool = False,
+        limit: int | None = None,
+    ) -> Iterator[Run]:
+        """The runs that pass every filter, oldest first. They are read a page at a time."""
+        self._spool.drain(self._write)
+        stored_status = "running" if status == "crashed" else status
+        equal = {"namespace": namespace, "thread": thread, "status": stored_status, "mode": mode}
+        query = _READ.where(*(_RUN[k] == plain(v) for k, v in equal.items() if v is not None))
+        if scored is not None:
+            query = query.where(_RUN.score.is_not(None) if scored else _RUN.score.is_(None))
+        if min_score is not None:
+            query = query.where(_RUN.score >= min_score)
+        if scored or min_score is not None:
+            query = query.where(_RUN.rated == sa.true())
+        if since is not None:
+            query = query.where(_RUN.created >= since.timestamp())
+        place = sa.tuple_(_RUN.created, _RUN.seq)
+        order = (_RUN.created.desc(), _RUN.seq.desc()) if newest_first else (_RUN.created, _RUN.seq)
+        page = query = query.order_by(*order).limit(min(limit or _PAGE, _PAGE))
+        left = float("inf") if limit is None else limit
+        while left > 0:
+            with self._database.read() as connection:
+                rows = connection.execute(page).all()
+                runs = self._rows.decode(connection, rows)
+            for run in runs:
+                if status in (None, run.status) and (left := left - 1) >= 0:
+                    yield run
+            if not rows:
+                return
+            last = sa.tuple_(sa.literal(rows[-1].created, sa.Double), sa.literal(rows[-1].seq))
+            page = query.where(place < last if newest_first else place > last)
+
+    def feedback(
+        self,
+        run_id: str | None = None,
+        score: float | None = None,
+        comment: str | None = None,
+        plan: Plan | object | None = None,
+        *,
+        thread: str | None = None,
+        namespace: str | None = None,
+    ) -> None:
+        """Judge a run, or every run of a thread. `plan` is what should have been done.
+
+        With nothing else given, the score is 1. A comment alone leaves the score as it is. A plan
+        alone scores the run 1 if that is what it did, and otherwise 0.
+        """
+        if (run_id is None) == (thread is None):
+            raise BDIError("give feedback on either a run id or a thread")
+        if score is not None and not (isinstance(score, int | float) and 0 <= score <= 1):
+            raise ValueError(f"a score is a number from 0 to 1, not {score!r}")
+        corrected = None if plan is None else Plan.parse(plan)
+        runs = [self.get(run_id)] if run_id else list(self.runs(thread=thread, namespace=namespace))
+        if not runs:
+            raise UnknownRunError(f"there is no run of the thread {thread}")
+        if len({run.namespace for run in runs}) > 1:
+            raise BDIError(f"several namespaces have a thread {thread}; say which")
+        if corrected is not None and len(runs) > 1:
+            raise BDIError("a corrected plan belongs to one run; give its id")
+        given = {}
+        for run in runs:
+            one = self._redacted(Feedback(score=score, comment=comment, plan=corrected), run)
+            if score is None and one.plan is not None:
+                same = run.plan is not None and run.plan.canonical() == one.plan.canonical()
+                one = one.but(score=float(same))
+            elif score is None and comment is None:
+                one = one.but(score=float(corrected is None))
+            given[run.id] = [one]
+        with self._database.write() as connection:
+            self._settle(connection, given)
+
+    def forget(
+        self,
+        run_ids: Iterable[str] = (),
+        *,
+        namespace: str | None = None,
+        older_than: timedelta | None = None,
+    ) -> list[str]:
+        """Delete the runs that match everything given, from libraries too. Returns their ids."""
+        ids = [run_ids] if isinstance(run_ids, str) else list(run_ids)
+        conditions = [_RUN.id.in_(ids)] if ids else []
+        if namespace is not None:
+            conditions.append(_RUN.namespace == plain(namespace))
+        if older_than is not None:
+            conditions.append(_RUN.created < time.time() - older_than.total_seconds())
+        if not conditions:
+            raise BDIError("say what to forget: run ids, a namespace or an age")
+        self._spool.drain(self._write)
+        forgotten: list[str] = []
+        while True:
+            with self._database.write() as connection:
+                page = list(connection.scalars(sa.select(_RUN.id).where(*conditions).limit(500)))
+                if not page:
+                    if namespace is not None and len(conditions) == 1:
+                        self._learned.forget(connection, namespace)
+                    break
+                connection.execute(sa.delete(tables.runs).where(_RUN.id.in_(page)))
+                for table in (tables.feedback, tables.digests):
+                    connection.execute(sa.delete(table).where(table.c.run.in_(page)))
+                entered = sa.select(tables.entries.c.run).where(tables.entries.c.run.in_(page))
+                self._entries.announce(connection, dict.fromkeys(connection.scalars(entered), Standing.GONE))
+            forgotten += page
+        self._database.scrub()
+        return forgotten
+
+    def _write(self, runs: Sequence[Run], *, replace: bool = True, unscored: bool = False) -> int:
+        """Commit runs that are already redacted, and count those written.
+
+        Feedback is only ever added to. With `unscored`, libraries hear of unscored runs too.
+        """
+        texts: dict[str, str] = {}
+        judged: dict[str, list[Feedback]] = {}
+        written = []
+        with self._database.write() as connection:
+            for run in runs:
+                row, shared = self._rows.encode(run)
+                texts |= shared
+                rated = connection.execute(self._statement(run, replace), row).scalar()
+                if rated is not None:
+                    written.append(run)
+                if run.feedback or rated or (unscored and run.finished):
+                    judged[run.id] = run.feedback
+            if new := [{"hash": k, "body": v} for k, v in texts.items() if k not in self._stored_texts]:
+                connection.execute(self._database.upsert(tables.texts, ["hash"]), new)
+            self._settle(connection, judged)
+        self._stored_texts.update(texts)
+        self._learned.learn(written)
+        return len(written)
+
+    def _statement(self, run: Run, replace: bool) -> Any:
+        # A spooled early state of a run must not overwrite its end.
+        where = None if run.finished else _OPEN
+        changed = _REPLACED if replace else ()
+        return self._database.upsert(tables.runs, ["id"], changed, where=where, returning="rated")
+
+    def _mark_running(self, run_id: str) -> None:
+        with self._database.write() as connection:
+            waiting = (_RUN.id == run_id) & (_RUN.status == "waiting")
+            connection.execute(sa.update(tables.runs).where(waiting).values(status="running"))
+
+    def _settle(self, connection: sa.Connection, given: dict[str, list[Feedback]]) -> None:
+        """Add feedback, and bring the scores and the libraries' feed into line with it."""
+        if not given:
+            return
+        rows = [
+            {"run": run_id, "id": one.id, "body": one.model_dump_json()}
+            for run_id, several in given.items()
+            for one in several
+        ]
+        if rows:
+            # The update also locks the runs, so that concurrent feedback settles one at a time.
+            rated = sa.update(tables.runs).where(_RUN.id.in_({row["run"] for row in rows}))
+            alive = set(connection.scalars(rated.values(rated=True).returning(_RUN.id)))
+            if rows := [row for row in rows if row["run"] in alive]:
+                connection.execute(self._database.upsert(tables.feedback, ["run", "id"]), rows)
+        runs = self._fetch(connection, list(given))
+        if scores := [{"key": run.id, "score": run.score} for run in runs if run.feedback]:
+            connection.execute(sa.update(tables.runs).where(_RUN.id == sa.bindparam("key")), scores)
+        self._entries.announce(connection, {r.id: standing_of(r) for r in runs if not r.evaluation})
+
+    def _fetch(self, connection: sa.Connection, ids: Sequence[str]) -> list[Run]:
+        rows = connection.execute(_READ.where(_RUN.id.in_([plain(str(one)) for one in ids]))).all()
+        return self._rows.decode(connection, rows)
+
+    def _redacted(self, feedback: Feedback, run: Run) -> Feedback:
+        """Feedback as it may be stored beside its run, which is redacted already."""
+        [cleaned] = self._redact(Run(privacy=run.privacy, feedback=[feedback])).feedback
+        if run.privacy == "stand-ins" and feedback.plan is not None:
+            # A reviewer who copies values from the stored request is writing stand-ins already.
+            def keep_or_redact(value: Any) -> Any:
+                if mentions(run.request, as_text(value)):
+                    return value
+                holder = Run(privacy=run.privacy, steps=[Call(tool="", result=value)])
+                return self._redact(holder).steps[0].result
+
+            return cleaned.but(plan=rewrite_value(feedback.plan, keep_or_redact))
+        return cleaned
+
+    def _clean(self, shared: Any) -> Any:
+        """Take secrets out of a catalog or a briefing. If that fails, it is not stored."""
+        holder = Call(tool="", result=shared, cut=True)
+        cleaned = self._redact(Run(steps=[holder])).steps
+        return cleaned[0].result if cleaned and cleaned[0].result else type(shared)()

@@ -1,0 +1,90 @@
+"""The tables as they are after the last migration."""
+
+import sqlalchemy as sa
+
+HEAD = "0001"
+
+metadata = sa.MetaData()
+_Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+# `body` is the record. The other columns repeat what is filtered on or summed.
+runs = sa.Table(
+    "bdi_runs",
+    metadata,
+    sa.Column("seq", _Serial, primary_key=True),
+    sa.Column("id", sa.Text, nullable=False),
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("namespace", sa.Text, nullable=False),
+    sa.Column("thread", sa.Text),
+    sa.Column("mode", sa.Text, nullable=False),
+    sa.Column("status", sa.Text, nullable=False),
+    sa.Column("score", sa.Double),
+    sa.Column("rated", sa.Boolean, nullable=False),
+    sa.Column("adapter", sa.Text),
+    sa.Column("model_calls", sa.Integer, nullable=False),
+    sa.Column("tokens", sa.BigInteger, nullable=False),
+    sa.Column("seconds", sa.Double, nullable=False),
+    sa.Column("request", sa.Text, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Index("bdi_runs_id", "id", unique=True),
+    sa.Index("bdi_runs_created", "created", "seq"),
+    sa.Index("bdi_runs_namespace", "namespace", "created", "seq"),
+    sa.Index("bdi_runs_thread", "thread", "created", "seq"),
+    sa.Index("bdi_runs_status", "status", "created", "seq"),
+    sa.Index("bdi_runs_rated", "rated", "created", "seq"),
+)
+
+# Catalogs and briefings, each stored once under its hash.
+texts = sa.Table(
+    "bdi_texts",
+    metadata,
+    sa.Column("hash", sa.Text, primary_key=True),
+    sa.Column("body", sa.Text, nullable=False),
+)
+
+feedback = sa.Table(
+    "bdi_feedback",
+    metadata,
+    sa.Column("seq", _Serial, primary_key=True),
+    sa.Column("run", sa.Text, nullable=False),
+    sa.Column("id", sa.Text, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Index("bdi_feedback_run", "run", "id", unique=True),
+)
+
+# What libraries follow. Revisions come from the one row of `clock`, whose lock makes them commit in
+# order, so a reader that has seen revision n has missed nothing below it.
+entries = sa.Table(
+    "bdi_entries",
+    metadata,
+    sa.Column("run", sa.Text, primary_key=True),
+    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("standing", sa.Integer, nullable=False),
+    sa.Index("bdi_entries_revision", "revision"),
+)
+clock = sa.Table(
+    "bdi_clock",
+    metadata,
+    sa.Column("id", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("revision", sa.BigInteger, nullable=False),
+)
+
+# A cache of what a library works out from an entry. It can be emptied at any time.
+digests = sa.Table(
+    "bdi_digests",
+    metadata,
+    sa.Column("run", sa.Text, primary_key=True),
+    sa.Column("maker", sa.Text, primary_key=True),
+    sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Column("vector", sa.LargeBinary),
+)
+
+# The shape of each tool's results, as seen so far.
+results = sa.Table(
+    "bdi_results",
+    metadata,
+    sa.Column("namespace", sa.Text, primary_key=True),
+    sa.Column("tool", sa.Text, primary_key=True),
+    sa.Column("body", sa.Text, nullable=False),
+)

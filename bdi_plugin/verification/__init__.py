@@ -1,0 +1,1 @@
+"""Runs the checks and repairs that plugins provide."""

@@ -1,0 +1,52 @@
+"""What a hook knows besides the plan or call in front of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.catalog.facts import Fact, Literal, literals
+from bdi_plugin.limits import DEFAULT_LIMITS, Limits
+from bdi_plugin.verification.policy import Policy
+
+if TYPE_CHECKING:
+    from bdi_plugin.store.records import Call
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    catalog: Catalog
+    beliefs: frozenset[Fact] = frozenset()
+    """The facts that held at the start. Anything else did not."""
+    goal: tuple[Literal, ...] = ()
+    request: str | None = None
+    policy: Policy | None = None
+    limits: Limits = DEFAULT_LIMITS
+    connected: bool = False
+    """Whether a plan in several parts is an error."""
+    in_agent: bool = False
+    """Whether a repaired plan would really be run."""
+    calls: Sequence[Call] = ()
+    """This run's calls so far, those under way included."""
+    finished: frozenset[str] = frozenset()
+    """The ids of the plan's steps that have already run."""
+    seen: frozenset[str] = frozenset()
+    """The tools whose results the author of this plan or call has read."""
+
+    def facts_now(self) -> set[Fact]:
+        """The beliefs, updated by the declared effects of the calls that have succeeded."""
+        facts = set(self.beliefs)
+        done = [call for call in self.calls if call.status == "ok"]
+        for call in sorted(done, key=lambda call: call.started + call.seconds):
+            if (tool := self.catalog.get(call.tool)) and tool.traits.effects:
+                action = tool.action(call.args)
+                facts -= action.deletes
+                facts |= action.adds
+        return facts
+
+
+def believed(beliefs: object) -> frozenset[Fact]:
+    """Beliefs as given by a user. A negative one is only the default, said aloud."""
+    return frozenset(one.fact for one in literals(beliefs) if one.positive)

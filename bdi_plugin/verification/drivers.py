@@ -1,0 +1,179 @@
+"""`verify` and `repair`."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pluggy import HookCaller, PluginManager
+
+from bdi_plugin.catalog.catalog import Catalog, respell
+from bdi_plugin.catalog.facts import literals
+from bdi_plugin.errors import PlanSyntaxError
+from bdi_plugin.limits import DEFAULT_LIMITS, Limits
+from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.reading import Reading, read
+from bdi_plugin.plugins.manager import checking_manager
+from bdi_plugin.verification.context import Context, believed
+from bdi_plugin.verification.policy import Policy
+from bdi_plugin.verification.problems import Edit, Problem, Repaired, Report
+
+log = logging.getLogger(__name__)
+
+_ROUNDS = 50
+
+
+def verify(
+    plan: Plan | object,
+    catalog: Catalog | Iterable[Any],
+    beliefs: Iterable[Any] = (),
+    goal: Iterable[Any] = (),
+    *,
+    request: str | None = None,
+    plugins: Sequence[object] = (),
+    policy: Policy | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    connected: bool = False,
+) -> Report:
+    """Report everything that is wrong with a plan. No tool and no model is called.
+
+    `beliefs` are the facts that hold at the start, and `goal` those that must at the end.
+    With `request`, the plan's values are compared with it. With `connected`, a plan in several
+    parts is an error.
+    """
+    context = _context(catalog, beliefs, goal, request, policy, limits, connected)
+    try:
+        parsed = Plan.parse(plan, limits=limits)
+    except PlanSyntaxError as error:
+        return unreadable(error)
+    return check(parsed, context, checking_manager(plugins).hook.bdi_check)
+
+
+def repair(
+    plan: Plan | object,
+    catalog: Catalog | Iterable[Any],
+    beliefs: Iterable[Any] = (),
+    goal: Iterable[Any] = (),
+    *,
+    request: str | None = None,
+    plugins: Sequence[object] = (),
+    policy: Policy | None = None,
+    limits: Limits = DEFAULT_LIMITS,
+    connected: bool = False,
+) -> Repaired:
+    """Mend a plan, or a model's raw text, without a model call, and verify the result.
+
+    The options are those of `verify`. Text that holds no whole plan gives an empty plan and a
+    `syntax` problem.
+    """
+    context = _context(catalog, beliefs, goal, request, policy, limits, connected)
+    try:
+        parsed, edits = read_leniently(plan, context)
+    except PlanSyntaxError as error:
+        return Repaired(Plan(), [], unreadable(error))
+    mended = mend(parsed, context, checking_manager(plugins))
+    return replace(mended, edits=edits + mended.edits)
+
+
+def _context(
+    catalog: Catalog | Iterable[Any],
+    beliefs: object,
+    goal: object,
+    request: str | None,
+    policy: Policy | None,
+    limits: Limits,
+    connected: bool,
+) -> Context:
+    return Context(
+        catalog=catalog if isinstance(catalog, Catalog) else Catalog(catalog),
+        beliefs=believed(beliefs),
+        goal=literals(goal),
+        request=request,
+        policy=policy,
+        limits=limits,
+        connected=connected,
+    )
+
+
+def unreadable(error: PlanSyntaxError) -> Report:
+    return Report([Problem("syntax", None, str(error))], [])
+
+
+def read_leniently(source: object, context: Context) -> tuple[Plan, list[Edit]]:
+    catalog = context.catalog
+
+    def parameters(name: str) -> list[str] | None:
+        tool = catalog.get(name) or catalog.get(respell(name, catalog.names) or "")
+        return tool.takes.fields if tool else None
+
+    reading = Reading(context.limits, lenient=True, parameters=parameters)
+    plan = read(source, reading)
+    return plan, [Edit(code, None, message) for code, message in reading.notes]
+
+
+def check(plan: Plan, context: Context, checks: HookCaller) -> Report:
+    if len(plan.steps) > (limit := context.limits.steps):
+        message = f"the plan has {len(plan.steps):,} steps; the limit is {limit:,}"
+        return Report([Problem("limit", None, message)], [])
+    found: list[Problem] = []
+    try:
+        results = checks(plan=plan, catalog=context.catalog, context=context)
+    except Exception as error:
+        results = []
+        found.append(_failed(error))
+    # Pluggy calls the last plugin first. The built-ins' problems are the ones to read first.
+    for result in reversed(results):
+        try:
+            found.extend(map(_problem, [result] if isinstance(result, Problem | str) else result))
+        except Exception as error:
+            found.append(_failed(error))
+    found = [p for p in dict.fromkeys(found) if p.step not in context.finished]
+    return Report([p for p in found if not p.notice], [p for p in found if p.notice])
+
+
+def _problem(found: object) -> Problem:
+    if isinstance(found, str):
+        return Problem("refused", None, found)
+    if not isinstance(found, Problem):
+        raise TypeError(f"bdi_check must give Problem objects, not {type(found).__name__}")
+    return found
+
+
+def _failed(error: Exception) -> Problem:
+    log.warning("A check raised, so the plan is refused", exc_info=error)
+    return Problem("check_failed", None, f"a check raised {type(error).__name__}: {error}")
+
+
+def mend(plan: Plan, context: Context, manager: PluginManager) -> Repaired:
+    """Apply repairs until the plan is valid or none has more to offer."""
+    edits: list[Edit] = []
+    tried = [plan]
+    report = check(plan, context, manager.hook.bdi_check)
+    while not report.ok and report.problems[0].code != "limit" and len(tried) < _ROUNDS:
+        try:
+            fix = manager.hook.bdi_repair(
+                plan=plan, catalog=context.catalog, context=context, report=report
+            )
+            if fix is None or fix.plan in tried:
+                break
+            verdict = check(fix.plan, context, manager.hook.bdi_check)
+        except Exception:
+            log.warning("A repair raised, so the plan stays as it is", exc_info=True)
+            break
+        if context.in_agent and _writes(fix.plan, context) != _writes(plan, context):
+            return Repaired(plan, edits, report, fix.plan if verdict.ok else None)
+        plan, report = fix.plan, verdict
+        tried.append(plan)
+        edits += fix.edits
+    return Repaired(plan, edits, report)
+
+
+def _writes(plan: Plan, context: Context) -> Counter[tuple[str, str]]:
+    """Whichever plugin repairs a plan in an agent, these must come out the same."""
+    catalog = context.catalog
+    names = (
+        (step.id, step.tool if catalog.get(step.tool) else respell(step.tool, catalog.names))
+        for step in plan.steps
+    )
+    return Counter((step, tool or "") for step, tool in names if catalog.writes(tool or ""))

@@ -1,0 +1,1 @@
+"""The built-in checks, repairs, scores and redactors. Each is an ordinary plugin."""

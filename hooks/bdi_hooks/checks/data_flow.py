@@ -1,0 +1,76 @@
+"""Where a tool declares its result, a referenced field exists and its type fits."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from bdi_plugin import Catalog, Plan, Problem, hookimpl
+from bdi_plugin.catalog.arguments import shape_at
+from bdi_plugin.catalog.catalog import suggest
+from bdi_plugin.catalog.results import Results, UnknownFieldError
+from bdi_plugin.catalog.shapes import Shape
+from bdi_plugin.plans.plan import ASK, CONTROL, LLM, REPLAN, Step
+from bdi_plugin.plans.text_writer import write_value
+from bdi_plugin.plans.values import Ref, leaves
+
+_QUOTED = re.compile(r"\$\{?(\w+)[\w.\[\]]*\}?|(\w+)\.[\w.\[\]]+|.*\{(\w+)\.[\w.\[\]]+\}.*")
+
+
+@hookimpl
+def bdi_check(plan: Plan, catalog: Catalog) -> Iterator[Problem]:
+    results = Results(plan, catalog)
+    for step in plan.steps:
+        yield from _control(step, plan)
+        shapes: dict[Ref, Shape] = {}
+        for ref in step.references() if step.inputs or step.each else ():
+            try:
+                shapes[ref] = results.shape(ref, step)
+            except UnknownFieldError as error:
+                yield Problem("unknown_field", step.id, _no_field(error))
+        if isinstance(step.each, Ref) and (over := shapes.get(step.each)) and not over.allows("array"):
+            message = f"cannot repeat over {write_value(step.each)}: it is {over.describe()}"
+            yield Problem("type_mismatch", step.id, message)
+        tool = catalog.get(step.tool)
+        for path, leaf in leaves(step.args):
+            if isinstance(leaf, Ref) and tool and leaf in shapes:
+                wanted = shape_at(tool.takes, path)
+                if wanted and not _fits(shapes[leaf], wanted):
+                    message = (
+                        f"`{path[0]}` of `{tool.name}` takes {wanted.describe()}, "
+                        f"but {write_value(leaf)} is {shapes[leaf].describe()}"
+                    )
+                    yield Problem("type_mismatch", step.id, message)
+            elif _looks_like_reference(leaf, plan):
+                message = f"{write_value(leaf)} is passed as plain text; a reference has no quotes"
+                yield Problem("quoted_reference", step.id, message, notice=True)
+
+
+def _control(step: Step, plan: Plan) -> Iterator[Problem]:
+    if step.each is not None and step.tool in CONTROL and step.tool != LLM:
+        yield Problem("misplaced_step", step.id, f"`{step.tool}` cannot be repeated in a loop")
+    for name in step.inputs:
+        if (source := plan.by_id.get(name)) and source.tool in (ASK, REPLAN):
+            message = f"`{source.tool}` ends this plan and has no result; leave out what follows it"
+            yield Problem("misplaced_step", step.id, message)
+
+
+def _no_field(error: UnknownFieldError) -> str:
+    holder, key = write_value(error.holder), error.key
+    if error.shape.fields and isinstance(key, str):
+        return f"{holder} has no field `{key}`{suggest(key, error.shape.fields)}"
+    return f"{holder} has no `{key}`: it is {error.shape.describe()}"
+
+
+def _fits(given: Shape, wanted: Shape, depth: int = 4) -> bool:
+    """Whether some value could fit both. What only might fit is checked when it arrives."""
+    if given.kinds is None or wanted.kinds is None:
+        return True
+    kinds = [kind for kind in given.kinds - {"null"} or given.kinds if wanted.allows(kind)]
+    if kinds == ["array"] and depth and (items := given.at(-1)) and (slots := wanted.at(-1)):
+        return _fits(items, slots, depth - 1)
+    return bool(kinds)
+
+
+def _looks_like_reference(value: Any, plan: Plan) -> bool:
+    found = isinstance(value, str) and len(value) < 400 and _QUOTED.fullmatch(value)
+    return bool(found and (found[1] or found[2] or found[3]) in plan.by_id)

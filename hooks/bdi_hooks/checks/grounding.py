@@ -1,0 +1,67 @@
+"""Notices of where a plan and its request disagree. They need no labels, so training uses them."""
+
+from collections.abc import Iterator
+
+from bdi_plugin import Catalog, Plan, Problem, hookimpl
+from bdi_plugin.catalog.arguments import shape_at
+from bdi_plugin.plans.canonical import normal
+from bdi_plugin.plans.identifiers import identifiers, mentions
+from bdi_plugin.plans.plan import CONTROL, REPLAN, Step
+from bdi_plugin.plans.values import Condition, Ref, Text, as_text, leaves
+from bdi_plugin.verification.context import Context
+
+
+@hookimpl
+def bdi_check(plan: Plan, catalog: Catalog, context: Context) -> Iterator[Problem]:
+    if (request := context.request) is None:
+        return
+    known = "\n".join(
+        [request, *(str(term) for fact in context.beliefs for term in fact[1:])]
+        + [str(term) for one in context.goal for term in one.fact[1:]]
+        + [as_text(call.result) for call in context.calls]
+    )
+    mentioned = {token.casefold() for token in identifiers(known)}
+    written = []
+    for step in plan.steps:
+        for text, offered in _literals(step, catalog):
+            written.append(text)
+            for token in () if offered else identifiers(text):
+                if token.casefold() not in mentioned and not mentions(known, token):
+                    message = f"nobody mentioned `{token}`"
+                    yield Problem("ungrounded_value", step.id, message, notice=True)
+    everything = "\n".join(written).casefold()
+    for token in dict.fromkeys(identifiers(request)):
+        if not mentions(everything, token):
+            message = f"the request mentions `{token}`, which the plan does not use"
+            yield Problem("ignored_value", None, message, notice=True)
+    yield from _unused(plan, catalog)
+
+
+def _literals(step: Step, catalog: Catalog) -> Iterator[tuple[str, bool]]:
+    """Each written value, and whether the tool's schema itself offers it."""
+    tool = catalog.get(step.tool)
+    for path, leaf in leaves(step.args):
+        shape = shape_at(tool.takes, path) if tool else None
+        offered = shape is not None and (leaf in shape.choices or leaf == shape.note("default"))
+        yield from ((text, offered) for text in _texts(leaf))
+    yield from ((text, False) for text in _texts([step.each, step.when]))
+
+
+def _texts(value: object) -> Iterator[str]:
+    for _, leaf in leaves(value):
+        if isinstance(leaf, Text | Condition):
+            yield from _texts(list(leaf.parts if isinstance(leaf, Text) else leaf.operands))
+        elif leaf is not None and not isinstance(leaf, Ref):
+            yield as_text(normal(leaf))
+
+
+def _unused(plan: Plan, catalog: Catalog) -> Iterator[Problem]:
+    """In a plan that only reads, or stops to look, the results go to the answer or the planner."""
+    tools = {step.tool for step in plan.steps}
+    if REPLAN in tools or not any(map(catalog.writes, tools)):
+        return
+    used = {name for step in plan.steps for name in step.inputs}
+    for step in plan.steps:
+        if step.id not in used and step.tool not in CONTROL and not catalog.writes(step.tool):
+            message = f"nothing uses the result of `{step.tool}`"
+            yield Problem("unused_result", step.id, message, notice=True)

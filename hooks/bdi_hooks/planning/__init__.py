@@ -1,0 +1,1 @@
+"""STRIPS reasoning that the belief check and the repairs share."""

@@ -1,0 +1,1 @@
+"""What is taken out of a run before it is stored."""

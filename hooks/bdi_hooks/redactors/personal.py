@@ -1,0 +1,47 @@
+"""With `privacy="stand-ins"`, replaces personal data by made-up values of the same form.
+
+A value gets the same stand-in everywhere, so a request and its arguments still match.
+"""
+
+import re
+from collections.abc import Iterator
+
+from bdi_hooks.redactors.secrets import MARK
+from bdi_plugin import Run, hookimpl
+from bdi_plugin.plans.stand_ins import Replacer, stand_in
+from bdi_plugin.plans.values import as_text
+from bdi_plugin.store.redaction import contents, rewrite
+
+_SHAPES = re.compile(
+    r"(?<![\w.+\-])[\w.+\-]++@[\w\-]+(?:\.[\w\-]+)+"  # email address
+    r"|\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){3,7}(?: ?[A-Z0-9]{1,3})?\b"  # IBAN
+    r"|\b\d{4}(?:[ \-]?\d{4}){2}[ \-]?\d{3,4}\b"  # card number
+    r"|\b\d{3}-\d{2}-\d{4}\b"  # US social security number
+    r"|\b(?:\d{1,3}\.){3}\d{1,3}\b"  # IPv4 address
+    r"|\+\d[\d ().\-]{6,18}\d|(?:\(\d{3}\) ?|\b\d{3}[ .\-])\d{3}[ .\-]\d{4}\b"  # telephone number
+)
+_NAME = re.compile(r"(?i)(?:^|(?:first|last|full|given|family|sur|user|customer|contact)[_\-]?)name$")
+_FIELD = re.compile(r"(?i)e-?mail|phone|mobile|address|street|post_?code|zip|birth|passport|ssn|iban")
+
+
+@hookimpl
+def bdi_redact(run: Run, key: bytes) -> Run | None:
+    if run.privacy != "stand-ins":
+        return None
+    made = {value: stand_in(value, key) for value in _personal(run)}
+    for name in [value for value in made if " " in value and value.istitle()]:
+        # Word by word, so that "Ana" alone matches the stand-in of "Ana Silva".
+        words = {word: stand_in(word, key) for word in name.split()}
+        made |= {word: other for word, other in words.items() if len(word) > 2 and word.isalpha()}
+        made[name] = " ".join(words[word] for word in name.split())
+    made |= {value.lower(): other.lower() for value, other in made.items() if value.lower() not in made}
+    return rewrite(run, Replacer(made)) if made else None
+
+
+def _personal(run: Run) -> Iterator[str]:
+    for field, value in contents(run):
+        text = as_text(value)
+        if field and 2 < len(text) < 200 and text != MARK and (_NAME.search(field) or _FIELD.search(field)):
+            yield text
+        elif isinstance(value, str):
+            yield from _SHAPES.findall(value)

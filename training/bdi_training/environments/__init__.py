@@ -1,0 +1,1 @@
+"""Sandboxes in which a planner can act and be judged."""

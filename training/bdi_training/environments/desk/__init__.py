@@ -1,0 +1,1 @@
+"""The support desk: a small shop's customers, orders and stock."""

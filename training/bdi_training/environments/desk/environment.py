@@ -1,0 +1,62 @@
+"""The support desk as an environment."""
+
+import copy
+from collections import Counter
+from itertools import islice
+from typing import Any
+
+from bdi_plugin import Run
+from bdi_plugin.plans.values import resolve
+from bdi_training.environments.desk.requests import generate
+from bdi_training.environments.desk.world import World
+from bdi_training.environments.types import Task
+
+_SIZES = {"train": 2000, "dev": 40, "test": 200, "unseen": 200}
+
+
+class SupportDesk:
+    """Besides the usual three splits it has "unseen": test tasks in phrasings never trained on."""
+
+    def __init__(self, seed: int = 0) -> None:
+        self.seed = seed
+
+    def tasks(self, split: str) -> list[Task]:
+        if split not in _SIZES:
+            raise ValueError(f"the support desk has no split {split!r}; it has {', '.join(_SIZES)}")
+        return list(islice(generate(split, self.seed), _SIZES[split]))
+
+    def start(self, task: Task) -> "Shift":
+        return Shift(task)
+
+
+class Shift:
+    """One task on a fresh copy of its world."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.world: World = copy.deepcopy(task.data)
+        self.tools = self.world.tools()
+
+    def score(self, run: Run) -> float:
+        """1 if exactly the right changes were made and everything asked about was looked up.
+
+        A further look-up does no harm, unless the request needed no tool at all.
+        """
+        wanted, asked = self._solved()
+        if not wanted.reads and not wanted.ledger:
+            return float(not self.world.reads and not self.world.ledger and not run.steps)
+        changed = Counter(self.world.ledger) == Counter(wanted.ledger)
+        return float(changed and asked <= set(self.world.reads))
+
+    def _solved(self) -> tuple[World, set[tuple[str, str]]]:
+        """The world after the reference solution, and the look-ups that are ends in themselves."""
+        world: World = copy.deepcopy(self.task.data)
+        results: dict[str, Any] = {}
+        asked = set()
+        assert self.task.reference is not None
+        for index, step in enumerate(self.task.reference.steps):
+            before = len(world.reads)
+            results[step.id] = getattr(world, step.tool)(**resolve(step.args, results))
+            if not self.task.reference.graph.children[index]:
+                asked.update(world.reads[before:])
+        return world, asked

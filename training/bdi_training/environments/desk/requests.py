@@ -1,0 +1,107 @@
+"""A seeded generator of requests, each with its own world."""
+
+import hashlib
+import random
+from collections.abc import Iterator
+from typing import get_args
+
+from bdi_plugin import Plan
+from bdi_training.environments.desk.intents import CHAT, INTENTS, Intent
+from bdi_training.environments.desk.world import Team, World
+from bdi_training.environments.types import Task
+
+_NAMES = (
+    "ana ben cara dev ella finn gina hugo iris jon kim leo mia nils omar pia quinn rosa sam tara "
+    "uma vic wen yara zoe alan beth carl dora eric fay greg hana ivan jade karl lena max nora otto"
+).split()
+_FIRMS = "acme birch cedar delta ember flint grove harbor ivory juniper maple north oak pine".split()
+_CITIES = "Oslo Lima Paris Cairo Tokyo Berlin Madrid Dublin Vienna Austin Perth Seoul Rome".split()
+_PRODUCTS = "LAMP DESK MUG PEN BAG FAN RUG CAP".split()
+_WAREHOUSES = ("north-depot", "harbour-depot", "airport-depot", "central-depot")
+_OPENINGS = ("", "", "", "please ", "hi, ", "quick one: ")
+_JOINS = (" and ", ", and ", ". Also, ", "; ", ". ")
+
+
+def generate(split: str, seed: int) -> Iterator[Task]:
+    """Endless distinct tasks. A request's text decides its split, so no two splits share one."""
+    rng = random.Random(f"{split}/{seed}")
+    seen = set()
+    while True:
+        count = rng.choices((0, 1, 2, 3), weights=(7, 50, 31, 12))[0]
+        intents = rng.sample(INTENTS, count) or [CHAT]
+        for _ in range(200):
+            task = _task(rng, intents, unseen=split == "unseen")
+            if task.request not in seen and split in ("unseen", _split_of(task.request)):
+                seen.add(task.request)
+                yield task
+                break
+
+
+def _split_of(request: str) -> str:
+    bucket = hashlib.sha256(request.encode()).digest()[0] % 4
+    return ("train", "train", "dev", "test")[bucket]
+
+
+def _task(rng: random.Random, intents: list[Intent], *, unseen: bool) -> Task:
+    world, cases = _world(rng)
+    text = rng.choice(_OPENINGS) if intents != [CHAT] else ""
+    steps = []
+    for number, (intent, case) in enumerate(zip(intents, cases, strict=False)):
+        clause = rng.choice(intent.unseen if unseen else intent.phrasings).format(**case)
+        text += (rng.choice(_JOINS) if number else "") + clause
+        solution = Plan.parse(intent.solution.format(**case) or "pass")
+        steps += [s.renamed({n: f"{n}{number}" for n in solution.by_id}) for s in solution.steps]
+    if "@" not in text.split()[0]:
+        text = text[0].upper() + text[1:]
+    reference = Plan(tuple(steps)).renumbered(range(len(steps)))
+    return Task(text + rng.choice((".", ".", "")), (), _category(reference), reference, world)
+
+
+def _category(plan: Plan) -> str:
+    if len(plan.steps) < 2:
+        return "single" if plan.steps else "no-tool"
+    if len(plan.graph.parts()) > 1:
+        return "parallel"
+    return "sequential" if plan.graph.depth == len(plan.steps) else "fork-join"
+
+
+def _world(rng: random.Random) -> tuple[World, list[dict[str, object]]]:
+    """Four customers with two orders each, and the values that a request about each can use."""
+    world = World()
+    names = rng.sample(_NAMES, 8)
+    numbers = iter(rng.sample(range(100, 1000), 12))
+    cents = iter(rng.sample([n for n in range(1200, 24000, 5) if n % 100], 8))
+    teams = rng.sample(get_args(Team), 4)
+    cases: list[dict[str, object]] = []
+    for name, agent, team, product in zip(
+        names[:4], names[4:], teams, rng.sample(_PRODUCTS, 4), strict=True
+    ):
+        email, customer = f"{name}@{rng.choice(_FIRMS)}.example", f"C{next(numbers)}"
+        home, city = rng.sample(_CITIES, 2)
+        world.customers[email] = {"id": customer, "name": name.title()}
+        orders = [f"A{next(numbers)}" for _ in range(2)]
+        for order in orders:
+            world.orders[order] = {
+                "id": order,
+                "customer": customer,
+                "total": next(cents) / 100,
+                "status": "open",
+                "city": home,
+            }
+            world.parcels[order] = {"carrier": "post", "days": rng.randint(1, 9)}
+        sku = f"{product}-{rng.randint(1, 99)}"
+        world.stock[sku] = {"warehouse": _WAREHOUSES[len(cases)], "units": rng.randint(1, 40)}
+        world.rota[team] = {"agent": f"agent-{agent}"}
+        cases.append(
+            {
+                "name": name.title(),
+                "email": email,
+                "order": orders[0],
+                "city": city,
+                "sku": sku,
+                "team": team,
+                "amount": rng.randint(5, 95),
+            }
+        )
+    rng.shuffle(cases)
+    return world, cases
