@@ -64,5 +64,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+        value = globals()[name] = getattr(
+            importlib.import_module(f"{__name__}.{_MODULES[name]}"), name
+        )
         return value

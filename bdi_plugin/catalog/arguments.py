@@ -24,7 +24,9 @@ def faults(tool: Tool, args: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for name in unknown:
         hint = suggest(name, tool.takes.fields) or "; it takes none" * (not tool.takes.fields)
         yield "unknown_argument", f"`{tool.name}` has no parameter `{name}`{hint}"
-    given: Any = {name: value for name, value in args.items() if name not in unknown} if unknown else args
+    given: Any = (
+        {name: value for name, value in args.items() if name not in unknown} if unknown else args
+    )
     holes: dict[Path, Any] = {}
     if references(given):
         holes = {path: leaf for path, leaf in leaves(given) if isinstance(leaf, Ref | Text)}
@@ -127,7 +129,9 @@ def _decoded(text: str) -> Iterator[Any]:
             yield value
     elif type(value) is int and str(value) == text:
         yield value
-    elif isinstance(value, float) and math.isfinite(value) and Decimal(repr(value)) == Decimal(text):
+    elif (
+        isinstance(value, float) and math.isfinite(value) and Decimal(repr(value)) == Decimal(text)
+    ):
         yield value
         if value.is_integer() and abs(value) < 2**53:
             yield int(value)

@@ -50,7 +50,9 @@ class Catalog:
             self._tools[tool.name] = tool
         for name in declare or ():
             if name not in self._tools:
-                raise ValueError(f"cannot declare `{name}`: no such tool{suggest(name, self._tools)}")
+                raise ValueError(
+                    f"cannot declare `{name}`: no such tool{suggest(name, self._tools)}"
+                )
 
     def __iter__(self) -> Iterator[Tool]:
         return iter(self._tools.values())

@@ -19,7 +19,9 @@ _LISTED = ("allOf", "anyOf", "oneOf", "prefixItems")
 _NAMED = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _IGNORED = frozenset({"$schema", "$id", "id", "$vocabulary", "$dynamicRef", "contentEncoding"})
 _TYPES = {
-    **{name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")},
+    **{
+        name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")
+    },
     **{"str": "string", "int": "integer", "long": "integer", "float": "number", "double": "number"},
     **{"bool": "boolean", "list": "array", "tuple": "array", "dict": "object", "none": "null"},
 }
@@ -94,7 +96,9 @@ def _copy(value: Any) -> Any:
 
 def _modernise(node: Schema) -> None:
     kinds = node.pop("type", None)
-    names = [_TYPES.get(str(kind).lower()) for kind in (kinds if isinstance(kinds, list) else [kinds])]
+    names = [
+        _TYPES.get(str(kind).lower()) for kind in (kinds if isinstance(kinds, list) else [kinds])
+    ]
     if kinds and all(names):
         node["type"] = list(dict.fromkeys(names)) if isinstance(kinds, list) else names[0]
     for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
@@ -114,10 +118,14 @@ def _modernise(node: Schema) -> None:
         items = node.get("items")
         node["items"] = {**(items if isinstance(items, dict) else {}), "enum": node.pop("enum")}
     listed = node.pop("required", None)
-    required = [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []
+    required = (
+        [name for name in listed if isinstance(name, str)] if isinstance(listed, list) else []
+    )
     if isinstance(properties := node.get("properties"), dict):
         required += [
-            name for name, p in properties.items() if isinstance(p, dict) and p.get("required") is True
+            name
+            for name, p in properties.items()
+            if isinstance(p, dict) and p.get("required") is True
         ]
     if required:
         node["required"] = list(dict.fromkeys(required))
@@ -125,7 +133,9 @@ def _modernise(node: Schema) -> None:
 
 def _with_null(node: Schema) -> Schema:
     if node.keys() & {"$ref", "allOf", "anyOf", "oneOf", "const"}:
-        outer = {key: node.pop(key) for key in ("$defs", "definitions", "description") if key in node}
+        outer: Schema = {
+            key: node.pop(key) for key in ("$defs", "definitions", "description") if key in node
+        }
         return {**outer, "anyOf": [node, {"type": "null"}]}
     if "type" in node:
         kinds = node["type"] if isinstance(node["type"], list) else [node["type"]]

@@ -45,7 +45,11 @@ _EQUALITY = re.compile(r"([^\s()]+)\s*(==|!=)\s*([^\s()]+)")
 
 def show(fact: Fact) -> str:
     head, *terms = (
-        term if isinstance(term, str) else term[0] if isinstance(term, Unknown) else f"{{{term[0]}}}"
+        term
+        if isinstance(term, str)
+        else term[0]
+        if isinstance(term, Unknown)
+        else f"{{{term[0]}}}"
         for term in fact
     )
     return f"{head}({', '.join(terms)})" if terms else head

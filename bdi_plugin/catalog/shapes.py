@@ -77,7 +77,9 @@ class Shape:
     @cached_property
     def choices(self) -> list[Any]:
         """The values that an `enum` or `const` lists."""
-        return [v for o in self.options for v in ([o["const"]] if "const" in o else o.get("enum", ()))]
+        return [
+            v for o in self.options for v in ([o["const"]] if "const" in o else o.get("enum", ()))
+        ]
 
     def note(self, key: str, default: Any = None) -> Any:
         """An annotation, such as `description` or `default`."""
@@ -186,4 +188,8 @@ def infer(value: Any, known: Schema | None = None, depth: int = 4) -> Schema:
 
 
 def _is_field_name(name: str) -> bool:
-    return len(name) <= 40 and name.replace("-", "_").isidentifier() and sum(map(str.isdigit, name)) < 2
+    return (
+        len(name) <= 40
+        and name.replace("-", "_").isidentifier()
+        and sum(map(str.isdigit, name)) < 2
+    )

@@ -36,9 +36,13 @@ def read_tool(source: Any, by_name: Mapping[str, Mapping[str, Any]]) -> Tool:
     if not isinstance(name, str) or not name:
         raise ValueError(f'a tool needs a "name": {str(source)[:80]}')
     try:
-        declared = {**_hints(spec.get("annotations")), **spec.get("bdi", {}), **by_name.get(name, {})}
+        declared = {
+            **_hints(spec.get("annotations")),
+            **spec.get("bdi", {}),
+            **by_name.get(name, {}),
+        }
         traits = Traits.of(declared)
-        parameters = next((spec[key] for key in _PARAMETERS if spec.get(key) is not None), {})
+        parameters: Any = next((spec[key] for key in _PARAMETERS if spec.get(key) is not None), {})
         parameters = json.loads(parameters) if isinstance(parameters, str) else parameters
         if not isinstance(parameters, Mapping):
             raise ValueError("its parameters must be a JSON Schema object")
@@ -83,7 +87,9 @@ def _hints(annotations: object) -> dict[str, bool]:
         "read_only": ("readOnlyHint", "read_only_hint"),
         "idempotent": ("idempotentHint", "idempotent_hint"),
     }
-    return {trait: True for trait, keys in spellings.items() if any(given.get(k) is True for k in keys)}
+    return {
+        trait: True for trait, keys in spellings.items() if any(given.get(k) is True for k in keys)
+    }
 
 
 def as_runnable(source: Any) -> BaseTool:
@@ -93,7 +99,7 @@ def as_runnable(source: Any) -> BaseTool:
         return source
     if not callable(source) or not hasattr(source, "__name__"):
         raise ValueError(
-            f"{str(source)[:80]!r} is not a tool; give a LangChain tool, a function or a schema dict"
+            f"{str(source)[:80]!r} is no tool; give a LangChain tool, a function or a schema dict"
         )
     asynchronous = inspect.iscoroutinefunction(source)
     return StructuredTool.from_function(
@@ -108,8 +114,14 @@ def _described(tool: BaseTool) -> dict[str, Any]:
     metadata = tool.metadata or {}
     schema: Any = tool.tool_call_schema
     if not isinstance(schema, dict):
-        schema = schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema.schema()
-    if tool.args_schema is None and not schema.get("properties", {}).keys() - {"args", "kwargs", "config"}:
+        schema = (
+            schema.model_json_schema() if hasattr(schema, "model_json_schema") else schema.schema()
+        )
+    if tool.args_schema is None and not schema.get("properties", {}).keys() - {
+        "args",
+        "kwargs",
+        "config",
+    }:
         schema = {"type": "object", "properties": tool.args, "additionalProperties": True}
     return {
         "name": tool.name,

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -48,12 +46,6 @@ class Tool:
     @cached_property
     def validator(self) -> Any:
         return compile_schema(self.parameters)
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """Changes when a plan for this tool might have to: not with its wording."""
-        shape = [self.takes.describe(6), self.takes.required, self.gives.describe(6)]
-        return hashlib.sha256(json.dumps([self.name, *shape]).encode()).hexdigest()[:16]
 
     @cached_property
     def slots(self) -> frozenset[str]:

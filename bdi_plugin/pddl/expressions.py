@@ -13,7 +13,9 @@ _TOKEN = re.compile(r";[^\r\n]*|[()]|[^\s();]+")
 _UNSUPPORTED = {
     **dict.fromkeys(("or", "imply"), "disjunctive preconditions"),
     **dict.fromkeys(("forall", "exists"), "quantifiers"),
-    **dict.fromkeys(("increase", "decrease", "assign", "scale-up", "scale-down"), "numeric fluents"),
+    **dict.fromkeys(
+        ("increase", "decrease", "assign", "scale-up", "scale-down"), "numeric fluents"
+    ),
     **dict.fromkeys(("<", ">", "<=", ">=", ":functions"), "numeric fluents"),
     **dict.fromkeys(("oneof", "probabilistic"), "uncertain effects"),
     **dict.fromkeys((":durative-action", ":process", ":event"), "durative actions"),
@@ -40,8 +42,8 @@ def sections(text: str, kind: str) -> Iterator[tuple[str, list[Expression]]]:
     stack: list[list[Expression]] = [[]]
     for token in _TOKEN.findall(text.lstrip("\ufeff").rstrip("\x1a").lower()):
         if token == "(":
-            stack[-1].append(inner := [])
-            stack.append(inner)
+            stack.append([])
+            stack[-2].append(stack[-1])
             if len(stack) > _DEEPEST:
                 raise PDDLError(f"the {kind} is nested past the limit of {_DEEPEST} levels")
         elif token == ")":
@@ -93,7 +95,9 @@ def typed(items: Expression) -> list[tuple[str, tuple[str, ...]]]:
     return found + [(name, ("object",)) for name in names]
 
 
-def conjuncts(formula: Expression, arity: dict[str, int], term: Callable[[str], Term]) -> Iterator[Literal]:
+def conjuncts(
+    formula: Expression, arity: dict[str, int], term: Callable[[str], Term]
+) -> Iterator[Literal]:
     """The literals of a conjunction. `term` reads each name in them."""
     match formula:
         case []:

@@ -10,7 +10,15 @@ from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.catalog.traits import Traits
 from bdi_plugin.errors import PlanSyntaxError
 from bdi_plugin.limits import DEFAULT_LIMITS, Limits
-from bdi_plugin.pddl.expressions import Expression, PDDLError, conjuncts, sections, show, typed, unsupported
+from bdi_plugin.pddl.expressions import (
+    Expression,
+    PDDLError,
+    conjuncts,
+    sections,
+    show,
+    typed,
+    unsupported,
+)
 from bdi_plugin.plans.plan import Plan, Step
 from bdi_plugin.plans.reading import Reading, clean
 
@@ -95,7 +103,9 @@ def load_pddl(domain_text: str, problem_text: str) -> Task:
     tools = []
     for name, parameters, traits in domain.actions:
         properties = {
-            parameter: {"enum": fit} if (fit := [o for o in objects if objects[o] & {*kinds}]) else False
+            parameter: {"enum": fit}
+            if (fit := [o for o in objects if objects[o] & {*kinds}])
+            else False
             for parameter, kinds in parameters.items()
         }
         schema = {"type": "object", "properties": properties, "required": list(properties)}
@@ -133,7 +143,9 @@ def _domain(text: str) -> _Domain:
     return domain
 
 
-def _action(name: str, body: list[Expression], domain: _Domain) -> tuple[str, dict[str, tuple[str, ...]], Traits]:
+def _action(
+    name: str, body: list[Expression], domain: _Domain
+) -> tuple[str, dict[str, tuple[str, ...]], Traits]:
     if len(body) % 2:
         raise PDDLError(f"action `{name}` has a keyword with nothing after it")
     parts = dict(zip(map(show, body[::2]), body[1::2], strict=True))

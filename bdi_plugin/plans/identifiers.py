@@ -3,7 +3,9 @@
 import re
 
 _TOKEN = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9_.@+\-/]*[A-Za-z0-9_])?")
-_QUANTITY = re.compile(r"[0-9.]+(?:st|nd|rd|th|[A-Za-z]{1,2}|-[A-Za-z\-]+)|[0-9]*\.[0-9]+|[0-9]{1,3}")
+_QUANTITY = re.compile(
+    r"[0-9.]+(?:st|nd|rd|th|[A-Za-z]{1,2}|-[A-Za-z\-]+)|[0-9]*\.[0-9]+|[0-9]{1,3}"
+)
 
 
 def identifiers(text: str) -> list[str]:

@@ -118,7 +118,7 @@ class _Decoder:
         if isinstance(row.get("function"), Mapping) and "function" not in row["function"]:
             self.reading.forgive("layout", 'a step needs "tool"', "unwrapped function calls")
             row = {**row["function"], **{k: v for k, v in row.items() if k != "function"}}
-        fields = {}
+        fields: dict[str, Any] = {}
         for key, value in row.items():
             meant = key
             if key in _ALIASES and _ALIASES[key] not in {*row, *fields}:

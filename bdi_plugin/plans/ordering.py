@@ -2,11 +2,10 @@
 
 import heapq
 
-from bdi_plugin.plans.canonical import normal
 from bdi_plugin.plans.graph import Graph
 from bdi_plugin.plans.identifiers import find_whole
 from bdi_plugin.plans.plan import Plan, Step
-from bdi_plugin.plans.values import Ref, Text, as_text, leaves
+from bdi_plugin.plans.values import literals
 
 
 def as_requested(plan: Plan, request: str) -> Plan:
@@ -44,10 +43,6 @@ def as_requested(plan: Plan, request: str) -> Plan:
 
 def _mention(step: Step, request: str) -> tuple[int, int]:
     """Where the step's longest value stands in the request: short ones turn up by chance."""
-    texts = (
-        as_text(normal(leaf)).casefold()
-        for _, leaf in leaves(step.args)
-        if not isinstance(leaf, Ref | Text)
-    )
+    texts = (text.casefold() for text in literals(step.args))
     found = [(-len(text), at) for text in texts if (at := find_whole(text, request)) >= 0]
     return min(found, default=(0, len(request)))

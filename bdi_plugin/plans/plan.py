@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from bdi_plugin.limits import DEFAULT_LIMITS, Limits
 from bdi_plugin.plans.graph import Graph
-from bdi_plugin.plans.values import ITEM, Ref, references, substitute
+from bdi_plugin.plans.values import ITEM, Ref, literals, references, substitute
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -50,6 +50,10 @@ class Step:
     def references(self) -> list[Ref]:
         """Every reference in the loop, the arguments and the condition."""
         return references(self.each) + references(self.args) + references(self.when)
+
+    def literals(self) -> list[str]:
+        """Every string and number that is written out, as text."""
+        return literals([self.each, self.args, self.when])
 
     def renamed(self, names: Mapping[str, str]) -> Step:
         """This step with its own id, and those that it mentions, replaced."""

@@ -102,7 +102,9 @@ def _among_prose(text: str, reading: Reading) -> Plan | None:
 
 def _fenced(blocks: list[tuple[str, str]], reading: Reading) -> Plan | None:
     bodies = [body for tag, body in blocks if tag.lower() == "plan"] or [
-        body for _, body in blocks if _DATA.match(body) or any(map(_STEP_LINE.match, body.split("\n")))
+        body
+        for _, body in blocks
+        if _DATA.match(body) or any(map(_STEP_LINE.match, body.split("\n")))
     ]
     if len({body.strip() for body in bodies}) > 1:
         raise PlanSyntaxError("the reply holds more than one plan; write only the final one")

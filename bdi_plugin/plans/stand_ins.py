@@ -14,11 +14,13 @@ _ENDING = re.compile(r"(?<=[^@.])\.[a-z]{2,7}$")
 
 
 def stand_in(value: str, key: bytes) -> str:
-    """Vowels for vowels, digits for digits, and punctuation as it is. A key always gives the same."""
+    """Vowels for vowels, digits for digits, punctuation as it is. One key gives one answer."""
     ending = found[0] if "@" in value and (found := _ENDING.search(value)) else ""
     head = value[: len(value) - len(ending)]
     for attempt in range(4):
-        noise = hashlib.shake_256(b"%b%d%b" % (key, attempt, head.lower().encode())).digest(len(head))
+        noise = hashlib.shake_256(b"%b%d%b" % (key, attempt, head.lower().encode())).digest(
+            len(head)
+        )
         made = "".join(map(_like, head, noise))
         if made != head:
             break

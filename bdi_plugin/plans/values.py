@@ -101,6 +101,17 @@ def references(value: Any) -> list[Ref]:
     return [ref for item in value for ref in references(item)]
 
 
+def literals(value: Any) -> list[str]:
+    """Every string and number in a value, as text, with whole numbers spelt as integers."""
+    found = []
+    for _, leaf in leaves(value):
+        if isinstance(leaf, Text | Condition):
+            found += literals(list(leaf.parts if isinstance(leaf, Text) else leaf.operands))
+        elif type(leaf) in (str, int, float):
+            found.append(as_text(int(leaf) if type(leaf) is float and leaf.is_integer() else leaf))
+    return found
+
+
 def substitute(value: Any, replace: Callable[[Ref], Any]) -> Any:
     """A copy of a value with each reference replaced. Replacements are never looked into."""
     if isinstance(value, Ref):

@@ -11,7 +11,7 @@ import pluggy
 
 if TYPE_CHECKING:
     from bdi_plugin.catalog.catalog import Catalog
-    from bdi_plugin.planning.stages import Node
+    from bdi_plugin.planning.loop import Node
     from bdi_plugin.plans.plan import Plan
     from bdi_plugin.store.records import Call, Feedback, Run
     from bdi_plugin.verification.context import Context

@@ -28,7 +28,9 @@ class Database:
         self.sqlite = self.url.get_backend_name() == "sqlite"
         self.name = self.url.database if self.sqlite else self.url.render_as_string()
         # SQLite's own wait for a lock sleeps in long steps; threads queue better on this one.
-        self._writer: AbstractContextManager[Any] = threading.Lock() if self.sqlite else nullcontext()
+        self._writer: AbstractContextManager[Any] = (
+            threading.Lock() if self.sqlite else nullcontext()
+        )
         self._statements: dict[tuple[Any, ...], Any] = {}
         try:
             self.engine = self._sqlite() if self.sqlite else self._postgres()
@@ -90,7 +92,9 @@ class Database:
         if key not in self._statements:
             insert: Any = (sqlite if self.sqlite else postgresql).insert(table)
             if changes := {name: insert.excluded[name] for name in update}:
-                insert = insert.on_conflict_do_update(index_elements=keys, set_=changes, where=where)
+                insert = insert.on_conflict_do_update(
+                    index_elements=keys, set_=changes, where=where
+                )
             else:
                 insert = insert.on_conflict_do_nothing(index_elements=keys)
             self._statements[key] = insert.returning(table.c[returning]) if returning else insert
@@ -138,9 +142,13 @@ def _url(location: str) -> sa.URL:
     try:
         url = sa.make_url(location)
     except (sa.exc.ArgumentError, ValueError):
-        raise StoreError("the store's URL cannot be read; write postgresql://user@host/name") from None
+        raise StoreError(
+            "the store's URL cannot be read; write postgresql://user@host/name"
+        ) from None
     if url.get_backend_name() in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
         return url
-    raise StoreError(f"a store is a folder, sqlite:///FILE or postgresql://...; not {url.drivername}://")
+    raise StoreError(
+        f"a store is a folder, sqlite:///FILE or postgresql://...; not {url.drivername}://"
+    )

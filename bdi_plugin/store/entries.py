@@ -46,7 +46,9 @@ class Entries:
             {"run": run, "revision": revision, "standing": int(standing)}
             for revision, (run, standing) in enumerate(standings.items(), last - len(standings) + 1)
         ]
-        connection.execute(self.database.upsert(tables.entries, ["run"], ["revision", "standing"]), rows)
+        connection.execute(
+            self.database.upsert(tables.entries, ["run"], ["revision", "standing"]), rows
+        )
 
     def revision(self) -> int:
         with self.database.read() as connection:
@@ -55,7 +57,11 @@ class Entries:
     def since(self, revision: int, maker: str, limit: int) -> list[Any]:
         """Changes, oldest first, each with its cached digest and vector if they are current."""
         entry, digest = tables.entries.c, tables.digests.c
-        current = (digest.run == entry.run) & (digest.maker == maker) & (digest.revision == entry.revision)
+        current = (
+            (digest.run == entry.run)
+            & (digest.maker == maker)
+            & (digest.revision == entry.revision)
+        )
         query = (
             sa.select(entry.run, entry.revision, entry.standing, digest.body, digest.vector)
             .outerjoin(tables.digests, current)
@@ -68,7 +74,9 @@ class Entries:
     def cache(self, digests: Iterable[Mapping[str, Any]]) -> None:
         if not (rows := list(digests)):
             return
-        upsert = self.database.upsert(tables.digests, ["run", "maker"], ["revision", "body", "vector"])
+        upsert = self.database.upsert(
+            tables.digests, ["run", "maker"], ["revision", "body", "vector"]
+        )
         gone = sa.select(tables.entries.c.run).where(
             tables.entries.c.run.in_([row["run"] for row in rows]),
             tables.entries.c.standing == int(Standing.GONE),

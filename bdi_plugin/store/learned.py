@@ -59,5 +59,7 @@ class LearnedResults:
                 connection.execute(upsert, latest)
 
     def forget(self, connection: sa.Connection, namespace: str) -> None:
-        connection.execute(sa.delete(tables.results).where(tables.results.c.namespace == plain(namespace)))
+        connection.execute(
+            sa.delete(tables.results).where(tables.results.c.namespace == plain(namespace))
+        )
         self._known.pop(namespace, None)

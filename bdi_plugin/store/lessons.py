@@ -3,7 +3,7 @@
 from bdi_plugin.plans.identifiers import identifiers, mentions
 from bdi_plugin.plans.ordering import as_requested
 from bdi_plugin.plans.plan import Plan
-from bdi_plugin.plans.values import Ref, Text, as_text, leaves
+from bdi_plugin.plans.values import as_text
 from bdi_plugin.store.lifting import lift
 from bdi_plugin.store.records import Run
 
@@ -25,9 +25,8 @@ def _copies_a_result(plan: Plan, run: Run) -> bool:
     unsaid = [
         token
         for step in plan.steps
-        for _, leaf in leaves(step.args)
-        if not isinstance(leaf, Ref | Text)
-        for token in identifiers(as_text(leaf))
+        for text in step.literals()
+        for token in identifiers(text)
         if not mentions(said, token)
     ]
     return any(

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby, islice
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from bdi_plugin.plans.identifiers import mentions
 from bdi_plugin.plans.plan import Plan, Step
 from bdi_plugin.plans.stand_ins import split_on
 from bdi_plugin.plans.values import Path, Ref, as_text, interpolate, leaves
-from bdi_plugin.store.records import Call, Run
+from bdi_plugin.store.records import Call, Run, Shape
 
 _MOST_PLACES = 5_000
 _NUMBER = re.compile(r"(?<![\w.])[0-9][0-9,]{0,30}(?:\.[0-9]{1,30})?")
@@ -61,6 +61,20 @@ def lift_calls(calls: Sequence[Call], said: str, read_only: Callable[[str], bool
                 sources.add(step.id, call, wave)
     plan = Plan(tuple(steps))
     return reduced(plan) if any(step.after for step in steps) else plan
+
+
+def shape_of(plan: Plan, levels: int = 1) -> Shape:
+    graph, everything = plan.graph, (1 << len(plan.steps)) - 1
+    ordered = zip(graph.ancestors, graph.descendants, strict=True)
+    beside = sum(
+        before | after | 1 << at != everything for at, (before, after) in enumerate(ordered)
+    )
+    return Shape(
+        depth=graph.depth,
+        width=max(Counter(graph.levels).values(), default=0),
+        parallelism=beside / max(len(plan.steps), 1),
+        levels=levels,
+    )
 
 
 def _wave(call: Call) -> int:
@@ -120,7 +134,14 @@ class _Sources:
 
     def _source(self, value: Any, key: str, name: str, sure: set[str]) -> Ref | None:
         ranked = [
-            (place.ref.step in sure, _kinship(name, place), place.wave, -len(place.ref.path), -at, place.ref)
+            (
+                place.ref.step in sure,
+                _kinship(name, place),
+                place.wave,
+                -len(place.ref.path),
+                -at,
+                place.ref,
+            )
             for at, place in enumerate(self.places.get(key, ()))
         ]
         needed = _evidence_needed(value) if name else 0
@@ -149,7 +170,9 @@ def _evidence_needed(value: Any) -> int:
     """How closely the names must agree before a common value is believed to be a reference."""
     if isinstance(value, bool) or value in (0, 1):
         return 3
-    small = abs(value) <= 10 if isinstance(value, int) else isinstance(value, str) and len(value) < 3
+    small = (
+        abs(value) <= 10 if isinstance(value, int) else isinstance(value, str) and len(value) < 3
+    )
     return int(small)
 
 

@@ -16,7 +16,9 @@ SUCCESS = 0.8
 
 Status = Literal["running", "waiting", "crashed", "completed", "fallback", "failed"]
 Privacy = Literal["full", "stand-ins", "metadata"]
-CallStatus = Literal["pending", "ok", "reused", "error", "timeout", "vetoed", "rejected", "unknown"]
+CallStatus = Literal[
+    "pending", "ok", "reused", "error", "timeout", "vetoed", "withheld", "rejected", "unknown"
+]
 
 # A plan that was accepted under the user's own limits must always be read back.
 _STORED = Limits(plan_bytes=10**9, nesting=100, steps=10**6)
@@ -142,7 +144,7 @@ class Shadow(Record):
 
 
 class Run(Record):
-    """One request, from start to answer. `status` says how it ran; `score`, whether it was right."""
+    """One request and its answer. `status` says how it ran; `score`, whether it was right."""
 
     id: str = Field(default_factory=new_id)
     created: float = Field(default_factory=time.time)

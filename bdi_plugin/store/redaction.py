@@ -132,7 +132,9 @@ def rewrite_value(value: Any, change: Rewriter) -> Any:
     if isinstance(value, dict):
         # A key that is a plain name belongs to the schema; any other may be data.
         return {
-            key if key.isidentifier() and len(key) < 20 else change(key): rewrite_value(item, change)
+            key if key.isidentifier() and len(key) < 20 else change(key): rewrite_value(
+                item, change
+            )
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):
@@ -143,7 +145,13 @@ def rewrite_value(value: Any, change: Rewriter) -> Any:
         return Condition(value.op, tuple(rewrite_value(value.operands, change)))
     if isinstance(value, Plan):
         return value.with_steps(
-            Step(s.id, s.tool, rewrite_value(s.args, change), s.after, *rewrite_value([s.when, s.each], change))
+            Step(
+                s.id,
+                s.tool,
+                rewrite_value(s.args, change),
+                s.after,
+                *rewrite_value([s.when, s.each], change),
+            )
             for s in value.steps
         )
     return value

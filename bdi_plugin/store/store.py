@@ -166,7 +166,7 @@ class Store:
     ) -> list[str]:
         """Delete the runs that match everything given, from libraries too. Returns their ids."""
         ids = [run_ids] if isinstance(run_ids, str) else list(run_ids)
-        conditions = [_RUN.id.in_(ids)] if ids else []
+        conditions: list[Any] = [_RUN.id.in_(ids)] if ids else []
         if namespace is not None:
             conditions.append(_RUN.namespace == plain(namespace))
         if older_than is not None:
@@ -186,7 +186,9 @@ class Store:
                 for table in (tables.feedback, tables.digests):
                     connection.execute(sa.delete(table).where(table.c.run.in_(page)))
                 entered = sa.select(tables.entries.c.run).where(tables.entries.c.run.in_(page))
-                self._entries.announce(connection, dict.fromkeys(connection.scalars(entered), Standing.GONE))
+                self._entries.announce(
+                    connection, dict.fromkeys(connection.scalars(entered), Standing.GONE)
+                )
             forgotten += page
         self._database.scrub()
         return forgotten
@@ -208,7 +210,9 @@ class Store:
                     written.append(run)
                 if run.feedback or rated or (unscored and run.finished):
                     judged[run.id] = run.feedback
-            if new := [{"hash": k, "body": v} for k, v in texts.items() if k not in self._stored_texts]:
+            if new := [
+                {"hash": k, "body": v} for k, v in texts.items() if k not in self._stored_texts
+            ]:
                 connection.execute(self._database.upsert(tables.texts, ["hash"]), new)
             self._settle(connection, judged)
         self._stored_texts.update(texts)

@@ -34,7 +34,10 @@ def graph_scores(
     size, graph = len(plan.steps), plan.graph
     largest = sorted(map(len, graph.parts()), reverse=True)[: max(parts, 1)]
     undirected = plan.to_networkx(fork_join=False).to_undirected()
-    widths = (nx.diameter(undirected.subgraph(p), usebounds=True) for p in nx.connected_components(undirected))
+    widths = (
+        nx.diameter(undirected.subgraph(p), usebounds=True)
+        for p in nx.connected_components(undirected)
+    )
     scores = (
         sum(largest) / size if size else 1.0,
         float(graph.acyclic),

@@ -86,7 +86,11 @@ class Pass:
         if window not in self._masks:
             device = self.tokens.device
             shared = self.shared[:, None, None]
-            query = shared + self.cached[:, None, None] + torch.arange(self.width, device=device)[:, None]
+            query = (
+                shared
+                + self.cached[:, None, None]
+                + torch.arange(self.width, device=device)[:, None]
+            )
             prefix = torch.arange(self.prefix, device=device)
             key = torch.cat(
                 [

@@ -50,7 +50,7 @@ def prepare(model: Any) -> Any:
 
 
 class _PackedLinear(torch.nn.Module):
-    """The stock kernel repacks its weights on every call, which is half the cost of a small batch."""
+    """The stock kernel repacks its weights on every call: half the cost of a small batch."""
 
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()

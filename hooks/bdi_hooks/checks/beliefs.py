@@ -51,7 +51,12 @@ class _Orders:
     """The steps are in topological order, so a higher bit is never an ancestor of a lower one."""
 
     def __init__(self, plan: Plan, actions: list[Action], context: Context) -> None:
-        self.steps, self.graph, self.actions, self.context = plan.steps, plan.graph, actions, context
+        self.steps, self.graph, self.actions, self.context = (
+            plan.steps,
+            plan.graph,
+            actions,
+            context,
+        )
         self.makers: dict[Literal, int] = defaultdict(int)
         for index, action in enumerate(actions):
             for fact in action.adds:
@@ -118,7 +123,9 @@ class _Orders:
         if not makers and not undoers and not holds(wanted, self.context.beliefs):
             if unsure:
                 return f"{self.steps[unsure.bit_length() - 1].id}, which makes it so, may not run"
-            return "that does not hold" + " and no earlier step makes it so" * (wanted.fact[0] != EQUALS)
+            return "that does not hold" + " and no earlier step makes it so" * (
+                wanted.fact[0] != EQUALS
+            )
         # The latest maker covers all its ancestors at once, so a chain takes one turn.
         while undoers and makers.bit_length() > undoers.bit_length():
             latest = makers.bit_length() - 1
@@ -168,7 +175,9 @@ class _Orders:
         for fact in sorted(self.actions[index].deletes, key=show) if beside else ():
             if rivals := self.makers.get(Literal(fact), 0) & beside:
                 step, other = self.steps[index].id, self.steps[rivals.bit_length() - 1].id
-                message = f"{other} makes {show(fact)} true and {step} makes it false, in either order"
+                message = (
+                    f"{other} makes {show(fact)} true and {step} makes it false, in either order"
+                )
                 yield Problem("conflict", step, f"{message}; order the two with _after")
                 return
 

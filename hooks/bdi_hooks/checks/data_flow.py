@@ -19,6 +19,7 @@ _QUOTED = re.compile(r"\$\{?(\w+)[\w.\[\]]*\}?|(\w+)\.[\w.\[\]]+|.*\{(\w+)\.[\w.
 @hookimpl
 def bdi_check(plan: Plan, catalog: Catalog) -> Iterator[Problem]:
     results = Results(plan, catalog)
+    yield from _past_a_stop(plan, catalog)
     for step in plan.steps:
         yield from _control(step, plan)
         shapes: dict[Ref, Shape] = {}
@@ -27,7 +28,11 @@ def bdi_check(plan: Plan, catalog: Catalog) -> Iterator[Problem]:
                 shapes[ref] = results.shape(ref, step)
             except UnknownFieldError as error:
                 yield Problem("unknown_field", step.id, _no_field(error))
-        if isinstance(step.each, Ref) and (over := shapes.get(step.each)) and not over.allows("array"):
+        if (
+            isinstance(step.each, Ref)
+            and (over := shapes.get(step.each))
+            and not over.allows("array")
+        ):
             message = f"cannot repeat over {write_value(step.each)}: it is {over.describe()}"
             yield Problem("type_mismatch", step.id, message)
         tool = catalog.get(step.tool)
@@ -52,6 +57,18 @@ def _control(step: Step, plan: Plan) -> Iterator[Problem]:
         if (source := plan.by_id.get(name)) and source.tool in (ASK, REPLAN):
             message = f"`{source.tool}` ends this plan and has no result; leave out what follows it"
             yield Problem("misplaced_step", step.id, message)
+
+
+def _past_a_stop(plan: Plan, catalog: Catalog) -> Iterator[Problem]:
+    """A write on a later line looks as if it waits for the stop. Without an edge, it would not."""
+    graph = plan.graph
+    for at, stop in enumerate(plan.steps):
+        if stop.tool in (ASK, REPLAN) and graph.acyclic:
+            ordered = graph.ancestors[at] | graph.descendants[at]
+            for index, step in enumerate(plan.steps[at:], at):
+                if not ordered >> index & 1 and step.when is None and catalog.writes(step.tool):
+                    message = f"this would not wait for `{stop.tool}`; use _after"
+                    yield Problem("misplaced_step", step.id, message)
 
 
 def _no_field(error: UnknownFieldError) -> str:

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 from bdi_plugin import Catalog, Plan, Problem, hookimpl
 from bdi_plugin.catalog.arguments import shape_at
-from bdi_plugin.plans.canonical import normal
 from bdi_plugin.plans.identifiers import identifiers, mentions
 from bdi_plugin.plans.plan import CONTROL, REPLAN, Step
-from bdi_plugin.plans.values import Condition, Ref, Text, as_text, leaves
+from bdi_plugin.plans.values import as_text, leaves, literals
 from bdi_plugin.verification.context import Context
 
 
@@ -23,7 +22,7 @@ def bdi_check(plan: Plan, catalog: Catalog, context: Context) -> Iterator[Proble
     mentioned = {token.casefold() for token in identifiers(known)}
     written = []
     for step in plan.steps:
-        for text, offered in _literals(step, catalog):
+        for text, offered in _written(step, catalog):
             written.append(text)
             for token in () if offered else identifiers(text):
                 if token.casefold() not in mentioned and not mentions(known, token):
@@ -37,22 +36,14 @@ def bdi_check(plan: Plan, catalog: Catalog, context: Context) -> Iterator[Proble
     yield from _unused(plan, catalog)
 
 
-def _literals(step: Step, catalog: Catalog) -> Iterator[tuple[str, bool]]:
+def _written(step: Step, catalog: Catalog) -> Iterator[tuple[str, bool]]:
     """Each written value, and whether the tool's schema itself offers it."""
     tool = catalog.get(step.tool)
     for path, leaf in leaves(step.args):
         shape = shape_at(tool.takes, path) if tool else None
         offered = shape is not None and (leaf in shape.choices or leaf == shape.note("default"))
-        yield from ((text, offered) for text in _texts(leaf))
-    yield from ((text, False) for text in _texts([step.each, step.when]))
-
-
-def _texts(value: object) -> Iterator[str]:
-    for _, leaf in leaves(value):
-        if isinstance(leaf, Text | Condition):
-            yield from _texts(list(leaf.parts if isinstance(leaf, Text) else leaf.operands))
-        elif leaf is not None and not isinstance(leaf, Ref):
-            yield as_text(normal(leaf))
+        yield from ((text, offered) for text in literals(leaf))
+    yield from ((text, False) for text in literals([step.each, step.when]))
 
 
 def _unused(plan: Plan, catalog: Catalog) -> Iterator[Problem]:

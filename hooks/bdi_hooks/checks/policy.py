@@ -48,7 +48,11 @@ def _refusals(call: Call, policy: Policy, context: Context) -> Iterator[str]:
         if _counts(call.tool, pattern) and _spent(pattern, context) >= most:
             yield _over_budget(pattern, most)
     for first, second in policy.before:
-        if matches(call.tool, second) and not matches(call.tool, first) and not _ran(first, context):
+        if (
+            matches(call.tool, second)
+            and not matches(call.tool, first)
+            and not _ran(first, context)
+        ):
             yield f"policy: `{call.tool}` may run only after `{first}`"
     for source, sink in policy.no_flow:
         if matches(call.tool, sink) and (_seen(source, context) or _carries(call, source, context)):
@@ -91,7 +95,11 @@ def _budgets(plan: Plan, policy: Policy, context: Context) -> Iterator[Problem]:
     for pattern, most in policy.max_calls.items():
         count = _spent(pattern, context)
         for step in plan.steps:
-            if _counts(step.tool, pattern) and step.when is None and step.id not in context.finished:
+            if (
+                _counts(step.tool, pattern)
+                and step.when is None
+                and step.id not in context.finished
+            ):
                 count += len(step.each) if isinstance(step.each, list) else step.each is None
                 if count > most:
                     yield Problem("policy_budget", step.id, _over_budget(pattern, most))
@@ -150,6 +158,8 @@ def _carries(call: Call, source: str, context: Context) -> bool:
         for _, leaf in leaves(earlier.result)
     )
     return any(
-        len(value) >= _DISTINCTIVE and mentions(given, value) and not mentions(context.request or "", value)
+        len(value) >= _DISTINCTIVE
+        and mentions(given, value)
+        and not mentions(context.request or "", value)
         for value in values
     )

@@ -12,11 +12,15 @@ def bdi_check(plan: Plan, context: Context) -> Iterator[Problem]:
     ids = Counter(step.id for step in plan.steps)
     for name, count in ids.items():
         if count > 1:
-            yield Problem("duplicate_id", name, f"{count} steps are named `{name}`; give each its own id")
+            yield Problem(
+                "duplicate_id", name, f"{count} steps are named `{name}`; give each its own id"
+            )
     for step in plan.steps:
         for name in step.inputs:
             if name not in ids:
-                message = f"there is no step `{name}`; refer to a step of the plan, or put text in quotes"
+                message = (
+                    f"there is no step `{name}`; refer to a step of the plan, or put text in quotes"
+                )
                 yield Problem("dangling_reference", step.id, message)
         for name in step.after:
             if name not in ids:

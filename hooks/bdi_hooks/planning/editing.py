@@ -59,7 +59,7 @@ class Editor:
             if len(beam) > _BEAM:
                 width = _BEAM if self.planner.work < _BEAM_WORK else 1
                 beam = heapq.nsmallest(width, beam, key=lambda p: self._outlook(p, at + 1))
-        finished = []
+        finished: list[_Partial] = []
         for partial in sorted(beam, key=lambda p: self._outlook(p, len(self.steps))):
             if self.planner.work > _BEAM_WORK and (finished or self.planner.work > 2 * _BEAM_WORK):
                 break
@@ -79,7 +79,9 @@ class Editor:
             cost, state, script = self._extended(partial, patch)
             after = step.apply(state)
             options.append(_Partial(cost, after, [*script, at]))
-        if at not in self.pinned and (patch != [] or self.planner.relaxed(after, self.goal) is None):
+        if at not in self.pinned and (
+            patch != [] or self.planner.relaxed(after, self.goal) is None
+        ):
             options.append(partial._replace(cost=partial.cost + _DROP))
         return options
 

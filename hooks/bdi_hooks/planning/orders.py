@@ -53,7 +53,9 @@ def secured(plan: Plan, moves: list[Move], start: int) -> tuple[Plan, list[tuple
             other = moves[earlier]
             supplies = changed[earlier] & wanted
             wanted &= ~supplies
-            if not reached >> earlier & 1 and (supplies or _clash(move, other) or _clash(other, move)):
+            if not reached >> earlier & 1 and (
+                supplies or _clash(move, other) or _clash(other, move)
+            ):
                 reached |= ancestors[earlier] | 1 << earlier
                 after.append(plan.steps[earlier].id)
                 added.append((after[-1], step.id))

@@ -24,7 +24,7 @@ class Planner:
         return self._allowed[state]
 
     def relaxed(self, state: int, target: Move) -> list[Move] | None:
-        """A plan that would work if nothing were ever deleted, or None if even that is impossible."""
+        """A plan that would work if nothing were deleted, or None if there is none."""
         key = (state, target.needs, target.bars)
         if key not in self._relaxed:
             self._relaxed[key] = self._relax(state, target)
@@ -85,7 +85,9 @@ class Planner:
         while ready := [move for move in waiting if move.allowed(state)]:
             self.work += 3 * len(waiting)
             # Best is a move that takes nothing from another that is ready.
-            harmless = (m for m in ready if not any(m.deletes & o.needs for o in ready if o is not m))
+            harmless = (
+                m for m in ready if not any(m.deletes & o.needs for o in ready if o is not m)
+            )
             move = next(harmless, ready[0])
             waiting.remove(move)
             done.append(move)

@@ -99,7 +99,9 @@ def _bindings(
         # Join next on the pattern that is most tied to what is bound already.
         pattern = max(patterns, key=lambda p: (_bound(p, bound), -len(known[p[0]])))
         patterns.remove(pattern)
-        shared = [(at, t.parameter) for at, t in enumerate(pattern) if type(t) is Slot and t[0] in bound]
+        shared = [
+            (at, t.parameter) for at, t in enumerate(pattern) if type(t) is Slot and t[0] in bound
+        ]
         index: dict[tuple[Term, ...], list[dict[str, Term]]] = defaultdict(list)
         for fact in known[pattern[0]]:
             if (match := _match(pattern, fact)) is not None:
@@ -128,7 +130,9 @@ def _match(pattern: Fact, fact: Fact) -> dict[str, Term] | None:
     return match
 
 
-def _arguments(tool: Tool, binding: dict[str, Term], values: dict[Term, Any]) -> dict[str, Any] | None:
+def _arguments(
+    tool: Tool, binding: dict[str, Term], values: dict[Term, Any]
+) -> dict[str, Any] | None:
     args = {}
     for name, item in binding.items():
         if not isinstance(item, str) and item not in values:

@@ -20,8 +20,12 @@ _SHAPES = re.compile(
     r"|\b(?:\d{1,3}\.){3}\d{1,3}\b"  # IPv4 address
     r"|\+\d[\d ().\-]{6,18}\d|(?:\(\d{3}\) ?|\b\d{3}[ .\-])\d{3}[ .\-]\d{4}\b"  # telephone number
 )
-_NAME = re.compile(r"(?i)(?:^|(?:first|last|full|given|family|sur|user|customer|contact)[_\-]?)name$")
-_FIELD = re.compile(r"(?i)e-?mail|phone|mobile|address|street|post_?code|zip|birth|passport|ssn|iban")
+_NAME = re.compile(
+    r"(?i)(?:^|(?:first|last|full|given|family|sur|user|customer|contact)[_\-]?)name$"
+)
+_FIELD = re.compile(
+    r"(?i)e-?mail|phone|mobile|address|street|post_?code|zip|birth|passport|ssn|iban"
+)
 
 
 @hookimpl
@@ -34,14 +38,21 @@ def bdi_redact(run: Run, key: bytes) -> Run | None:
         words = {word: stand_in(word, key) for word in name.split()}
         made |= {word: other for word, other in words.items() if len(word) > 2 and word.isalpha()}
         made[name] = " ".join(words[word] for word in name.split())
-    made |= {value.lower(): other.lower() for value, other in made.items() if value.lower() not in made}
+    made |= {
+        value.lower(): other.lower() for value, other in made.items() if value.lower() not in made
+    }
     return rewrite(run, Replacer(made)) if made else None
 
 
 def _personal(run: Run) -> Iterator[str]:
     for field, value in contents(run):
         text = as_text(value)
-        if field and 2 < len(text) < 200 and text != MARK and (_NAME.search(field) or _FIELD.search(field)):
+        if (
+            field
+            and 2 < len(text) < 200
+            and text != MARK
+            and (_NAME.search(field) or _FIELD.search(field))
+        ):
             yield text
         elif isinstance(value, str):
             yield from _SHAPES.findall(value)

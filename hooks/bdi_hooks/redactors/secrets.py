@@ -12,8 +12,10 @@ from bdi_plugin.store.redaction import contents, rewrite
 MARK = "[REDACTED]"
 
 _NAME = (
-    r"(?:pass(?:word|wd|phrase)|secret(?:[_\- ]?(?:access[_\-]?)?key)?|(?:api|private|access)[_\- ]?key"
-    r"|(?<!page)(?<!page_)(?<!next)(?<!next_)(?<!continuation_)token|authorization|cookie|credentials?|cvv)"
+    r"(?:pass(?:word|wd|phrase)|secret(?:[_\- ]?(?:access[_\-]?)?key)?"
+    r"|(?:api|private|access)[_\- ]?key"
+    r"|(?<!page)(?<!page_)(?<!next)(?<!next_)(?<!continuation_)token"
+    r"|authorization|cookie|credentials?|cvv)"
 )
 _FIELD = re.compile(rf"{_NAME}$", re.IGNORECASE)
 # In each, the group is the secret.

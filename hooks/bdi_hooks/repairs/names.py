@@ -37,7 +37,9 @@ class _Speller:
             step = replace(step, tool=self._name(step, step.tool, [*self.catalog.names, *CONTROL]))
         tool = self.catalog.get(step.tool)
         args = self._keys(step, step.args, tool.takes) if tool else step.args
-        args, when, each = substitute([args, step.when, step.each], lambda ref: self._path(step, ref))
+        args, when, each = substitute(
+            [args, step.when, step.each], lambda ref: self._path(step, ref)
+        )
         return replace(step, args=args, when=when, each=each)
 
     def _name(self, step: Step, name: str, known: Any) -> str:

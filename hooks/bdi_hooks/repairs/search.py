@@ -36,8 +36,13 @@ def bdi_repair(plan: Plan, catalog: Catalog, context: Context, report: Report) -
     moves = ground(tools, facts, _values(plan, catalog, context), space)
 
     # A call that uses a step's result becomes possible only once that step has run.
-    results = {step.id: space.state([("result of", step.id)]) for step in plan.steps if step.id in used}
-    steps = [m._replace(adds=m.adds | results.get(s.id, 0)) for m, s in zip(steps, plan.steps, strict=True)]
+    results = {
+        step.id: space.state([("result of", step.id)]) for step in plan.steps if step.id in used
+    }
+    steps = [
+        m._replace(adds=m.adds | results.get(s.id, 0))
+        for m, s in zip(steps, plan.steps, strict=True)
+    ]
     for at, move in enumerate(moves):
         for ref in references(move.call[1]) if move.call and results else ():
             moves[at] = moves[at]._replace(needs=moves[at].needs | results[ref.step])

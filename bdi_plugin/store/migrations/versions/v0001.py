@@ -1,5 +1,7 @@
 """Runs, feedback, and what the library follows."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 
@@ -9,7 +11,7 @@ down_revision = None
 
 def upgrade() -> None:
     serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
-    required = {
+    required: dict[str, Any] = {
         **dict.fromkeys(("id", "namespace", "mode", "status"), sa.Text()),
         **dict.fromkeys(("created", "seconds"), sa.Double()),
         "rated": sa.Boolean(),

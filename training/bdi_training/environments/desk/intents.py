@@ -25,7 +25,10 @@ INTENTS = (
             "give {email} a refund on their newest purchase",
             "pay back the most recent order from {email}",
         ),
-        ("reimburse {email} for the last thing they bought", "the newest order by {email} needs refunding"),
+        (
+            "reimburse {email} for the last thing they bought",
+            "the newest order by {email} needs refunding",
+        ),
     ),
     Intent(
         "cancel-latest",
@@ -36,7 +39,10 @@ INTENTS = (
             "stop the most recent purchase by {email}",
             "call off the newest order from {email}",
         ),
-        ("{email} asked us to cancel what they last bought", "scrap the last order that {email} placed"),
+        (
+            "{email} asked us to cancel what they last bought",
+            "scrap the last order that {email} placed",
+        ),
     ),
     Intent(
         "track-latest",
@@ -47,7 +53,10 @@ INTENTS = (
             "see when the newest purchase by {email} arrives",
             "check the delivery of the most recent order from {email}",
         ),
-        ("find out how far the last parcel for {email} has got", "{email} wants tracking for their newest order"),
+        (
+            "find out how far the last parcel for {email} has got",
+            "{email} wants tracking for their newest order",
+        ),
     ),
     Intent(
         "refund",

@@ -14,7 +14,9 @@ _NAMES = (
     "ana ben cara dev ella finn gina hugo iris jon kim leo mia nils omar pia quinn rosa sam tara "
     "uma vic wen yara zoe alan beth carl dora eric fay greg hana ivan jade karl lena max nora otto"
 ).split()
-_FIRMS = "acme birch cedar delta ember flint grove harbor ivory juniper maple north oak pine".split()
+_FIRMS = (
+    "acme birch cedar delta ember flint grove harbor ivory juniper maple north oak pine".split()
+)
 _CITIES = "Oslo Lima Paris Cairo Tokyo Berlin Madrid Dublin Vienna Austin Perth Seoul Rome".split()
 _PRODUCTS = "LAMP DESK MUG PEN BAG FAN RUG CAP".split()
 _WAREHOUSES = ("north-depot", "harbour-depot", "airport-depot", "central-depot")

@@ -1,0 +1,43 @@
+"""Text to tokens, in the one way that serving and training share."""
+
+import re
+from typing import Any
+
+from transformers import AutoTokenizer
+
+from bdi_adapters.style import Chat
+from bdi_plugin.errors import BDIError
+
+
+class Tokens:
+    def __init__(self, base: str, revision: str | None = None) -> None:
+        try:
+            self.tokenizer: Any = AutoTokenizer.from_pretrained(base, revision=revision)
+        except (OSError, ValueError) as error:
+            raise BDIError(f"cannot load the model {base}: {str(error).splitlines()[0]}") from error
+        if not self.tokenizer.chat_template:
+            raise BDIError(f"{base} has no chat template; use an instruction-tuned model")
+        added = self.tokenizer.added_tokens_decoder.values()
+        self._special = re.compile(
+            "|".join(re.escape(t.content) for t in added if t.special) or "(?!)"
+        )
+
+    def prompt(self, chat: Chat) -> list[int]:
+        # A user's text must not be able to close its own turn and open another.
+        safe = [
+            {**m, "content": self._special.sub(lambda t: f"{t[0][0]} {t[0][1:]}", m["content"])}
+            for m in chat
+        ]
+        text = self.tokenizer.apply_chat_template(
+            safe, tokenize=False, add_generation_prompt=True, enable_thinking=False
+        )
+        return list(self.tokenizer.encode(text, add_special_tokens=False))
+
+    def completion(self, text: str) -> list[int]:
+        ids = self.tokenizer.encode(text, add_special_tokens=False)
+        return [*ids, self.tokenizer.eos_token_id]
+
+    def text(self, ids: list[int]) -> str:
+        return str(
+            self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        )

@@ -1,0 +1,18 @@
+"""What this package adds through hooks."""
+
+from typing import Any
+
+from bdi_plugin import hookimpl
+
+
+@hookimpl
+def bdi_backends() -> dict[str, str]:
+    return {"local": "bdi_adapters.decoding.engine:Engine"}
+
+
+@hookimpl
+def bdi_commands(app: Any) -> None:
+    from bdi_adapters import commands
+
+    app.add_typer(commands.adapters, name="adapters")
+    app.command()(commands.forget)

@@ -1,0 +1,3 @@
+from bdi_plugin.cli.main import main
+
+main()

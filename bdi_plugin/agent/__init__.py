@@ -1,0 +1,1 @@
+"""The two ways in: nodes for a graph, and middleware for an agent."""

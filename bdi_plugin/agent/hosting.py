@@ -1,0 +1,245 @@
+"""One model call of the host agent, taken by the planning loop."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from langchain.agents.middleware import ModelRequest, ModelResponse
+from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
+from langchain_core.tools import BaseTool
+from langgraph.errors import GraphBubbleUp
+
+from bdi_plugin.agent.probe import Sight, look
+from bdi_plugin.execution.effects import Work, calling
+from bdi_plugin.execution.results import jsonable
+from bdi_plugin.execution.waves import next_wave
+from bdi_plugin.planning import asking
+from bdi_plugin.planning.answering import unseen
+from bdi_plugin.planning.conversation import read_conversation, turn_of
+from bdi_plugin.planning.prompt import SUBMIT, SUBMIT_TOOL
+from bdi_plugin.planning.reviewing import review
+from bdi_plugin.planning.session import ANSWER, EXECUTE, PLAN, RECALL, VERIFY, Draft, Session
+from bdi_plugin.store.records import Call
+
+Response = ModelResponse[Any]
+
+_BYPASSED = (
+    "middleware listed after BDIMiddleware replaces the model, so it cannot be seen which "
+    "tools are hidden and no plan is run; put BDIMiddleware last"
+)
+
+
+class _HostError(BaseException):
+    """Carries the host's own exception past the loop, which handles only its own."""
+
+
+class HostCall:
+    """The outcome is a wave of planned calls, a question for the user, or the host's own reply."""
+
+    def __init__(
+        self, session: Session, request: ModelRequest[Any], handler: Callable[[Any], Any]
+    ) -> None:
+        self.session, self.request, self.handler = session, request, handler
+        self.host_plans = (
+            session.loop.planner is None and session.loop.stages[PLAN][0].run is asking.plan
+        )
+        session.planner = session.loop.planner or request.model
+        session.writer = request.model
+        self.looked = False
+        self.submitted: AIMessage | None = None
+
+    def respond(self) -> Work[Response]:
+        try:
+            if self.session.run.mode == "plan":
+                try:
+                    if response := (yield from self._planned()):
+                        return response
+                except GraphBubbleUp:
+                    raise
+                except Exception as error:
+                    self.session.give_up(f"planning raised {type(error).__name__}: {error}")
+            return self._host_replied(*(yield from self._call_host(self._with_notes())))
+        except _HostError as carrier:
+            failure = carrier.args[0]
+        raise failure
+
+    def _planned(self) -> Work[Response | None]:
+        """None if it is the host's turn."""
+        session, progress = self.session, self.session.progress
+        while not session.run.error:
+            stage = progress.next
+            offers = stage == ANSWER or (stage == PLAN and not progress.drafts[0].subgoal)
+            if progress.question is not None:
+                return ModelResponse(result=[AIMessage(progress.question)])
+            if self.host_plans and offers:
+                spent = session.run.plan and progress.replans >= session.loop.limits.replans
+                if stage == ANSWER and (spent or not len(session.catalog)):
+                    return None
+                response = yield from self._offer()
+            elif stage == ANSWER:
+                return None
+            elif not self.looked and not (self.host_plans and stage == RECALL):
+                response = yield from self._look()
+            elif stage == EXECUTE:
+                response = yield from self._execute()
+            else:
+                yield from session.loop.stage(stage, session)
+                continue
+            if response is not None:
+                return response
+        return None
+
+    def _look(self) -> Work[Response | None]:
+        session, started = self.session, time.perf_counter()
+        self.looked = True
+        sight = yield from look(self.request, self.handler)
+        if not isinstance(sight, Sight):
+            session.give_up(_BYPASSED)
+            return self._host_replied(sight, time.perf_counter() - started)
+        session.catalog = session.loop.catalog(t for t in sight.tools if isinstance(t, BaseTool))
+        if session.progress.next in (RECALL, PLAN):
+            said = read_conversation(sight.messages)
+            session.content = said.content
+            if not session.run.turns and said.request:
+                session.amend(
+                    request=said.request, history=said.history, instructions=said.instructions
+                )
+        return None
+
+    def _execute(self) -> Work[Response | None]:
+        session = self.session
+        if calls := (yield from next_wave(session)):
+            asked = [{"name": call.tool, "args": call.args, "id": call.id} for call in calls]
+            return ModelResponse(result=[AIMessage(tool_calls=asked, **_carried(self.submitted))])
+        review(session)
+        for node in session.loop.stages[EXECUTE][1:]:
+            yield from session.loop.perform(node, session)
+        return None
+
+    def _offer(self) -> Work[Response | None]:
+        """Call the host with one more tool, through which it may plan."""
+        session, progress = self.session, self.session.progress
+        if SUBMIT in session.catalog:
+            session.give_up(f"the agent has a tool of its own named {SUBMIT}")
+            return None
+        draft = (
+            progress.drafts[0]
+            if progress.drafts
+            else Draft(kind="replan" if session.run.plan else "plan")
+        )
+        briefing = yield from asking.brief(session, host=True)
+        request = self._with_notes()
+        response, seconds = yield from self._call_host(
+            request.override(
+                tools=[*request.tools, SUBMIT_TOOL],
+                system_message=_appended(
+                    request.system_message, f"{briefing}\n\n{asking.particulars(session, '')}"
+                ),
+                messages=[*request.messages, *_refusals(draft)],
+            )
+        )
+        reply = _reply(response)
+        if reply is None or not any(
+            c["name"] == SUBMIT for c in [*reply.tool_calls, *reply.invalid_tool_calls]
+        ):
+            if draft.attempts:
+                session.give_up("the host went on by itself after its plan was refused")
+            progress.drafts, progress.next = [], ANSWER
+            return self._host_replied(response, seconds)
+        progress.replans += not progress.drafts and session.run.plan is not None
+        progress.drafts, progress.next, self.submitted = [draft], VERIFY, reply
+        session.amend(planned_by="host")
+        asking.take(
+            session,
+            draft,
+            reply,
+            self.request.model,
+            seconds,
+            briefing=briefing,
+            prompt=draft.exchange[:],
+        )
+        for node in session.loop.stages[PLAN][1:]:
+            yield from session.loop.perform(node, session)
+        return None
+
+    def _with_notes(self) -> ModelRequest[Any]:
+        notes: list[Any] = unseen(self.session)
+        return (
+            self.request.override(messages=[*self.request.messages, *notes])
+            if notes
+            else self.request
+        )
+
+    def _call_host(self, request: ModelRequest[Any]) -> Work[tuple[Response, float]]:
+        self.session.show_results()
+        started = time.perf_counter()
+        try:
+            response = yield calling(self.handler)(request)
+        except Exception as error:
+            raise _HostError(error) from None
+        return response, time.perf_counter() - started
+
+    def _host_replied(self, response: Response, seconds: float) -> Response:
+        session = self.session
+        if (reply := _reply(response)) is None:
+            return response
+        turn = turn_of(reply, self.request.model, seconds, kind="host")
+        session.add_turn(turn)
+        session.progress.waves += 1
+        # A call that is answered already is how a structured response is given.
+        answered = {m.tool_call_id for m in response.result if isinstance(m, ToolMessage)}
+        session.add_calls(
+            Call(
+                id=c["id"] or "",
+                tool=c["name"],
+                args=jsonable(c["args"]),
+                wave=session.progress.waves,
+                reasoning=turn.output,
+            )
+            for c in reply.tool_calls
+            if c["id"] not in answered
+        )
+        return response
+
+
+def _reply(response: Response) -> AIMessage | None:
+    return next((message for message in response.result if isinstance(message, AIMessage)), None)
+
+
+def _appended(system: SystemMessage | None, text: str) -> SystemMessage:
+    if system is None:
+        return SystemMessage(text)
+    if isinstance(system.content, str):
+        return system.model_copy(update={"content": f"{system.content}\n\n{text}"})
+    return system.model_copy(update={"content": [*system.content, {"type": "text", "text": text}]})
+
+
+def _refusals(draft: Draft) -> list[Any]:
+    """The refused attempts, as the calls of `submit_plan` that they were. They are never stored."""
+    exchange = draft.exchange[len(draft.exchange) - 2 * draft.attempts :]
+    messages: list[BaseMessage] = []
+    for number, (attempt, problems) in enumerate(zip(exchange[::2], exchange[1::2], strict=True)):
+        call = {"name": SUBMIT, "args": {"plan": attempt.content}, "id": f"bdi_refused_{number}"}
+        messages.append(AIMessage("", tool_calls=[call]))
+        messages.append(ToolMessage(problems.content, tool_call_id=call["id"], status="error"))
+    return messages
+
+
+def _carried(submitted: AIMessage | None) -> dict[str, Any]:
+    """The first wave takes the place of the `submit_plan` call, and keeps what came with that."""
+    if submitted is None:
+        return {"content": ""}
+    blocks = submitted.content if isinstance(submitted.content, list) else []
+    thinking = [
+        b
+        for b in blocks
+        if isinstance(b, dict) and b.get("type") in ("thinking", "redacted_thinking")
+    ]
+    text = str(submitted.text)
+    content = [*thinking, *([{"type": "text", "text": text}] if text else [])] if thinking else text
+    return {
+        "content": content,
+        "id": submitted.id,
+        "name": submitted.name,
+        "usage_metadata": submitted.usage_metadata,
+    }

@@ -1,0 +1,265 @@
+"""`BDIMiddleware`: the planning loop inside a `create_agent` agent."""
+
+import hashlib
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Annotated, Any, Literal, NotRequired, Unpack, get_args
+
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    AgentState,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    hook_config,
+)
+from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.runtime import Runtime
+from langgraph.types import Command
+
+from bdi_plugin.agent.hosting import HostCall
+from bdi_plugin.agent.probe import as_given
+from bdi_plugin.agent.shadow import Shadows
+from bdi_plugin.agent.state import PROGRESS, RUN_ID
+from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.execution.durability import checkpointer
+from bdi_plugin.execution.effects import Work, adrive, blocking, calling, drive
+from bdi_plugin.execution.guard import Guard
+from bdi_plugin.execution.results import jsonable
+from bdi_plugin.execution.waves import absorb
+from bdi_plugin.planning.conversation import read_conversation, text_of
+from bdi_plugin.planning.loop import Loop, Options
+from bdi_plugin.planning.recording import snapshot
+from bdi_plugin.planning.session import ANSWER, EXECUTE, RECORD, Progress, Session
+from bdi_plugin.store.records import Call, new_id
+
+Mode = Literal["plan", "observe", "shadow", "off"]
+
+_OFF = "off"
+_UNPLANNED = "unplanned"
+# `ModelCallLimitMiddleware` adds one to these after every pass, even one that called no model.
+_MODEL_CALL_COUNTS = ("run_model_call_count", "thread_model_call_count")
+
+
+class BDIState(AgentState[Any]):
+    bdi_run_id: NotRequired[Annotated[str | None, OmitFromInput]]
+    bdi_progress: NotRequired[Annotated[str | None, PrivateStateAttr]]
+
+
+class BDIMiddleware(AgentMiddleware[BDIState, Any]):
+    """Plans, verifies and logs the runs of any `create_agent` agent.
+
+    Args:
+        model: A separate planner. Without one, the agent's own model plans, through one more tool.
+        mode: "plan", "observe" (only log), "shadow" (plan but do not run) or "off"; or a function
+            that picks one from a run's first `ModelRequest`.
+        options: Those that `BDI` also takes.
+    """
+
+    state_schema = BDIState
+
+    def __init__(
+        self,
+        model: BaseChatModel | str | None = None,
+        mode: Mode | Callable[[ModelRequest[Any]], Mode] = "plan",
+        **options: Unpack[Options],
+    ) -> None:
+        if not callable(mode) and mode not in get_args(Mode):
+            raise ValueError(
+                f"mode is one of {', '.join(get_args(Mode))}, or a function; not {mode!r}"
+            )
+        self._mode = mode
+        self._loop = Loop(model, None, options)
+        self._shadows = Shadows()
+        self._host: Any = None
+        self._offered: dict[str, Catalog] = {}
+        self._everything = Catalog()
+
+    def before_agent(self, state: BDIState, runtime: Runtime[Any]) -> dict[str, Any]:
+        return {RUN_ID: None if self._mode == _OFF else new_id(), PROGRESS: None}
+
+    async def abefore_agent(self, state: BDIState, runtime: Runtime[Any]) -> dict[str, Any]:
+        return self.before_agent(state, runtime)
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ExtendedModelResponse[Any]:
+        return drive(self._model_call(request, handler))
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ExtendedModelResponse[Any]:
+        return await adrive(self._model_call(request, handler))
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
+    ) -> Any:
+        return drive(self._tool_call(request, handler))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
+    ) -> Any:
+        return await adrive(self._tool_call(request, handler))
+
+    @hook_config(can_jump_to=["model"])
+    def after_agent(self, state: BDIState, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return drive(self._finish(state))
+
+    @hook_config(can_jump_to=["model"])
+    async def aafter_agent(self, state: BDIState, runtime: Runtime[Any]) -> dict[str, Any] | None:
+        return await adrive(self._finish(state))
+
+    def _model_call(
+        self, request: ModelRequest[Any], handler: Callable[[Any], Any]
+    ) -> Work[ExtendedModelResponse[Any]]:
+        state: Any = request.state
+        mode = self._choose(request) if state.get(PROGRESS) is None else None
+        if _OFF in (mode, state.get(PROGRESS)):
+            response = yield calling(handler)(request)
+            return ExtendedModelResponse(response, Command(update={PROGRESS: _OFF, RUN_ID: None}))
+
+        self._host, catalog = request.model, self._catalog(request.tools)
+        session = self._load(state, catalog) or self._begin(request, catalog, mode or "plan")
+        absorb(session, state["messages"])
+        turns, first_wave = len(session.run.turns), not session.run.steps
+        try:
+            response = yield from HostCall(session, request, handler).respond()
+        except GraphBubbleUp:
+            raise
+        except Exception as error:
+            yield from snapshot(session, "failed", error=f"the model raised {error!r}")
+            raise
+        if session.run.steps and session.run.steps[-1].status == "pending":
+            # Only an agent with a checkpointer can pause here for approval.
+            if checkpointer() is not None:
+                yield from snapshot(session, "waiting")
+            elif first_wave:
+                yield from snapshot(session, "running")
+        session.progress.catalog = self._remember(session.catalog)
+        update = {PROGRESS: session.progress.model_dump_json(), RUN_ID: session.run.id}
+        if len(session.run.turns) == turns:
+            update |= {name: state[name] - 1 for name in _MODEL_CALL_COUNTS if state.get(name)}
+        return ExtendedModelResponse(response, Command(update=update))
+
+    def _choose(self, request: ModelRequest[Any]) -> str:
+        try:
+            mode = self._mode(request) if callable(self._mode) else self._mode
+            if mode not in get_args(Mode):
+                raise ValueError(f"it returned {mode!r}")
+        except Exception as error:
+            self._loop.warn_once(
+                "mode", f"The mode function failed, so the host acts by itself: {error!r}"
+            )
+            return _UNPLANNED
+        return mode
+
+    def _begin(self, request: ModelRequest[Any], catalog: Catalog, mode: str) -> Session:
+        state: Any = request.state
+        said = read_conversation(as_given(request).messages)
+        session = self._loop.begin(
+            said, catalog, state, "plan" if mode == _UNPLANNED else mode, state.get(RUN_ID)
+        )
+        if mode == _UNPLANNED:
+            session.give_up("the mode function failed")
+        elif mode == "plan" and not len(catalog):
+            session.progress.drafts, session.progress.next = [], ANSWER
+        return session
+
+    def _catalog(self, tools: Sequence[Any]) -> Catalog:
+        try:
+            return self._loop.catalog(tool for tool in tools if isinstance(tool, BaseTool))
+        except Exception as error:
+            self._loop.warn_once(
+                "catalog", f"The tools cannot be read, so none is planned: {error}"
+            )
+            return Catalog()
+
+    def _remember(self, catalog: Catalog) -> str:
+        key = hashlib.sha256("\0".join(catalog.names).encode()).hexdigest()[:12]
+        if len(self._offered) > 1024:
+            self._offered.clear()
+        self._offered[key] = catalog
+        return key
+
+    def _load(self, state: Any, catalog: Catalog | None = None) -> Session | None:
+        if (saved := state.get(PROGRESS)) in (None, _OFF):
+            return None
+        progress = Progress.model_validate_json(saved)
+        if catalog is None:
+            catalog = self._offered.get(progress.catalog, self._everything)
+        return Session(self._loop, progress, catalog)
+
+    def _tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Work[Any]:
+        loop, asked = self._loop, request.tool_call
+        if (catalog := self._catalog(request.runtime.tools)) is not self._everything:
+            self._everything = catalog
+            for message in loop.misnamed(catalog):
+                loop.warn_once(message, message)
+        if (session := self._load(request.state, catalog)) is None:
+            return (yield calling(handler)(request))
+        if checkpointer() is not None and loop.journal:
+            yield blocking(partial(loop.journal.resumed, session.run.id))
+
+        # Calls later in the same wave come after this one, as far as budgets go.
+        steps = session.run.steps
+        at = next(
+            (at for at, c in enumerate(steps) if c.status == "pending" and c.id == asked["id"]),
+            len(steps),
+        )
+        known = steps[at] if at < len(steps) else Call(id=asked["id"] or "", tool=asked["name"])
+        call = known.but(tool=asked["name"], args=jsonable(asked["args"]))
+        guard = Guard(call, catalog.get(call.tool), slots=loop.slots(catalog.get(call.tool)))
+        if session.run.mode == "plan":
+            context = session.context(
+                calls=[c for n, c in enumerate(steps) if n < at or c.status != "pending"]
+            )
+            guard.before = partial(loop.vetoes.before, context=context)
+            guard.after = partial(loop.vetoes.after, context=context)
+        try:
+            return (yield from guard.around(request, calling(handler)))
+        except GraphInterrupt:
+            yield from snapshot(session, "waiting")
+            raise
+        except GraphBubbleUp:
+            raise
+        except Exception as error:
+            if call.step is None:
+                failed = [
+                    *steps[:at],
+                    call.but(status="error", error=repr(error)),
+                    *steps[at + 1 :],
+                ]
+                yield from snapshot(
+                    session, "failed", error=f"`{call.tool}` raised {error!r}", steps=failed
+                )
+            raise
+
+    def _finish(self, state: Any) -> Work[dict[str, Any] | None]:
+        if (session := self._load(state)) is None:
+            return {RUN_ID: None} if state.get(RUN_ID) else None
+        messages, progress = state["messages"], session.progress
+        absorb(session, messages)
+        last = messages[-1] if messages else None
+        unfinished = progress.next == EXECUTE and len(progress.outcomes) < len(session.plan.steps)
+        if progress.next == EXECUTE and isinstance(last, ToolMessage):
+            # The host stops after `return_direct` tools, even in the middle of a plan.
+            if unfinished or "failed" in progress.outcomes.values():
+                return {"jump_to": "model", PROGRESS: progress.model_dump_json()}
+        elif unfinished:
+            session.amend(
+                status="failed", error="the agent was stopped before the plan had finished"
+            )
+        if session.run.error and not session.run.finished:
+            session.amend(status="fallback")
+        session.amend(answer=text_of(last) if last and last.type != "human" else "")
+        yield from self._loop.stage(RECORD, session)
+        if session.run.mode == "shadow":
+            self._shadows.cast(session, self._loop.planner or self._host)
+        return {PROGRESS: None}

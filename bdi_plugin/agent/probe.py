@@ -1,0 +1,75 @@
+"""Finds out what the host's model would really be sent.
+
+Middleware listed after ours may hide tools or rewrite the prompt. So the request is passed on with
+a probe as its model, which stops everything at the moment that it would be called.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from langchain.agents.middleware import ModelRequest, ModelResponse
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
+
+from bdi_plugin.execution.effects import Work, calling
+
+
+class Sight(BaseException):
+    """What the model would see. Not an `Exception`, so that no middleware retries or handles it."""
+
+    def __init__(self, tools: Sequence[Any], messages: Sequence[BaseMessage]) -> None:
+        self.tools, self.messages = tools, messages
+
+
+def as_given(request: ModelRequest[Any]) -> Sight:
+    return Sight(request.tools, [*filter(None, [request.system_message]), *request.messages])
+
+
+def look(
+    request: ModelRequest[Any], handler: Callable[[Any], Any]
+) -> Work[Sight | ModelResponse[Any]]:
+    """A response comes back if inner middleware put in another model, or answered by itself."""
+    if getattr(handler, "__name__", "").startswith("_execute_model"):
+        return as_given(request)
+    probe = _Probe(host=request.model, profile=getattr(request.model, "profile", None))
+    # With a response format, its stand-in tools would look like ones that a plan may call.
+    probing = request.override(model=probe, response_format=None)
+    try:
+        response: ModelResponse[Any] = yield calling(handler)(probing)
+    except Sight as sight:
+        return sight
+    return response
+
+
+class _Bound:
+    def __init__(self, tools: Sequence[Any]) -> None:
+        self.tools = tools
+
+    def invoke(self, messages: Sequence[BaseMessage], *_: Any, **__: Any) -> NoReturn:
+        raise Sight(self.tools, messages)
+
+    async def ainvoke(self, messages: Sequence[BaseMessage], *_: Any, **__: Any) -> NoReturn:
+        raise Sight(self.tools, messages)
+
+
+class _Probe(BaseChatModel):
+    """Middleware that uses the model for its own ends, such as choosing tools, gets the host's."""
+
+    host: Any
+
+    @property
+    def _llm_type(self) -> str:
+        return "bdi-probe"
+
+    def bind_tools(self, tools: Sequence[Any], **_: Any) -> Any:
+        return _Bound(tools)
+
+    def bind(self, **_: Any) -> Any:
+        return _Bound([])
+
+    def with_structured_output(self, *args: Any, **kwargs: Any) -> Any:
+        return self.host.with_structured_output(*args, **kwargs)
+
+    def _generate(self, messages: list[BaseMessage], *_: Any, **__: Any) -> ChatResult:
+        return ChatResult(generations=[ChatGeneration(message=self.host.invoke(messages))])

@@ -1,0 +1,79 @@
+"""Shadow mode: once the host has answered, the planner plans the same request. Nothing is run."""
+
+import logging
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from bdi_plugin.execution.effects import drive
+from bdi_plugin.execution.schedule import result_from
+from bdi_plugin.planning.session import ANSWER, EXECUTE, Progress, Session
+from bdi_plugin.plans.plan import CONTROL, Plan
+from bdi_plugin.store.records import Run, Shadow
+
+log = logging.getLogger(__name__)
+
+_BACKLOG = 64
+
+
+class Shadows:
+    """Runs that arrive faster than the planner can plan go without a shadow."""
+
+    def __init__(self) -> None:
+        self._pool = ThreadPoolExecutor(4, "bdi-shadow")
+        self._room = threading.Semaphore(_BACKLOG)
+
+    def cast(self, session: Session, planner: Any) -> None:
+        if self._room.acquire(blocking=False):
+            self._pool.submit(self._plan, session, planner)
+
+    def _plan(self, host: Session, planner: Any) -> None:
+        try:
+            run, loop = host.run, host.loop
+            unplanned = run.but(
+                turns=[], steps=[], plan=None, error=None, status="running", feedback=[]
+            )
+            progress = Progress(
+                run=unplanned, beliefs=host.progress.beliefs, goal=host.progress.goal
+            )
+            session = Session(loop, progress, host.catalog)
+            session.planner = planner
+            while progress.next not in (EXECUTE, ANSWER):
+                drive(loop.stage(progress.next, session))
+            plan = session.run.plan
+            shadow = Shadow(
+                plan=plan, agreement=0.0 if plan is None else agreement(plan, run, session)
+            )
+            turns = [*run.turns, *(turn.but(kind="shadow") for turn in session.run.turns)]
+            if loop.journal:
+                loop.journal.write(run.but(shadow=shadow, turns=turns))
+        except Exception:
+            log.warning("The shadow plan of run %s failed", host.run.id, exc_info=True)
+        finally:
+            self._room.release()
+
+
+def agreement(plan: Plan, run: Run, session: Session) -> float:
+    """Play the plan against the host's recorded results, and compare the calls that each makes."""
+    unmatched = [call for call in run.steps if call.status == "ok"]
+    made = len(unmatched)
+    schedule, outcomes = session.schedule(), session.progress.outcomes
+    results: dict[str, Any] = {}
+    matched = planned = 0
+    for step in (plan.steps[at] for at in plan.graph.order):
+        calls = schedule.prepare(step, outcomes, results, 0)
+        if isinstance(calls, str):
+            outcomes[step.id] = calls
+            planned += calls == "blocked" and step.tool not in CONTROL
+            continue
+        twins = []
+        for call in calls:
+            if twin := next((one for one in unmatched if one.same_as(call.tool, call.args)), None):
+                unmatched.remove(twin)
+                twins.append(twin.but(item=call.item))
+        planned, matched = planned + len(calls), matched + len(twins)
+        outcomes[step.id] = "done" if len(twins) == len(calls) else "failed"
+        if outcomes[step.id] == "done":
+            results[step.id] = result_from(step, twins)
+    either = made + planned - matched
+    return matched / either if either else 1.0

@@ -1,0 +1,76 @@
+"""`bdi library`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bdi_plugin.cli.options import Home, Json, StoreUrl, open_store
+from bdi_plugin.cli.output import print_json, say
+
+if TYPE_CHECKING:
+    from bdi_plugin.library.library import Example
+
+app = typer.Typer(help="List and search past successes.", no_args_is_help=True)
+
+Tenant = Annotated[str, typer.Option("--namespace", help="Whose library.")]
+Limit = Annotated[int, typer.Option(min=1, help="The most to show.")]
+
+
+@app.command("list")
+def list_entries(
+    namespace: Tenant = "",
+    limit: Limit = 20,
+    home: Home = None,
+    store: StoreUrl = None,
+    as_json: Json = False,
+) -> None:
+    """Show the newest entries and the recurring motifs. Example: bdi library list"""
+    from bdi_plugin import Library
+
+    library = Library(open_store(store, home))
+    entries, motifs = (
+        library.entries(namespace=namespace),
+        library.motifs(namespace=namespace)[:limit],
+    )
+    newest = entries[::-1][:limit]
+    if as_json:
+        mined = [{"plan": plan.to_text(), "count": count} for plan, count in motifs]
+        print_json(
+            {"size": len(entries), "entries": [_data(entry) for entry in newest], "motifs": mined}
+        )
+        return
+    say(
+        f"{len(entries):,} entries, shown with stand-ins."
+        if entries
+        else "The library is empty. Score runs with `bdi feedback`."
+    )
+    for entry in newest:
+        say(f"\n{entry.run_id}  {entry.request}\n{entry.plan}")
+    for plan, count in motifs:
+        say(f"\nA motif, in {count:,} entries:\n{plan}")
+
+
+@app.command()
+def search(
+    request: str,
+    namespace: Tenant = "",
+    limit: Limit = 5,
+    home: Home = None,
+    store: StoreUrl = None,
+    as_json: Json = False,
+) -> None:
+    """Find the successes nearest in meaning. Example: bdi library search "move a meeting" """
+    from bdi_plugin import Library
+
+    found = Library(open_store(store, home)).search(request, namespace=namespace, k=limit)
+    if as_json:
+        print_json([{**_data(example), "similarity": example.similarity} for example in found])
+    else:
+        say(
+            "\n\n".join(f"{e.similarity:.2f}  {e.run_id}  {e.request}\n{e.plan}" for e in found)
+            or "The library is empty."
+        )
+
+
+def _data(example: "Example") -> dict[str, str]:
+    return {"run_id": example.run_id, "request": example.request, "plan": example.plan.to_text()}

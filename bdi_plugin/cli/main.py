@@ -1,0 +1,58 @@
+"""The root of the command line."""
+
+import logging
+import os
+import sys
+
+import typer
+
+from bdi_plugin.cli import library, runs, transfer, verify
+from bdi_plugin.cli.options import Home, Json
+from bdi_plugin.cli.output import print_json, print_table
+from bdi_plugin.errors import BDIError
+from bdi_plugin.plugins.manager import OFFLINE, RUNNING, make_manager
+
+
+def build() -> typer.Typer:
+    app = typer.Typer(
+        help="Verify plans, look into runs, and train your agent's planner.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    for command in (verify.verify, runs.runs, runs.show, runs.feedback, transfer.export, plugins):
+        app.command()(command)
+    app.command("import")(transfer.import_logs)
+    app.add_typer(library.app, name="library")
+    make_manager(OFFLINE).hook.bdi_commands(app=app)
+    return app
+
+
+def plugins(home: Home = None, as_json: Json = False) -> None:
+    """Show the loaded plugins and their hooks. Example: bdi plugins"""
+    manager = make_manager([*RUNNING, *OFFLINE])
+    loaded = {
+        name: sorted({c.name for c in manager.get_hookcallers(p) or ()})
+        for name, p in manager.list_name_plugin()
+    }
+    if as_json:
+        print_json(loaded)
+    else:
+        print_table(
+            ("plugin", "hooks"), [(name, ", ".join(hooks)) for name, hooks in loaded.items()]
+        )
+
+
+def main() -> None:
+    """Exit 1 is a verdict, so nothing that goes wrong may end with it."""
+    logging.basicConfig(format="%(message)s", level=logging.WARNING)
+    try:
+        build()(prog_name="bdi")
+    except Exception as error:
+        if os.environ.get("BDI_DEBUG"):
+            raise
+        expected = isinstance(error, BDIError | ValueError | OSError)
+        cause = str(error) if expected else f"{error!r} (set BDI_DEBUG=1 for the traceback)"
+        print(f"Error: {' '.join(cause.split())}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,43 @@
+"""The options that several commands share."""
+
+import re
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bdi_plugin.errors import BDIError
+from bdi_plugin.home import store_location
+
+if TYPE_CHECKING:
+    from bdi_plugin.store.store import Store
+
+Home = Annotated[
+    str | None,
+    typer.Option(help="The folder of the store and registry. Default: BDI_HOME, or .bdi"),
+]
+StoreUrl = Annotated[str | None, typer.Option("--store", help="A database URL. Default: BDI_STORE")]
+RegistryFolder = Annotated[str | None, typer.Option("--registry", help="Default: BDI_REGISTRY")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Namespace = Annotated[str | None, typer.Option(help="Only this tenant's runs.")]
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+def open_store(store: str | None, home: str | None, *, create: bool = False) -> "Store":
+    """A command that only reads leaves no empty store behind in a mistyped folder."""
+    from bdi_plugin.store.store import Store
+
+    location = store_location(store, home)
+    if not create and "://" not in location and not Path(location).exists():
+        raise BDIError(
+            f"there is no store at {location}; run an agent or `bdi import` first, or give --home"
+        )
+    return Store(location, home=home)
+
+
+def duration(text: str) -> timedelta:
+    if not (found := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smhdw])", text.strip().lower())):
+        raise BDIError(f"{text!r} is not an age; write a number and s, m, h, d or w, such as 90d")
+    return timedelta(**{_UNITS[found[2]]: float(found[1])})

@@ -1,0 +1,149 @@
+"""`bdi runs`, `bdi show` and `bdi feedback`."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated, Any, get_args
+
+import typer
+
+from bdi_plugin.cli.options import Home, Json, Namespace, StoreUrl, duration, open_store
+from bdi_plugin.cli.output import print_json, print_table, say, when
+from bdi_plugin.errors import BDIError
+from bdi_plugin.files import read_text
+from bdi_plugin.limits import DEFAULT_LIMITS
+
+if TYPE_CHECKING:
+    from bdi_plugin.store.records import Run
+
+Thread = Annotated[str | None, typer.Option(help="A thread id.")]
+
+
+def runs(
+    namespace: Namespace = None,
+    thread: Thread = None,
+    status: Annotated[
+        str | None, typer.Option(help="Such as completed, failed or waiting.")
+    ] = None,
+    scored: Annotated[bool | None, typer.Option("--scored/--unscored")] = None,
+    since: Annotated[str | None, typer.Option(help="An age, such as 2h.")] = None,
+    limit: Annotated[int, typer.Option(min=0, help="0 lists them all.")] = 50,
+    home: Home = None,
+    store: StoreUrl = None,
+    as_json: Json = False,
+) -> None:
+    """List runs, newest first. Example: bdi runs --unscored --since 1d"""
+    from bdi_plugin.store.records import Status
+
+    if status is not None and status not in get_args(Status):
+        raise BDIError(f"a status is one of {', '.join(get_args(Status))}")
+    found = open_store(store, home).runs(
+        namespace=namespace,
+        thread=thread,
+        status=status,
+        scored=scored,
+        since=datetime.now() - duration(since) if since else None,
+        newest_first=True,
+        limit=limit or None,
+    )
+    rows = [_summary(run) for run in found]
+    if as_json:
+        print_json(rows)
+    elif not rows:
+        say("No runs match.")
+    else:
+        print_table(
+            ("id", "when", "status", "score", "calls", "request"),
+            [
+                (
+                    r["id"],
+                    when(r["created"]),
+                    r["status"],
+                    r["score"],
+                    r["calls"],
+                    r["request"][:60],
+                )
+                for r in rows
+            ],
+        )
+
+
+def _summary(run: "Run") -> dict[str, Any]:
+    names = (
+        "id",
+        "created",
+        "namespace",
+        "thread",
+        "mode",
+        "status",
+        "score",
+        "request",
+        "adapter",
+    )
+    return {
+        **{name: getattr(run, name) for name in names},
+        "calls": len(run.steps),
+        "model_calls": run.model_calls,
+    }
+
+
+def show(run_id: str, home: Home = None, store: StoreUrl = None, as_json: Json = False) -> None:
+    """Show one run: its plan, calls, problems and feedback. Example: bdi show RUN_ID"""
+    from bdi_plugin.cli.drawing import draw
+    from bdi_plugin.planning.prompt import progress
+
+    run = open_store(store, home).get(run_id)
+    if as_json:
+        print_json({**run.model_dump(mode="json"), "score": run.score})
+        return
+    say(
+        f"{run.id}  {when(run.created)}  {run.mode}  {run.status}"
+        + (f": {run.error}" if run.error else "")
+    )
+    say(
+        f"{run.model_calls} model calls, {run.tokens:,} tokens, {run.seconds:.2f} s\n\nRequest: {run.request}"
+    )
+    for number, turn in enumerate(run.turns, 1):
+        for title, findings in (("problem", turn.problems), ("edit", turn.edits)):
+            for finding in findings:
+                say(
+                    f"Turn {number} {title} [{finding.code}] {finding.step or ''} {finding.message}"
+                )
+    if run.plan is not None:
+        author = f"by the {run.planned_by}" if run.planned_by else "lifted from the calls"
+        say(f"\nPlan ({author}):\n{draw(run.plan)}")
+    say("\n".join(["", *progress(run.steps, []).split("\n")[1:], f"Answer: {run.answer}"]))
+    if run.shadow:
+        say(f"Shadow plan, {run.shadow.agreement:.0%} in agreement:\n{run.shadow.plan}")
+    sources = {"user": "feedback", "hook": "scored by a hook", "model": "model-labelled"}
+    for one in run.feedback:
+        say(
+            f"Score {one.score} ({sources[one.source]}) {one.comment or ''}"
+            + (f"\n{one.plan}" if one.plan else "")
+        )
+    if run.score is None:
+        say(f"Unscored. To score it: bdi feedback {run.id} --score 1")
+
+
+def feedback(
+    run_id: Annotated[str | None, typer.Argument()] = None,
+    score: Annotated[float | None, typer.Option(help="From 0 (wrong) to 1 (right).")] = None,
+    comment: str | None = None,
+    plan: Annotated[
+        str | None, typer.Option(help="A file with what should have been done.")
+    ] = None,
+    thread: Thread = None,
+    namespace: Namespace = None,
+    home: Home = None,
+    store: StoreUrl = None,
+    as_json: Json = False,
+) -> None:
+    """Judge a run or a thread. Example: bdi feedback RUN_ID --score 0 --plan better.txt"""
+    if score is None and comment is None and plan is None:
+        raise BDIError("give --score, --comment or --plan")
+    corrected = read_text(plan, DEFAULT_LIMITS.plan_bytes) if plan else None
+    open_store(store, home).feedback(
+        run_id, score, comment, corrected, thread=thread, namespace=namespace
+    )
+    if as_json:
+        print_json({"run": run_id, "thread": thread, "recorded": True})
+    else:
+        say("Recorded.")

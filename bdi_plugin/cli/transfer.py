@@ -1,0 +1,86 @@
+"""`bdi import` and `bdi export`."""
+
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from bdi_plugin.cli.options import Home, Json, Namespace, StoreUrl, open_store
+from bdi_plugin.cli.output import print_json, say
+
+_LISTED = 10_000
+
+
+def import_logs(
+    files: Annotated[
+        list[str], typer.Argument(help="JSON, JSONL or Parquet logs; - for standard input.")
+    ],
+    namespace: Annotated[str | None, typer.Option(help="The tenant to file them under.")] = None,
+    score: Annotated[
+        float | None, typer.Option(min=0, max=1, help="Give every run this score.")
+    ] = None,
+    privacy: Annotated[
+        Literal["full", "stand-ins", "metadata"], typer.Option(help="What to keep.")
+    ] = "full",
+    home: Home = None,
+    store: StoreUrl = None,
+    as_json: Json = False,
+) -> None:
+    """Read OpenAI, Anthropic, LangChain, LangSmith or OpenTelemetry logs, or an export.
+
+    Exit 1 if some lines were bad, and 2 if all were. Example: bdi import logs.jsonl --score 1
+    """
+    from bdi_plugin.store.importing.importer import Importer
+
+    bad: list[dict[str, object]] = []
+
+    def report(file: str, line: int, cause: str) -> None:
+        say(f"{file}, line {line}: {cause}", error=True)
+        if len(bad) < _LISTED:
+            bad.append({"file": file, "line": line, "cause": cause})
+
+    importer = Importer(open_store(store, home, create=True), report, namespace, score, privacy)
+    for file in files:
+        importer.read(file)
+    if as_json:
+        counts = {
+            "imported": importer.imported,
+            "already_there": importer.known,
+            "bad": importer.bad,
+        }
+        print_json({**counts, "formats": sorted(importer.formats), "bad_lines": bad})
+    else:
+        formats = f" ({', '.join(sorted(importer.formats))})" if importer.formats else ""
+        say(
+            f"Imported {importer.imported:,} runs{formats}; "
+            f"{importer.known:,} were already there; {importer.bad:,} bad lines."
+        )
+    raise typer.Exit(0 if not importer.bad else 1 if importer.imported + importer.known else 2)
+
+
+def export(
+    file: Annotated[str, typer.Argument(help="Where to write; - for standard output.")] = "-",
+    form: Annotated[
+        Literal["bdi", "chat"], typer.Option("--format", help="Lossless, or for TRL.")
+    ] = "bdi",
+    namespace: Namespace = None,
+    min_score: Annotated[float | None, typer.Option(help="Only runs scored at least this.")] = None,
+    home: Home = None,
+    store: StoreUrl = None,
+    as_json: Json = False,
+) -> None:
+    """Write runs as JSONL. Example: bdi export plans.jsonl --format chat --min-score 1"""
+    from bdi_plugin.store.exporting import as_chats, as_records
+
+    runs = open_store(store, home).runs(namespace=namespace, min_score=min_score)
+    count = 0
+    with nullcontext(sys.stdout.buffer) if file == "-" else Path(file).open("wb") as output:
+        for line in as_records(runs) if form == "bdi" else as_chats(runs):
+            output.write(f"{line}\n".encode())
+            count += 1
+    if as_json and file != "-":
+        print_json({"exported": count, "file": file})
+    else:
+        say(f"Exported {count:,} runs.", error=file == "-")

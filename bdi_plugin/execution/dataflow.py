@@ -1,0 +1,297 @@
+"""The execute stage of the plugin's own nodes: a step starts as soon as its inputs exist.
+
+Each step is a LangGraph task, so that a finished one is checkpointed and never run again. A task's
+identity is its position in the order of submission, not its arguments. So all are submitted up
+front, in a fixed order, and each waits for its own parents.
+"""
+
+import asyncio
+import contextvars
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
+from langgraph.func import entrypoint, task
+from langgraph.prebuilt import ToolNode
+from langgraph.runtime import get_runtime
+from langgraph.types import Command
+
+from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.execution.durability import written
+from bdi_plugin.execution.effects import Effect, Work, adrive, calling, drive, invoking
+from bdi_plugin.execution.guard import Guard, answers
+from bdi_plugin.execution.results import settled
+from bdi_plugin.execution.schedule import Outcome, outcome_of, result_from
+from bdi_plugin.planning.answering import model_step
+from bdi_plugin.planning.loop import announce
+from bdi_plugin.planning.recording import snapshot
+from bdi_plugin.planning.reviewing import review
+from bdi_plugin.planning.session import Session
+from bdi_plugin.plans.plan import LLM
+from bdi_plugin.store.records import Call, Turn
+
+_JOB: contextvars.ContextVar["_Job"] = contextvars.ContextVar("bdi_job")
+_GUARD: contextvars.ContextVar[Guard] = contextvars.ContextVar("bdi_guard")
+
+# What a task returns, and the checkpointer keeps: {"call", "turn", "returned"}.
+_Made = dict[str, Any]
+
+
+def execute(session: Session) -> Work[None]:
+    job = _Job(session)
+    if job.steps:
+        yield from snapshot(session, "running")
+        # Waiting tasks hold their threads, so the pool must never be what limits them.
+        config: Any = {"max_concurrency": 2 * session.loop.limits.steps + 8}
+        token = _JOB.set(job)
+        try:
+            done = yield Effect(
+                lambda: _plan.invoke({}, config), lambda: _aplan.ainvoke({}, config)
+            )
+        except GraphInterrupt:
+            yield from snapshot(session, "waiting", steps=list(job.calls.values()))
+            raise
+        finally:
+            _JOB.reset(token)
+        job.absorb(done)
+    review(session)
+
+
+class _Job:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.schedule = session.schedule()
+        plan, self.outcomes = session.plan, dict(session.progress.outcomes)
+        self.steps = [
+            plan.steps[at] for at in plan.graph.order if plan.steps[at].id not in self.outcomes
+        ]
+        self.results = session.results()
+        self.calls = {call.id: call for call in session.run.steps}
+        self.futures: dict[str, Any] = {}
+        self.lock = threading.Lock()
+        self.outer = contextvars.copy_context()
+        most = get_config().get("max_concurrency")
+        self.slots = [threading.Semaphore(most)] if most else []
+        self.tools = _tool_node(session.catalog)
+
+    def run(self, start: Any) -> Work[list[Any]]:
+        for step in self.steps:
+            self.futures[step.id] = start(step.id)
+        return (yield from _gather(list(self.futures.values())))
+
+    def step(self, name: str, start_call: Any) -> Work[dict[str, Any]]:
+        step = self.schedule.plan.by_id[name]
+        parents = [self.futures[parent] for parent in step.depends_on if parent in self.futures]
+        try:
+            reports = yield from _gather(parents)
+        except GraphInterrupt:
+            raise GraphInterrupt() from None
+        yield from written([report["task"] for report in reports if report["made"]])
+        with self.lock:
+            for report in reports:
+                self._note(report)
+            fanned = (
+                sum(call.item is not None and call.step != name for call in self.calls.values())
+                if step.each
+                else 0
+            )
+        prepared = self.schedule.prepare(step, self.outcomes, self.results, fanned)
+        made: list[_Made] = []
+        if isinstance(prepared, str):
+            outcome: Outcome = prepared
+        else:
+            if step.each is None:
+                made = [(yield from self.call(prepared[0]))]
+            else:
+                made = yield from _gather([start_call(call.model_dump_json()) for call in prepared])
+            outcome = outcome_of([Call.model_validate_json(one["call"]) for one in made])
+        self._announce("step_finished", step=name, tool=step.tool, outcome=outcome)
+        info = get_runtime().execution_info
+        return {"step": name, "outcome": outcome, "made": made, "task": info and info.task_id}
+
+    def _note(self, report: dict[str, Any]) -> None:
+        """A replayed task runs none of this module's code, so its children take note of it."""
+        if (name := report["step"]) not in self.outcomes:
+            calls = [Call.model_validate_json(one["call"]) for one in report["made"]]
+            self.calls |= {call.id: call for call in calls}
+            if report["outcome"] == "done":
+                self.results[name] = result_from(self.schedule.plan.by_id[name], calls)
+            self.outcomes[name] = report["outcome"]
+
+    def call(self, call: Call) -> Work[_Made]:
+        turn: Turn | None = None
+        returned: list[Any] = []
+        if call.status == "pending":
+            self._announce("step_started", step=call.step, tool=call.tool)
+            if call.tool != LLM:
+                call, returned = yield from self._tool_call(call)
+            elif reason := self._admit(call):
+                call = call.but(status="vetoed", error=reason)
+            else:
+                call, turn = yield from model_step(call, self.session.writer)
+        with self.lock:
+            self.calls[call.id] = call
+        return {
+            "call": call.model_dump_json(),
+            "turn": turn and turn.model_dump_json(),
+            "returned": returned,
+        }
+
+    def _tool_call(self, call: Call) -> Work[tuple[Call, list[Any]]]:
+        loop, tool = self.session.loop, self.session.catalog[call.tool]
+        token = _GUARD.set(
+            Guard(call, tool, self._admit, self._review, [*loop.slots(tool), *self.slots])
+        )
+        asked = {"name": call.tool, "args": call.args, "id": call.id, "type": "tool_call"}
+        given = {
+            "__type": "tool_call_with_context",
+            "tool_call": asked,
+            "state": self.session.state,
+        }
+        try:
+            output = yield invoking(self.tools, given)
+        finally:
+            _GUARD.reset(token)
+        parts = output if isinstance(output, list) else [output]
+        returned = [
+            item
+            for part in parts
+            for item in (part["messages"] if isinstance(part, dict) else [part])
+        ]
+        message = next(answers(returned, call.id), None)
+        if message is None:
+            message = ToolMessage("Done", name=call.tool, tool_call_id=call.id)
+            returned.append(message)
+        return settled(call, message, tool), returned
+
+    def _others(self, call: Call) -> list[Call]:
+        for future in list(self.futures.values()):
+            if future.done() and not future.cancelled() and future.exception() is None:
+                self._note(future.result())
+        return [other for other in self.calls.values() if other.id != call.id]
+
+    def _admit(self, call: Call) -> str | None:
+        # Under the lock, so that parallel steps cannot both take the last of a budget.
+        with self.lock:
+            reason = self.session.loop.vetoes.before(
+                call, self.session.context(calls=self._others(call))
+            )
+            if reason is None:
+                self.calls[call.id] = call
+            return reason
+
+    def _review(self, call: Call) -> str | None:
+        with self.lock:
+            others = [other for other in self.calls.values() if other.id != call.id]
+        return self.session.loop.vetoes.after(call, self.session.context(calls=others))
+
+    def _announce(self, event: str, **details: Any) -> None:
+        self.outer.copy().run(partial(announce, self.session.run.id, event, **details))
+
+    def absorb(self, reports: Sequence[dict[str, Any]]) -> None:
+        """Add what ran to the run, and to the history as one exchange a level."""
+        session, graph = self.session, self.schedule.plan.graph
+        levels: dict[int, list[_Made]] = defaultdict(list)
+        for report in reports:
+            session.progress.outcomes[report["step"]] = report["outcome"]
+            levels[graph.levels[graph.position[report["step"]]]] += report["made"]
+        for level in sorted(levels):
+            session.progress.waves += 1
+            noted = {"wave": session.progress.waves, "reasoning": session.progress.reasoning}
+            session.progress.reasoning = ""
+            calls = [Call.model_validate_json(one["call"]).but(**noted) for one in levels[level]]
+            session.add_calls(calls)
+            for one in levels[level]:
+                if one["turn"]:
+                    session.add_turn(Turn.model_validate_json(one["turn"]))
+            self._exchange(calls, [one["returned"] for one in levels[level]])
+
+    def _exchange(self, calls: list[Call], returned: list[list[Any]]) -> None:
+        messages: list[BaseMessage] = []
+        for item in (item for items in returned for item in items):
+            if not isinstance(item, Command):
+                messages.append(item)
+            elif isinstance(item.update, dict) and item.graph is None:
+                update = dict(item.update)
+                messages += update.pop("messages", [])
+                self.session.commands.append(Command(update=update, goto=item.goto))
+            else:
+                self.session.commands.append(item)
+        asked = [
+            {"name": c.tool, "args": c.args, "id": c.id}
+            for c, items in zip(calls, returned, strict=True)
+            if items
+        ]
+        if asked:
+            # Providers want the results straight after the calls, before any other message.
+            messages.sort(key=lambda message: not isinstance(message, ToolMessage))
+            self.session.new_messages += [AIMessage("", tool_calls=asked), *messages]
+
+
+@lru_cache(maxsize=64)
+def _tool_node(catalog: Catalog) -> ToolNode:
+    """LangGraph's own node makes the calls, so state, store and runtime are injected as usual."""
+    return ToolNode(
+        [tool.runnable for tool in catalog if tool.runnable],
+        wrap_tool_call=lambda request, handler: drive(
+            _GUARD.get().around(request, calling(handler))
+        ),
+        awrap_tool_call=lambda request, handler: adrive(
+            _GUARD.get().around(request, calling(handler))
+        ),
+    )
+
+
+def _gather(futures: list[Any]) -> Work[list[Any]]:
+    """Wait for all, and raise their interrupts as one, so that a person sees them together."""
+    results, paused = [], False
+    interrupts: list[Any] = []
+    for future in futures:
+        try:
+            results.append((yield Effect(future.result, partial(asyncio.shield, future))))
+        except GraphInterrupt as pause:
+            interrupts += pause.args[0] if pause.args else ()
+            paused = True
+    if paused:
+        raise GraphInterrupt(interrupts)
+    return results
+
+
+def _named(name: str) -> Any:
+    """A task's sync and async forms share a name, so that either can resume the other's run."""
+    return task(name=name)
+
+
+@_named("bdi_call")
+def _call(call: str) -> _Made:
+    return drive(_JOB.get().call(Call.model_validate_json(call)))
+
+
+@_named("bdi_call")
+async def _acall(call: str) -> _Made:
+    return await adrive(_JOB.get().call(Call.model_validate_json(call)))
+
+
+@_named("bdi_step")
+def _step(name: str) -> dict[str, Any]:
+    return drive(_JOB.get().step(name, _call))
+
+
+@_named("bdi_step")
+async def _astep(name: str) -> dict[str, Any]:
+    return await adrive(_JOB.get().step(name, _acall))
+
+
+@entrypoint()
+def _plan(_: dict[str, Any]) -> list[Any]:
+    return drive(_JOB.get().run(_step))
+
+
+@entrypoint()
+async def _aplan(_: dict[str, Any]) -> list[Any]:
+    return await adrive(_JOB.get().run(_astep))

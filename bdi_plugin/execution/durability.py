@@ -1,0 +1,40 @@
+"""Waits for the checkpointer, which LangGraph writes to in the background."""
+
+import time
+from collections.abc import Collection
+from typing import Any
+
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.config import get_config
+
+from bdi_plugin.execution.effects import Effect, Work, sleeping
+
+_PATIENCE_SECONDS = 2.0
+_POLL_SECONDS = 0.001
+
+
+def checkpointer() -> Any:
+    """The running graph's, or None. LangGraph has no public way to ask; a test pins this key."""
+    return get_config().get("configurable", {}).get("__pregel_checkpointer") or None
+
+
+def written(tasks: Collection[str]) -> Work[None]:
+    """Return once these tasks' results are stored, so that a kill cannot make them run again."""
+    saver, settings = checkpointer(), get_config().get("configurable", {})
+    if not tasks or saver is None or isinstance(saver, InMemorySaver):
+        return
+    if settings.get("__pregel_durability") == "exit" or not settings.get("checkpoint_map"):
+        return
+    namespace, checkpoint = list(settings["checkpoint_map"].items())[-1]
+    place = {
+        "thread_id": settings["thread_id"],
+        "checkpoint_ns": namespace,
+        "checkpoint_id": checkpoint,
+    }
+    config = {"configurable": place}
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while time.monotonic() < deadline:
+        saved = yield Effect(lambda: saver.get_tuple(config), lambda: saver.aget_tuple(config))
+        if saved and {write[0] for write in saved.pending_writes or ()}.issuperset(tasks):
+            return
+        yield sleeping(_POLL_SECONDS)

@@ -1,0 +1,184 @@
+"""Stands around every tool call, in the middleware and in the plugin's own nodes."""
+
+import functools
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt.tool_node import ToolCallRequest, ToolInvocationError
+from langgraph.types import Command, interrupt
+
+from bdi_plugin.catalog.tool import Tool
+from bdi_plugin.execution.attempts import OverdueError, attempt, holding, is_timeout
+from bdi_plugin.execution.effects import Effect, Work, adrive, drive, invoking
+from bdi_plugin.execution.results import FAILED, NOTE, TIMED_OUT, jsonable, settled, value_note
+from bdi_plugin.store.records import Call
+
+_KEY: ContextVar[str | None] = ContextVar("bdi_idempotency_key", default=None)
+
+Veto = Callable[[Call], str | None]
+
+
+def idempotency_key() -> str | None:
+    """Inside a tool: a key that is the same if this very call is retried or resumed."""
+    return _KEY.get()
+
+
+@dataclass
+class Guard:
+    """One call's guard. With no `before`, it only watches."""
+
+    call: Call
+    tool: Tool | None
+    before: Veto | None = None
+    after: Veto | None = None
+    slots: Sequence[threading.Semaphore] = ()
+
+    def around(
+        self, request: ToolCallRequest, handle: Callable[[ToolCallRequest], Effect]
+    ) -> Work[Any]:
+        if self.before is not None:
+            if reason := self.before(self.call):
+                return self._refusal("vetoed", f"Not run: {reason}")
+            if self.tool and self.tool.traits.approval and not self._approved():
+                return self._refusal("rejected", "Not run: a person rejected this call.")
+        if request.tool is not None:
+            request = request.override(tool=self._proxy(request.tool))
+        try:
+            result = yield handle(request)
+        except GraphBubbleUp:
+            raise
+        except Exception as error:
+            if self.call.step is None:
+                raise
+            return self._failure(error)
+        for message in answers(result, self.call.id) if self.after else ():
+            done = settled(self.call, message, self.tool)
+            if self.after and done.status == "ok" and (reason := self.after(done)):
+                return self._refusal(
+                    "withheld", f"The call was made, but its result is withheld: {reason}"
+                )
+        return result
+
+    def _approved(self) -> bool:
+        answer = interrupt({"tool": self.call.tool, "args": self.call.args, "step": self.call.step})
+        return (answer.get("type") if isinstance(answer, dict) else answer) in (True, "approve")
+
+    def _refusal(self, status: str, text: str) -> ToolMessage:
+        return ToolMessage(
+            text,
+            name=self.call.tool,
+            tool_call_id=self.call.id,
+            status="error",
+            response_metadata={NOTE: {"status": status}},
+        )
+
+    def _failure(self, error: Exception) -> ToolMessage:
+        """A planned call's exception must not end the run, yet outer wrappers must still see it.
+
+        So it is raised on as the same type, and also as the one type that `ToolNode` turns into
+        an error message if nothing else handles it first.
+        """
+        text = f"{TIMED_OUT if is_timeout(error) else FAILED}: {type(error).__name__}: {error}"
+        try:
+            kind: Any = type(type(error).__name__, (type(error), ToolInvocationError), _as(error))
+            twin = kind.__new__(kind, *error.args)
+            twin.__dict__.update(error.__dict__, message=text)
+            twin.args = error.args
+        except (TypeError, AttributeError):
+            twin = None
+        if twin is None or getattr(twin, "message", None) != text or is_timeout(error):
+            return self._refusal("timeout" if is_timeout(error) else "error", text)
+        raise twin from error
+
+    def _proxy(self, tool: BaseTool) -> BaseTool:
+        """Wrappers may edit a call on its way in. Only the tool sees what is really asked of it."""
+        return tool.model_copy(
+            update={
+                "invoke": lambda given, config=None: drive(self._call(tool, given, config)),
+                "ainvoke": lambda given, config=None: adrive(self._call(tool, given, config)),
+            }
+        )
+
+    def _call(self, tool: BaseTool, given: dict[str, Any], config: Any) -> Work[Any]:
+        call, declared = self.call, self.tool.takes.fields if self.tool else ()
+        args = {k: v for k, v in given["args"].items() if k in call.args or k in declared}
+        edited = args != call.args
+        if edited and self.before and (reason := self.before(call.but(args=jsonable(args)))):
+            return self._refusal("vetoed", f"Not run: {reason}")
+        raw: list[Any] = []
+        tool = _capturing(tool, raw, {"config": args["config"]} if "config" in args else {})
+        token, started, clock = _KEY.set(call.id), time.time(), time.perf_counter()
+        try:
+            if call.step is None or self.tool is None:
+                result = yield invoking(tool, given, config)
+            else:
+                result = yield from holding(
+                    self.slots, attempt(tool, self.tool.traits, given, config)
+                )
+        except OverdueError as error:
+            result = self._refusal("timeout", f"{TIMED_OUT}: {error}. It may still take effect.")
+        finally:
+            _KEY.reset(token)
+        seen = {"started": started, "seconds": time.perf_counter() - clock}
+        for message in answers(result, call.id):
+            note = {**message.response_metadata.get(NOTE, {}), **seen, **value_note(message, raw)}
+            message.response_metadata[NOTE] = {**note, "args": jsonable(args)} if edited else note
+        return result
+
+
+def _as(error: Exception) -> dict[str, Any]:
+    def borrowed(_: Any, name: str) -> Any:
+        return getattr(error, name)
+
+    return {
+        "__module__": type(error).__module__,
+        "__str__": lambda _: str(error),
+        "__getattr__": borrowed,
+    }
+
+
+def answers(result: Any, call_id: str) -> Iterator[ToolMessage]:
+    """The messages that answer a call, in whatever a tool returned."""
+    if isinstance(result, ToolMessage):
+        if result.tool_call_id == call_id:
+            yield result
+    elif isinstance(result, Command) and isinstance(result.update, dict):
+        yield from answers(result.update.get("messages"), call_id)
+    elif isinstance(result, list):
+        for item in result:
+            yield from answers(item, call_id)
+
+
+def _capturing(tool: BaseTool, raw: list[Any], restored: dict[str, Any]) -> BaseTool:
+    """A copy that keeps the function's own return value, before LangChain makes text of it.
+
+    It also hands on `restored`: LangChain swallows an argument that is named `config`.
+    """
+    if type(tool) is not StructuredTool:
+        return tool
+    keep = raw.append if tool.response_format == "content" else lambda _: None
+    update: dict[str, Any] = {}
+    if function := tool.func:
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            keep(value := function(*args, **{**restored, **kwargs}))
+            return value
+
+        update["func"] = call
+    if coroutine := tool.coroutine:
+
+        @functools.wraps(coroutine)
+        async def acall(*args: Any, **kwargs: Any) -> Any:
+            keep(value := await coroutine(*args, **{**restored, **kwargs}))
+            return value
+
+        update["coroutine"] = acall
+    return tool.model_copy(update=update)

@@ -1,0 +1,95 @@
+"""Gets a tool's result back out of the message that LangChain made of it."""
+
+import json
+import re
+import zlib
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.messages.tool import ToolOutputMixin
+from pydantic_core import to_jsonable_python
+
+from bdi_plugin.catalog.tool import Tool
+from bdi_plugin.store.records import Call
+
+NOTE = "bdi"
+"""The key in a tool message's `response_metadata` for what only the guard could see."""
+
+TIMED_OUT = "The tool timed out"
+_REFUSAL = re.compile(r"\b(?:rejected|declined|denied|not approved)\b", re.IGNORECASE)
+FAILED = "The tool failed"
+
+
+def jsonable(value: Any) -> Any:
+    """Plain data. Whatever JSON has no place for becomes its text."""
+    try:
+        data = to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="null")
+        return json.loads(json.dumps(data).encode(), parse_constant=lambda _: None)
+    except (ValueError, RecursionError):
+        return str(value)[:100_000].encode(errors="replace").decode()
+
+
+def decode(text: str) -> Any:
+    """JSON if it is JSON, but "007" and "1.50" stay text, which they were."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    if isinstance(value, dict | list):
+        return jsonable(value)
+    return value if not isinstance(value, str) and json.dumps(jsonable(value)) == text else text
+
+
+def value_note(message: ToolMessage, raw: list[Any]) -> dict[str, Any]:
+    """What is needed to get the value back, even if a notice is later put before the content."""
+    text = message.text
+    note = {"length": len(text), "check": zlib.crc32(text.encode(errors="replace"))}
+    if raw and isinstance(message.content, str) and not isinstance(raw[0], ToolOutputMixin):
+        # Content blocks aside, LangChain writes JSON where it can and `str` where it cannot.
+        # JSON objects that a tool returned as text are still read as data.
+        decoded = decode(text)
+        if isinstance(decoded, str) != isinstance(raw[0], str) and not isinstance(
+            decoded, dict | list
+        ):
+            return {**note, "value": jsonable(raw[0])}
+    return note
+
+
+def result_of(message: ToolMessage, tool: Tool | None) -> Any:
+    """What the host would see counts: if middleware has changed the content, that is the result."""
+    text, note = str(message.text), message.response_metadata.get(NOTE, {})
+    own = text[len(text) - note.get("length", 0) :]
+    intact = "check" not in note or zlib.crc32(own.encode(errors="replace")) == note["check"]
+    if intact and "value" in note:
+        return note["value"]
+    if intact and "check" in note:
+        text = own
+    artifact = message.artifact if intact else None
+    if isinstance(artifact, dict) and set(artifact) == {"structured_content"}:
+        value = jsonable(artifact["structured_content"])
+        # MCP boxes a result that is not an object.
+        boxed = isinstance(value, dict) and set(value) == {"result"} and value != decode(text)
+        return value["result"] if boxed and not (tool and "result" in tool.gives.fields) else value
+    if tool and tool.gives.kinds == frozenset({"string"}):
+        return jsonable(text)
+    value = decode(text) if text or isinstance(message.content, str) else message.content
+    return jsonable(
+        artifact if isinstance(value, str) and isinstance(artifact, dict | list) else value
+    )
+
+
+def settled(call: Call, message: ToolMessage | None, tool: Tool | None) -> Call:
+    """The call as it turned out."""
+    if message is None:
+        return call.but(status="unknown", error="no result came back")
+    note = message.response_metadata.get(NOTE, {})
+    seen = {key: note[key] for key in ("tool", "args", "started", "seconds") if key in note}
+    if message.status != "error":
+        return call.but(**seen, status="ok", result=result_of(message, tool))
+    text = jsonable(message.text)
+    if "status" in note or text.startswith((FAILED, TIMED_OUT)):
+        status = note.get("status", "timeout" if text.startswith(TIMED_OUT) else "error")
+    else:
+        # An error that no tool gave was put there by an approval step or by other middleware.
+        status = "rejected" if not note and _REFUSAL.search(text) else "error"
+    return call.but(**seen, status=status, error=text[:4000])

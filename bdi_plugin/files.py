@@ -1,0 +1,64 @@
+"""Opens text files as people and their programs really save them."""
+
+import codecs
+import gzip
+import io
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TextIO
+
+from bdi_plugin.errors import BDIError
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def _as_windows_1252(error: Any) -> tuple[str, int]:
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error("bdi-windows-1252", _as_windows_1252)
+
+
+@contextmanager
+def open_text(path: str) -> Iterator[TextIO]:
+    """A file or "-", gzipped or not. A byte that is not UTF-8 is read as Windows-1252."""
+    with ExitStack() as stack:
+        try:
+            raw: Any = (
+                sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
+            )
+        except OSError as error:
+            raise BDIError(f"cannot read {path}: {error.strerror}") from error
+        raw = raw if hasattr(raw, "peek") else io.BufferedReader(raw)
+        if raw.peek(2)[:2] == b"\x1f\x8b":
+            raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
+        start = raw.peek(4)[:4]
+        unmarked = (
+            "utf-16-le"
+            if start[1:2] == b"\0"
+            else "utf-16-be"
+            if start[:1] == b"\0"
+            else "utf-8-sig"
+        )
+        encoding = next((name for mark, name in _MARKS if start.startswith(mark)), unmarked)
+        errors = "bdi-windows-1252" if encoding == "utf-8-sig" else "replace"
+        text = io.TextIOWrapper(raw, encoding, errors)
+        try:
+            yield text
+        finally:
+            text.detach()
+
+
+def read_text(path: str, most: int) -> str:
+    with open_text(path) as file:
+        text = file.read(most + 1)
+    if len(text) > most:
+        raise BDIError(f"{path} is past the limit of {most:,} bytes")
+    return text.rstrip("\x1a")

@@ -1,0 +1,1 @@
+"""The success library: past runs, recalled by meaning."""

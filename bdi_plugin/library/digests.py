@@ -1,0 +1,131 @@
+"""What the library keeps of a run: nothing that a customer typed as a value."""
+
+import json
+import re
+import secrets
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from bdi_plugin.catalog.arguments import shape_at
+from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.library.templates import Template, digest, template, wording
+from bdi_plugin.plans.graph import Graph, members
+from bdi_plugin.plans.identifiers import identifiers
+from bdi_plugin.plans.plan import Plan, Step
+from bdi_plugin.plans.stand_ins import Replacer, stand_in
+from bdi_plugin.plans.values import Ref, as_text, leaves, references
+from bdi_plugin.store.lessons import lesson
+from bdi_plugin.store.records import Run
+from bdi_plugin.store.redaction import rewrite_value
+
+VERSION = 1
+"""Raise it when a digest would come out differently; cached ones are then made again."""
+
+_LONGEST_REQUEST, _LONGEST_PLAN, _LARGEST_MOTIF = 2_000, 60, 6
+_PROPER_NOUN = re.compile(r"(?<=[\w,:] )[^\W\d_][^\W\dA-Z_]+")
+_ADDRESS = re.compile(r"(?<![\w.+\-])[\w.+\-]++@[\w.\-]+\w")
+
+
+class Digest(NamedTuple):
+    namespace: str
+    key: str
+    """The same for runs that differ only in their values."""
+    request: str
+    plan: str
+    meaning: str
+    """The text to embed."""
+    fixed: list[list[str]]
+    """The code and the tool of each problem that was put right on the way."""
+    motifs: list[str]
+    wording: str
+    template: Template | None
+
+    def to_json(self) -> str:
+        return json.dumps(self)
+
+    @classmethod
+    def from_json(cls, text: str) -> "Digest":
+        *fields, stored = json.loads(text)
+        return cls._make([*fields, stored and Template(*stored)])
+
+
+def meaning(request: str) -> str:
+    """The request with its addresses and digits levelled, so that intent decides what is near."""
+    return re.sub(r"\d+", "0", _ADDRESS.sub("email", request[:_LONGEST_REQUEST]))
+
+
+def wording_key(request: str, instructions: str) -> str:
+    return digest(f"{wording(request).skeleton}\0{instructions}")
+
+
+def digest_of(run: Run, catalog: Catalog) -> Digest | None:
+    """None if the run would make a poor example."""
+    plan = lesson(run)
+    if plan is None or len(run.request) > _LONGEST_REQUEST or len(plan.steps) > _LONGEST_PLAN:
+        return None
+    key = secrets.token_bytes(16)
+    made = {value: stand_in(value, key) for value in _typed(run.request, plan, catalog)}
+    made |= {
+        value.title(): other.title() for value, other in made.items() if value.title() not in made
+    }
+    made |= {
+        value.lower(): other.lower() for value, other in made.items() if value.lower() not in made
+    }
+    replace = Replacer(made)
+    reusable = None if run.history or run.revisions else template(run.request, plan, catalog)
+    skeleton = wording_key(run.request, run.instructions)
+    shape = json.dumps(reusable) if reusable else _abstract(plan).canonical().to_text()
+    fixed = {(problem.code, problem.tool or "") for turn in run.turns for problem in turn.problems}
+    return Digest(
+        run.namespace,
+        digest(f"{skeleton if reusable else wording(run.request).skeleton}\0{shape}"),
+        replace(run.request),
+        rewrite_value(plan, replace).to_text(),
+        meaning(run.request),
+        [list(pair) for pair in sorted(fixed)],
+        sorted(set(_motifs(plan))),
+        skeleton,
+        reusable,
+    )
+
+
+def _typed(request: str, plan: Plan, catalog: Catalog) -> set[str]:
+    """The values to hide: all that the plan holds, and whatever in the request looks like one."""
+    found = {*identifiers(request), *wording(request).values}
+    found |= {word for word in _PROPER_NOUN.findall(request) if word[0].isupper()}
+    offered = set()
+    for step in plan.steps:
+        tool = catalog.get(step.tool)
+        for path, leaf in leaves(step.args):
+            shape = shape_at(tool.takes, path) if tool else None
+            if shape and (leaf in shape.choices or leaf == shape.note("default")):
+                offered.add(as_text(leaf))
+        found.update(step.literals())
+    return {value for value in found - offered if any(map(str.isalnum, value))}
+
+
+def _abstract(plan: Plan) -> Plan:
+    def blank(name: str, value: Any) -> Any:
+        return value if isinstance(value, Ref) else references(value) or f"<{name}>"
+
+    return Plan(
+        tuple(
+            Step(
+                s.id,
+                s.tool,
+                {k: blank(k, v) for k, v in s.args.items()},
+                each=s.each and blank("list", s.each),
+            )
+            for s in plan.steps
+        )
+    )
+
+
+def _motifs(plan: Plan) -> Iterator[str]:
+    """Each step together with all the steps that its data comes from."""
+    abstract = _abstract(plan)
+    flow = Graph([step.id for step in abstract.steps], [step.inputs for step in abstract.steps])
+    for index, earlier in enumerate(flow.ancestors):
+        if 0 < earlier.bit_count() < _LARGEST_MOTIF:
+            steps = (abstract.steps[at] for at in members(earlier | 1 << index))
+            yield Plan(tuple(steps)).canonical().to_text()

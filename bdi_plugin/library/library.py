@@ -1,0 +1,182 @@
+"""The success library."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, wait
+from dataclasses import dataclass
+from typing import Literal
+
+from langchain_core.embeddings import Embeddings
+
+from bdi_plugin.execution.effects import in_thread
+from bdi_plugin.home import Location
+from bdi_plugin.library.digests import meaning, wording_key
+from bdi_plugin.library.embedder import MiniLM, Vectors, unit
+from bdi_plugin.library.follower import Follower
+from bdi_plugin.library.shelf import Entry
+from bdi_plugin.library.templates import filled
+from bdi_plugin.plans.plan import Plan
+from bdi_plugin.store.entries import Standing
+from bdi_plugin.store.store import Store
+
+log = logging.getLogger(__name__)
+
+_CANDIDATES = 24
+_REPEAT_PENALTY = 0.3
+_RECURRING = 3
+_PATIENCE_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Example:
+    """A past success. Its request and plan carry stand-ins, not the values that were typed."""
+
+    run_id: str
+    request: str
+    plan: Plan
+    similarity: float = 1.0
+
+
+class Library:
+    """Past successes, found by meaning. It is only a view of the store, and rebuilds from it.
+
+    Args:
+        store: A `Store` or its location. Inside an agent, the default is the agent's own.
+        embeddings: Any LangChain `Embeddings`, in place of all-MiniLM-L6-v2.
+        admit: "scored" holds only runs scored as right; "completed" also unscored, error-free ones.
+        examples: How many go into a prompt.
+        reuse: Skip planning when a request differs from a proven one only in its values.
+    """
+
+    def __init__(
+        self,
+        store: Store | Location | None = None,
+        *,
+        embeddings: Embeddings | None = None,
+        admit: Literal["scored", "completed"] = "scored",
+        examples: int = 3,
+        reuse: bool = False,
+    ) -> None:
+        if admit not in ("scored", "completed"):
+            raise ValueError(f'admit is "scored" or "completed", not {admit!r}')
+        self.admit, self.examples, self.reuse = admit, examples, reuse
+        self._embeddings = embeddings or MiniLM()
+        least = Standing.PROVEN if admit == "scored" else Standing.UNSCORED
+        self._follower = Follower(self._embeddings, least)
+        self._store = store
+        self._agent_store: Callable[[], Store] | None = None
+        self._starting = threading.Lock()
+        self._catching_up: tuple[float, Future[None]] | None = None
+
+    def search(self, request: str, *, namespace: str = "", k: int | None = None) -> list[Example]:
+        """The most similar successes, leaning toward different plans."""
+        self._refresh()
+        return self._similar(request, namespace, self.examples if k is None else k)
+
+    def entries(self, *, namespace: str = "") -> list[Example]:
+        """Everything held, oldest first."""
+        self._refresh()
+        with self._follower.lock:
+            shelf = self._follower.shelves.get(namespace)
+            held = [entry.shown for entry in shelf.entries.values()] if shelf else []
+        return [Example(run, d.request, Plan.parse(d.plan)) for run, d in filter(None, held)]
+
+    def motifs(self, *, namespace: str = "") -> list[tuple[Plan, int]]:
+        """Chains of steps that recur, each with the number of entries it is in, commonest first."""
+        self._refresh()
+        with self._follower.lock:
+            shelf = self._follower.shelves.get(namespace)
+            counted = shelf.motifs.most_common() if shelf else []
+        return [(Plan.parse(text), count) for text, count in counted if count >= _RECURRING]
+
+    def _opened(self) -> Store:
+        if self._store is None and self._agent_store is not None:
+            return self._agent_store()
+        if not isinstance(self._store, Store):
+            self._store = Store(self._store)
+        return self._store
+
+    def _refresh(self, *, patient: bool = True) -> None:
+        """Catch up with the store. An agent waits only so long for a download or a backlog."""
+        store = self._opened()
+        wanted = store._entries.revision()
+        while self._follower.revision < wanted:
+            with self._starting:
+                if self._catching_up is None or self._catching_up[1].done():
+                    self._catching_up = (
+                        time.monotonic(),
+                        in_thread(lambda: self._follower.catch_up(store)),
+                    )
+                began, future = self._catching_up
+            left = None if patient else max(began + _PATIENCE_SECONDS - time.monotonic(), 0)
+            if not wait([future], left).done:
+                return
+            future.result()
+
+    def _query(self, request: str) -> Vectors:
+        return unit(self._embeddings.embed_query(meaning(request)))
+
+    def _similar(
+        self,
+        request: str,
+        namespace: str,
+        count: int,
+        usable: Callable[[Example], bool] | None = None,
+    ) -> list[Example]:
+        if (shelf := self._follower.shelves.get(namespace)) is None or not count:
+            return []
+        query = self._query(request)
+        with self._follower.lock:
+            near = _examples(shelf.near(query, max(_CANDIDATES, 2 * count)))
+        chosen: list[Example] = []
+        while near and len(chosen) < count:
+            best = max(near, key=lambda e: e.similarity - _REPEAT_PENALTY * _overlap(e, chosen))
+            near.remove(best)
+            if usable is None or usable(best):
+                chosen.append(best)
+        return chosen
+
+    def _fixers(
+        self, request: str, namespace: str, faults: Iterable[tuple[str, str]]
+    ) -> list[Example]:
+        """For each kind of fault, given as code and tool, the successes that once overcame it."""
+        shelf = self._follower.shelves.get(namespace)
+        faults = [fault for fault in dict.fromkeys(faults) if shelf and fault[0] in shelf.by_fix]
+        if shelf is None or not faults:
+            return []
+        query = self._query(request)
+        with self._follower.lock:
+            found = [pair for fault in faults for pair in list(shelf.fixers(query, *fault))[:2]]
+            return _examples(dict(found).items())
+
+    def _motifs_near(self, namespace: str, tools: set[str]) -> list[Plan]:
+        with self._follower.lock:
+            shelf = self._follower.shelves.get(namespace)
+            counted = shelf.motifs.most_common(20) if shelf and tools else []
+        plans = (Plan.parse(text) for text, count in counted if count >= _RECURRING)
+        return [plan for plan in plans if any(step.tool in tools for step in plan.steps)]
+
+    def _reusable(self, request: str, namespace: str, instructions: str) -> Plan | None:
+        with self._follower.lock:
+            shelf = self._follower.shelves.get(namespace)
+            twins = shelf.by_wording.get(wording_key(request, instructions), ()) if shelf else ()
+            templates = [entry.shown[1].template for entry in twins if entry.shown and entry.proven]
+        # If the same words have been rightly answered in two ways, they do not settle the plan.
+        if None in templates:
+            return None
+        plans = [plan for one in templates if one and (plan := filled(one, request))]
+        return plans[0] if len({plan.canonical().to_text() for plan in plans}) == 1 else None
+
+
+def _examples(found: Iterable[tuple[Entry, float]]) -> list[Example]:
+    shown = ((entry.shown, score) for entry, score in found)
+    return [Example(s[0], s[1].request, Plan.parse(s[1].plan), score) for s, score in shown if s]
+
+
+def _overlap(example: Example, chosen: list[Example]) -> float:
+    """The most that its tools have in common with those of an example already chosen."""
+    ours = {step.tool for step in example.plan.steps}
+    others = ({step.tool for step in other.plan.steps} for other in chosen)
+    return max((len(ours & o) / len(ours | o) if ours | o else 1.0 for o in others), default=0.0)

@@ -1,0 +1,95 @@
+"""One namespace's entries, in memory."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bdi_plugin.library.digests import Digest
+from bdi_plugin.library.embedder import Vectors
+from bdi_plugin.library.index import Index
+from bdi_plugin.store.entries import Standing
+
+_FIXES_KEPT = 200
+
+
+@dataclass(eq=False)
+class Entry:
+    """Runs that differ only in their values. The latest judgement among them counts."""
+
+    runs: dict[str, tuple[Standing, Digest]] = field(default_factory=dict)
+    shown: tuple[str, Digest] | None = None
+    """The run that stands for the others, or None while the entry is evicted."""
+    proven: bool = False
+    row: int | None = None
+
+
+class Shelf:
+    """The index only grows: an evicted entry keeps its row, and searches step over it."""
+
+    def __init__(self, least: Standing) -> None:
+        self.least = least
+        self.entries: dict[str, Entry] = defaultdict(Entry)
+        self.motifs: Counter[str] = Counter()
+        self.by_wording: dict[str, dict[Entry, None]] = defaultdict(dict)
+        self.by_fix: dict[str, dict[Entry, None]] = defaultdict(dict)
+        self.index: Index | None = None
+        self.rows: list[Entry] = []
+
+    def put(self, run_id: str, standing: Standing, digest: Digest) -> None:
+        entry = self.entries[digest.key]
+        entry.runs[run_id] = (standing, digest)
+        self.by_wording[digest.wording][entry] = None
+        for code, _ in digest.fixed:
+            fixes = self.by_fix[code]
+            fixes[entry] = None
+            if len(fixes) > _FIXES_KEPT:
+                del fixes[next(iter(fixes))]
+        self._settle(entry)
+
+    def remove(self, run_id: str, key: str) -> None:
+        entry = self.entries[key]
+        entry.runs.pop(run_id, None)
+        self._settle(entry)
+
+    def _settle(self, entry: Entry) -> None:
+        if entry.shown:
+            self.motifs.subtract(entry.shown[1].motifs)
+        latest = ((run, *held) for run, held in reversed(entry.runs.items()))
+        judged = next((one for one in latest if one[1] != Standing.UNSCORED), None)
+        if judged is None and entry.runs:
+            run = next(reversed(entry.runs))
+            judged = (run, *entry.runs[run])
+        entry.shown = (judged[0], judged[2]) if judged and judged[1] >= self.least else None
+        entry.proven = judged is not None and judged[1] == Standing.PROVEN
+        if entry.shown:
+            self.motifs.update(entry.shown[1].motifs)
+
+    def place(self, keys: Iterable[str], vectors: Vectors) -> None:
+        self.index = self.index or Index(vectors.shape[1])
+        for key in keys:
+            self.entries[key].row = len(self.rows)
+            self.rows.append(self.entries[key])
+        self.index.add(vectors)
+
+    def near(self, query: Vectors, count: int) -> list[tuple[Entry, float]]:
+        wanted = count
+        while self.index:
+            found = [(self.rows[row], score) for row, score in self.index.search(query, wanted)]
+            live = [pair for pair in found if pair[0].shown]
+            if len(live) >= count or wanted >= len(self.index):
+                return live[:count]
+            wanted *= 4
+        return []
+
+    def fixers(self, query: Vectors, code: str, tool: str) -> Iterator[tuple[Entry, float]]:
+        """Entries that once put this kind of fault right: by tool, then by meaning."""
+        entries = [e for e in self.by_fix.get(code, ()) if e.shown and e.row is not None]
+        if entries and self.index:
+            scores = np.einsum(
+                "ij,j->i", self.index.vectors([e.row for e in entries]), query
+            ).tolist()
+            same = [any([code, tool] in d.fixed for _, d in e.runs.values()) for e in entries]
+            for at in sorted(range(len(entries)), key=lambda at: (not same[at], -scores[at])):
+                yield entries[at], scores[at]

@@ -1,0 +1,167 @@
+"""Reuse of a proven plan for a request that differs only in its argument values.
+
+A miss costs one planning call, and a wrong hit a wrong side effect, so every doubt is a miss.
+"""
+
+import hashlib
+import re
+from typing import Any, NamedTuple
+
+from bdi_plugin.catalog.arguments import shape_at
+from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.plans.canonical import normal
+from bdi_plugin.plans.identifiers import identifiers, mentions
+from bdi_plugin.plans.plan import CONTROL, Plan, Step
+from bdi_plugin.plans.stand_ins import split_on
+from bdi_plugin.plans.values import Path, Ref, Text, as_text, interpolate, substitute
+
+_TOKEN = re.compile(r'"[^"\n]{1,200}"|\w(?:[\w.@+\-/]*\w)?|\S')
+_NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,14})(?:\.[0-9]{1,6})?")
+_RUNS = re.compile(r"^([A-Za-z]{1,3})(?![A-Za-z])|[^\W\d_]+|\d+")
+_LONGEST = 2_000
+
+
+class Template(NamedTuple):
+    fixed: dict[str, str]
+    """By position, the hash of each value that the plan does not use, and that must not change."""
+    plan: str
+    """With a reference to `text_N` or `number_N` wherever the Nth value goes."""
+
+
+class Wording(NamedTuple):
+    skeleton: str
+    """The request with each thing that could be a value replaced by its form."""
+    values: list[str]
+
+
+def wording(request: str) -> Wording:
+    parts, values = [], []
+    for token in _TOKEN.findall(request[: _LONGEST + 1]):
+        if form := _form(token):
+            values.append(token.strip('"'))
+        parts.append(f"<{form}>" if form else token.casefold())
+    return Wording(" ".join(parts), values)
+
+
+def _form(token: str) -> str | None:
+    """Plain words are never values: "Oslo" could be replaced by "Nowhere", and "all" by "no"."""
+    if len(token) > 2 and token[0] == '"':
+        return "quoted"
+    if _NUMBER.fullmatch(token):
+        return "number"
+    if identifiers(token) != [token]:
+        return None
+    if "@" in token:
+        return "address"
+    if re.fullmatch(r"[0-9a-f\-]{12,}", token):
+        return f"hex{len(token)}"
+    # A short prefix says what kind of thing an id is, as in ORD-17 and CUS-17.
+    return _RUNS.sub(lambda run: run[1] or ("9" if run[0].isdigit() else "a"), token)
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
+
+
+def template(request: str, plan: Plan, catalog: Catalog) -> Template | None:
+    """None unless every value in the plan is accounted for by the request or a schema."""
+    values = wording(request).values
+    if len(request) > _LONGEST or len(set(map(_same, values))) < len(values):
+        return None
+    maker = _Maker(request, values, catalog)
+    try:
+        text = plan.with_steps(map(maker.step, plan.steps)).to_text()
+    except _NotReusableError:
+        return None
+    return Template(
+        {str(at): digest(v) for at, v in enumerate(values) if at not in maker.used}, text
+    )
+
+
+def filled(given: Template, request: str) -> Plan | None:
+    """The plan for a request with the template's skeleton, or None if it is a miss after all."""
+    values = wording(request).values
+    if len(request) > _LONGEST or len(set(map(_same, values))) < len(values):
+        return None
+    if any(digest(values[int(at)]) != fixed for at, fixed in given.fixed.items()):
+        return None
+
+    def fill(ref: Ref) -> Any:
+        kind, _, at = ref.step.partition("_")
+        if kind not in ("text", "number"):
+            return ref
+        value = values[int(at)]
+        return value if kind == "text" else float(value) if "." in value else int(value)
+
+    plan = Plan.parse(given.plan)
+    return plan.with_steps(
+        Step(s.id, s.tool, substitute(s.args, fill), s.after) for s in plan.steps
+    )
+
+
+def _same(value: str) -> str:
+    return as_text(normal(float(value))) if _NUMBER.fullmatch(value) else value
+
+
+class _NotReusableError(Exception):
+    pass
+
+
+class _Maker:
+    def __init__(self, request: str, values: list[str], catalog: Catalog) -> None:
+        self.request, self.values, self.catalog = request, values, catalog
+        self.used: dict[int, Path] = {}
+
+    def step(self, step: Step) -> Step:
+        if (
+            step.tool in CONTROL
+            or step.tool not in self.catalog
+            or (step.when, step.each) != (None, None)
+        ):
+            raise _NotReusableError
+        return Step(step.id, step.tool, self._value(step.args, step.tool, ()), step.after)
+
+    def _value(self, value: Any, tool: str, path: Path) -> Any:
+        if isinstance(value, dict):
+            if len(path) and any(key in self.values for key in value):
+                raise _NotReusableError
+            return {key: self._value(item, tool, (*path, key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._value(item, tool, (*path, at)) for at, item in enumerate(value)]
+        if isinstance(value, Ref) or value is None or isinstance(value, bool):
+            return value
+        shape = shape_at(self.catalog[tool].takes, path)
+        default = shape is not None and value == shape.note("default")
+        known = [_same(one) if not isinstance(value, str) else one for one in self.values]
+        if not isinstance(value, Text) and (text := as_text(normal(value))) in known:
+            at = known.index(text)
+            # A number may match by chance: as a default, or as another parameter's value.
+            if _NUMBER.fullmatch(text) and (default or self.used.get(at, path) != path):
+                raise _NotReusableError
+            self.used[at] = path
+            return Ref(f"{'text' if isinstance(value, str) else 'number'}_{at}")
+        if default or (
+            shape is not None and value in shape.choices and mentions(self.request, as_text(value))
+        ):
+            return value
+        return self._text(value)
+
+    def _text(self, value: Any) -> Any:
+        """Text must be made of the request's own words, or it may depend on the values unseen."""
+        if not isinstance(value, str | Text):
+            raise _NotReusableError
+        parts: list[Any] = []
+        for part in value.parts if isinstance(value, Text) else (value,):
+            for piece, hit in (
+                [(part, False)] if isinstance(part, Ref) else split_on(part, self.values)
+            ):
+                if hit:
+                    at = self.values.index(str(piece))
+                    self.used.setdefault(at, ())
+                    piece = Ref(f"text_{at}")
+                elif isinstance(piece, str) and not all(
+                    mentions(self.request, w) for w in re.findall(r"\w+", piece)
+                ):
+                    raise _NotReusableError
+                parts.append(piece)
+        return interpolate(parts)

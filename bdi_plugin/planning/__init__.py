@@ -1,0 +1,1 @@
+"""The planning loop that the middleware and the nodes share."""

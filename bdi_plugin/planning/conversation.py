@@ -1,0 +1,126 @@
+"""Between LangChain's messages and the plain text that prompts and records hold."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+
+from bdi_plugin.errors import PlanSyntaxError
+from bdi_plugin.limits import Limits
+from bdi_plugin.planning.prompt import SUBMIT, clipped
+from bdi_plugin.plans.json_form import decode_literal
+from bdi_plugin.plans.plan import Plan, Step, fresh_id
+from bdi_plugin.plans.reading import Reading
+from bdi_plugin.store.records import Message, Turn
+
+_REMEMBERED = 40
+_CLASSES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
+_CUT_OFF = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens")
+
+
+class Conversation(NamedTuple):
+    instructions: str
+    history: list[Message]
+    request: str
+    seen: list[str]
+    """The tools whose results are in it."""
+    content: Any = None
+    """The request as sent, if that was more than text."""
+
+
+def text_of(message: BaseMessage) -> str:
+    return str(message.text).encode(errors="replace").decode()
+
+
+def read_conversation(messages: Sequence[BaseMessage]) -> Conversation:
+    """The last human message is the request. Earlier calls and results become text."""
+    last = max((at for at, m in enumerate(messages) if m.type == "human"), default=len(messages))
+    names = {c["id"]: c["name"] for m in messages if isinstance(m, AIMessage) for c in m.tool_calls}
+    history: list[Message] = []
+    for message in messages[:last]:
+        lines = [text_of(message)]
+        if isinstance(message, ToolMessage):
+            lines = [f"[result: {json.dumps(clipped(lines[0]), ensure_ascii=False)}]"]
+        elif isinstance(message, AIMessage):
+            lines += [
+                f"[called {c['name']} with {json.dumps(c['args'], default=str)}]"
+                for c in message.tool_calls
+            ]
+        if message.type != "system" and (text := "\n".join(filter(None, lines))):
+            if message.type == "human":
+                history.append(Message(role="user", content=text))
+            elif history and history[-1].role == "assistant":
+                history[-1] = history[-1].but(content=f"{history[-1].content}\n{text}")
+            else:
+                history.append(Message(role="assistant", content=text))
+    request = messages[last] if last < len(messages) else None
+    return Conversation(
+        "\n\n".join(text_of(m) for m in messages if m.type == "system"),
+        history[-_REMEMBERED:],
+        text_of(request) if request else "",
+        [names.get(m.tool_call_id) or m.name or "" for m in messages if isinstance(m, ToolMessage)],
+        request.content if request and not isinstance(request.content, str) else None,
+    )
+
+
+def to_langchain(messages: Sequence[Message]) -> list[BaseMessage]:
+    return [_CLASSES[message.role](message.content) for message in messages]
+
+
+def turn_of(reply: BaseMessage, model: Any, seconds: float, **fields: Any) -> Turn:
+    """The record of one model call."""
+    usage, about = getattr(reply, "usage_metadata", None) or {}, reply.response_metadata
+    logprobs = about.get("logprobs")
+    if isinstance(logprobs, dict):
+        logprobs = [token["logprob"] for token in logprobs.get("content") or ()] or None
+    name = about.get("model_name") or about.get("model") or getattr(model, "model_name", None)
+    return Turn(
+        model=name if isinstance(name, str) else type(model).__name__,
+        adapter=about.get("adapter"),
+        token_ids=about.get("token_ids"),
+        logprobs=logprobs if isinstance(logprobs, list) else None,
+        confidence=about.get("confidence"),
+        input_tokens=usage.get("input_tokens", 0),
+        output_tokens=usage.get("output_tokens", 0),
+        seconds=seconds,
+        **{"output": text_of(reply), **fields},
+    )
+
+
+def plan_in(reply: BaseMessage, limits: Limits) -> tuple[str, str | None]:
+    """A planner's reply as plan text, and the reason if it cannot be trusted to be whole."""
+    text, calls = text_of(reply), getattr(reply, "tool_calls", [])
+    submitted = [call["args"].get("plan", "") for call in calls if call["name"] == SUBMIT]
+    if submitted:
+        given = submitted[0]
+        if isinstance(given, list) and all(isinstance(line, str) for line in given):
+            given = "\n".join(given)
+        text = given if isinstance(given, str) else json.dumps(given, default=str)
+        text = text.encode(errors="replace").decode()
+    about = reply.response_metadata
+    reasons = (about.get(key) for key in ("finish_reason", "stop_reason", "done_reason"))
+    if about.get("status") == "incomplete" or any(reason in _CUT_OFF for reason in reasons):
+        return text, "the plan is cut off at the model's token limit; write a shorter one"
+    if getattr(reply, "invalid_tool_calls", None):
+        return text, "the arguments of a tool call are not valid JSON"
+    if submitted:
+        return text, f"call {SUBMIT} once, with no other call beside it" if len(calls) > 1 else None
+    try:
+        return (_with_native(text, calls, limits) if calls else text), None
+    except PlanSyntaxError as error:
+        return text, str(error)
+
+
+def _with_native(text: str, calls: list[Any], limits: Limits) -> str:
+    try:
+        written = Plan.parse(text, limits=limits).steps
+    except PlanSyntaxError:
+        written = ()
+    steps = list(written)
+    for call in calls:
+        args = decode_literal(call["args"], Reading(limits))
+        if not any((step.tool, step.args) == (call["name"], args) for step in written):
+            name = fresh_id(f"s{len(steps) + 1}", {step.id for step in steps})
+            steps.append(Step(name, call["name"], args))
+    return Plan(tuple(steps)).to_text()

@@ -1,0 +1,160 @@
+"""One run in progress."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal
+
+from langchain_core.messages import BaseMessage
+from pydantic import BaseModel, Field
+
+from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.catalog.facts import Literal as Wanted
+from bdi_plugin.execution.schedule import Outcome, Schedule, result_from
+from bdi_plugin.plans.plan import Plan
+from bdi_plugin.store.records import Call, Message, Run, Turn
+from bdi_plugin.verification.context import Context
+
+if TYPE_CHECKING:
+    from bdi_plugin.planning.loop import Loop
+
+log = logging.getLogger(__name__)
+
+RECALL, PLAN, VERIFY, REPAIR = "bdi_recall", "bdi_plan", "bdi_verify", "bdi_repair"
+EXECUTE, ANSWER, RECORD = "bdi_execute", "bdi_answer", "bdi_record"
+
+
+class Draft(BaseModel):
+    """Something that the planner is asked for, until a reply is accepted."""
+
+    kind: Literal["plan", "replan", "subgoal"] = "plan"
+    subgoal: str | None = None
+    exchange: list[Message] = Field(default_factory=list)
+    """What follows the request in the prompt."""
+    attempts: int = 0
+    text: str | None = None
+    fault: str | None = None
+    turn: int | None = None
+
+
+class Progress(BaseModel):
+    """All that must survive a checkpoint."""
+
+    run: Run
+    next: str = RECALL
+    beliefs: list[tuple[str, ...]] = Field(default_factory=list)
+    goal: list[tuple[tuple[str, ...], bool]] = Field(default_factory=list)
+    seen: set[str] = Field(default_factory=set)
+    examples: list[tuple[str, str]] = Field(default_factory=list)
+    motifs: list[str] = Field(default_factory=list)
+    drafts: list[Draft] = Field(default_factory=lambda: [Draft()])
+    outcomes: dict[str, Outcome] = Field(default_factory=dict)
+    levels: dict[str, int] = Field(default_factory=dict)
+    held: frozenset[str] = frozenset()
+    tried: list[str] = Field(default_factory=list)
+    """What was left to do each time that a step failed."""
+    replans: int = 0
+    reasoning: str = ""
+    concluded: bool = False
+    question: str | None = None
+    waves: int = 0
+    catalog: str = ""
+    """Names the tools that the host last offered, for hooks that are not given them."""
+
+
+class Session:
+    """What a node is given. Its public parts are `run`, `catalog`, `examples` and two methods."""
+
+    def __init__(self, loop: Loop, progress: Progress, catalog: Catalog) -> None:
+        self.loop = loop
+        self.progress = progress
+        self.catalog = catalog
+        self.planner: Any = loop.planner
+        self.writer: Any = loop.writer
+        self.content: Any = None
+        # Only the plugin's own nodes use the rest.
+        self.state: Any = None
+        self.messages: list[BaseMessage] = []
+        self.system_prompt = ""
+        self.answers = False
+        self.new_messages: list[BaseMessage] = []
+        self.commands: list[Any] = []
+
+    @property
+    def run(self) -> Run:
+        """The record so far, with the request and the accepted plan."""
+        return self.progress.run
+
+    @property
+    def examples(self) -> list[tuple[str, str]]:
+        """The requests and plans for the prompt. Change the list in place."""
+        return self.progress.examples
+
+    def propose(self, plan: Plan | str) -> None:
+        """Offer a plan in place of the planner's. It is verified like any other."""
+        self.progress.drafts[0].text = str(plan)
+
+    def give_up(self, cause: str) -> None:
+        """Run no more of the plan. The host takes over, and the cause is logged."""
+        log.warning("Run %s is not planned any further: %s", self.run.id, cause)
+        self.amend(error=cause.encode(errors="replace").decode())
+        self.progress.drafts = []
+        self.progress.next = ANSWER
+
+    def amend(self, **changes: Any) -> None:
+        self.progress.run = self.run.but(**changes)
+
+    def add_turn(self, turn: Turn) -> int:
+        self.amend(turns=[*self.run.turns, turn])
+        return len(self.run.turns) - 1
+
+    def amend_turn(self, index: int | None, **changes: Any) -> None:
+        turns = enumerate(self.run.turns)
+        self.amend(turns=[turn.but(**changes) if at == index else turn for at, turn in turns])
+
+    def add_calls(self, calls: Iterable[Call]) -> None:
+        self.amend(steps=[*self.run.steps, *calls])
+
+    @property
+    def plan(self) -> Plan:
+        return self.run.plan or Plan()
+
+    @property
+    def finished(self) -> frozenset[str]:
+        return frozenset(
+            name for name, outcome in self.progress.outcomes.items() if outcome == "done"
+        )
+
+    def results(self) -> dict[str, Any]:
+        """By step, for the steps that are done."""
+        calls: dict[str | None, list[Call]] = defaultdict(list)
+        for call in self.run.steps:
+            calls[call.step].append(call)
+        done = self.finished
+        return {s.id: result_from(s, calls[s.id]) for s in self.plan.steps if s.id in done}
+
+    def schedule(self) -> Schedule:
+        return Schedule(
+            self.run, self.plan, self.catalog, self.loop.limits.steps, self.progress.held
+        )
+
+    def context(self, **changes: Any) -> Context:
+        said = [self.run.instructions, *(m.content for m in self.run.history), self.run.request]
+        given: dict[str, Any] = {
+            "catalog": self.catalog,
+            "beliefs": frozenset(self.progress.beliefs),
+            "goal": tuple(Wanted(*one) for one in self.progress.goal),
+            "request": "\n".join(filter(None, said)),
+            "policy": self.loop.policy,
+            "limits": self.loop.limits,
+            "in_agent": True,
+            "calls": self.run.steps,
+            "seen": frozenset(self.progress.seen),
+        }
+        return Context(**{**given, **changes})
+
+    def show_results(self) -> None:
+        """Note that a model that writes calls is about to read the results so far."""
+        self.progress.seen.update(call.tool for call in self.run.steps if call.attempted)

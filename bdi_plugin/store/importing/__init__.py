@@ -1,0 +1,1 @@
+"""Reads other programs' logs, and our own export."""

@@ -1,0 +1,203 @@
+"""Detects each record's format, and writes the runs that it holds."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from bdi_plugin.errors import MissingExtraError
+from bdi_plugin.execution.results import jsonable
+from bdi_plugin.files import open_text
+from bdi_plugin.store.exporting import FORMAT
+from bdi_plugin.store.importing.conversations import messages_in, runs_in, tools_in
+from bdi_plugin.store.importing.documents import documents
+from bdi_plugin.store.importing.langsmith import langsmith_spans
+from bdi_plugin.store.importing.messages import is_message, layout_of
+from bdi_plugin.store.importing.otel import otel_spans
+from bdi_plugin.store.importing.traces import run_of
+from bdi_plugin.store.lifting import lift, shape_of
+from bdi_plugin.store.records import Feedback, Privacy, Run
+from bdi_plugin.store.store import Store
+
+_BATCH = 200
+_SPAN_KEYS = {
+    "resourceSpans",
+    "resource_spans",
+    "scopeSpans",
+    "spans",
+    "traceId",
+    "spanId",
+    "span_id",
+    "attributes",
+}
+_TRANSCRIPT_NOISE = {
+    "summary",
+    "file-history-snapshot",
+    "queue-operation",
+    "progress",
+    "attachment",
+}
+
+
+class Importer:
+    """`report` is told the file, the line and the cause of each record that cannot be used."""
+
+    def __init__(
+        self,
+        store: Store,
+        report: Callable[[str, int, str], None],
+        namespace: str | None = None,
+        score: float | None = None,
+        privacy: Privacy = "full",
+    ) -> None:
+        self.store, self.report = store, report
+        self.namespace, self.score, self.privacy = namespace, score, privacy
+        self.imported = self.known = self.bad = 0
+        self.formats: set[str] = set()
+        self._batch: list[Run] = []
+
+    def read(self, path: str) -> None:
+        # The parts of one trace or transcript can be anywhere in a file, so they wait on disk.
+        with closing(sqlite3.connect("")) as self._parts:
+            self._parts.execute("CREATE TABLE parts (kind, whole, line, body)")
+            try:
+                for line, record in _records(path):
+                    with self._guarded(path, line):
+                        self._take(record, line)
+                    self._flush(_BATCH)
+                rows = self._parts.execute("SELECT * FROM parts ORDER BY kind, whole, rowid")
+                for (kind, whole), group in groupby(rows, key=lambda row: row[:2]):
+                    lines, parts = zip(
+                        *((row[2], json.loads(row[3])) for row in group), strict=True
+                    )
+                    with self._guarded(path, lines[0]):
+                        if kind == "trace":
+                            self._add(run_of(list(parts)))
+                        else:
+                            self._conversation(list(parts), [], whole or None)
+                    self._flush(_BATCH)
+            finally:
+                self._flush(1)
+
+    @contextmanager
+    def _guarded(self, path: str, line: int) -> Iterator[None]:
+        try:
+            yield
+        except (
+            ValueError,
+            TypeError,
+            LookupError,
+            AttributeError,
+            RecursionError,
+            OverflowError,
+        ) as error:
+            self.bad += 1
+            if isinstance(error, ValidationError):
+                first = error.errors()[0]
+                self.report(path, line, f"{'.'.join(map(str, first['loc']))}: {first['msg']}")
+            elif isinstance(error, ValueError):
+                self.report(path, line, str(error))
+            else:
+                self.report(path, line, f"a field is missing or of the wrong type ({error!r})")
+
+    def _take(self, record: Any, line: int) -> None:
+        if isinstance(record, Exception):
+            raise record
+        if (
+            isinstance(record, list)
+            and record
+            and all(map(is_message, record))
+            and "message" not in record[0]
+        ):
+            self._conversation(record, [])
+        elif isinstance(record, list) and record:
+            for item in record:
+                self._take(item, line)
+        elif not isinstance(record, dict):
+            raise ValueError("expected a JSON object")
+        elif "bdi" in record and "run" in record:
+            if record["bdi"] != FORMAT:
+                raise ValueError(f"export format {record['bdi']} is too new; upgrade bdi-plugin")
+            self.formats.add("bdi")
+            self._add(Run.model_validate(record["run"]), own=True)
+        elif "run_type" in record or (_SPAN_KEYS & record.keys() and "messages" not in record):
+            self.formats.add("LangSmith" if "run_type" in record else "OpenTelemetry")
+            for span in (langsmith_spans if "run_type" in record else otel_spans)(record):
+                self._keep("trace", span["trace"] or f"line {line}", line, span)
+        elif (messages := messages_in(record)) is not None:
+            self._conversation(messages, tools_in(record))
+        elif is_message(record.get("message")):
+            if not record.get("isMeta") and not record.get("isSidechain"):
+                self._keep(
+                    "transcript", str(record.get("sessionId") or ""), line, record["message"]
+                )
+        elif "sessionId" in record or record.get("type") in _TRANSCRIPT_NOISE:
+            return
+        elif is_message(record):
+            self._keep("transcript", "", line, record)
+        else:
+            raise ValueError(
+                f"no known log format has the keys {', '.join(list(record)[:6]) or '(none)'}"
+            )
+
+    def _keep(self, kind: str, whole: str, line: int, part: Any) -> None:
+        self._parts.execute(
+            "INSERT INTO parts VALUES (?, ?, ?, ?)", (kind, whole, line, json.dumps(part))
+        )
+
+    def _conversation(
+        self, messages: list[Any], tools: list[dict[str, Any]], thread: str | None = None
+    ) -> None:
+        if not (runs := list(runs_in(messages, tools))):
+            raise ValueError("the conversation has no reply from an assistant")
+        self.formats.add(layout_of(messages))
+        for run in runs:
+            self._add(run.but(thread=thread))
+
+    def _add(self, run: Run, *, own: bool = False) -> None:
+        if self.namespace is not None and self.namespace != run.namespace:
+            scoped = hashlib.sha256(f"{self.namespace}/{run.id}".encode()).hexdigest()[:28]
+            run = run.but(id=scoped, namespace=self.namespace)
+        if not own:
+            plan = lift(run)
+            run = run.but(plan=plan, shape=shape_of(plan))
+        if self.score is not None:
+            run = run.but(
+                feedback=[*run.feedback, Feedback(id=f"import-{self.score}", score=self.score)]
+            )
+        # What has stand-ins already must not be given new ones.
+        kept = run.privacy
+        run = self.store._redact(
+            run.but(
+                privacy=self.privacy if kept == "full" or self.privacy == "metadata" else "full"
+            )
+        )
+        run = run.but(privacy=kept) if run.privacy == "full" else run
+        Run.model_validate_json(run.model_dump_json(exclude={"tools"}))
+        self._batch.append(run)
+
+    def _flush(self, least: int) -> None:
+        if len(self._batch) >= least:
+            batch, self._batch = self._batch, []
+            written = self.store._write(batch, replace=False, unscored=True)
+            self.imported += written
+            self.known += len(batch) - written
+
+
+def _records(path: str) -> Iterator[tuple[int, Any]]:
+    if Path(path).suffix.lower() != ".parquet":
+        with open_text(path) as file:
+            yield from documents(file)
+        return
+    try:
+        from pyarrow.parquet import ParquetFile
+    except ImportError as error:
+        raise MissingExtraError("Reading Parquet", "train") from error
+    rows = (row for batch in ParquetFile(path).iter_batches(_BATCH) for row in batch.to_pylist())
+    yield from enumerate(map(jsonable, rows), 1)

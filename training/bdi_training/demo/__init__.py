@@ -1,0 +1,1 @@
+"""`bdi demo`: the whole loop, with no key and no GPU."""

@@ -1,0 +1,27 @@
+"""Finds the environment that `--env` names."""
+
+import pkgutil
+import sys
+from pathlib import Path
+
+from bdi_plugin.errors import BDIError
+from bdi_plugin.plugins.manager import OFFLINE, choose, make_manager
+from bdi_training.environments.types import Environment
+
+
+def load_environment(name: str) -> Environment:
+    """A plugin's environment, or MODULE:NAME, which may be in the current folder."""
+    if ":" not in name:
+        found = choose(make_manager(OFFLINE).hook.bdi_environments(), name, "environment")
+    else:
+        if str(Path.cwd()) not in sys.path:
+            sys.path.insert(0, str(Path.cwd()))
+        try:
+            found = pkgutil.resolve_name(name)
+        except (ImportError, AttributeError, ValueError) as error:
+            raise BDIError(f"cannot load the environment {name}: {error}") from error
+    is_factory = isinstance(found, type) or (callable(found) and not hasattr(found, "tasks"))
+    made: Environment = found() if is_factory else found
+    if not (hasattr(made, "tasks") and hasattr(made, "start")):
+        raise BDIError(f"{name} is no environment: it needs tasks(split) and start(task)")
+    return made

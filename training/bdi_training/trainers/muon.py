@@ -1,0 +1,48 @@
+"""Muon: momentum whose update is orthogonalised, so that no few directions take all of it.
+
+torch's own works one matrix at a time and in bfloat16. A LoRA adapter has hundreds of thin
+matrices, so on a CPU that would cost more than the backward pass; here equal shapes go together.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+# The published coefficients of the Newton-Schulz iteration, and the scale that matches AdamW's.
+_A, _B, _C, _ITERATIONS, _SCALE = 3.4445, -4.775, 2.0315, 5, 0.2
+
+
+class Muon(torch.optim.Optimizer):
+    def __init__(self, matrices: Iterable[torch.Tensor], lr: float, momentum: float) -> None:
+        by_shape = defaultdict(list)
+        for matrix in matrices:
+            by_shape[matrix.shape].append(matrix)
+        super().__init__(
+            [{"params": same} for same in by_shape.values()], {"lr": lr, "momentum": momentum}
+        )
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            matrices, momentum = group["params"], group["momentum"]
+            gradient = torch.stack(
+                [torch.zeros_like(m) if m.grad is None else m.grad for m in matrices]
+            )
+            average = self.state[matrices[0]].setdefault("average", torch.zeros_like(gradient))
+            average.lerp_(gradient, 1 - momentum)
+            update = orthogonalised(gradient.lerp_(average, momentum))
+            size = group["lr"] * _SCALE * max(matrices[0].shape) ** 0.5
+            torch._foreach_add_(matrices, list(update), alpha=-size)
+
+
+def orthogonalised(matrices: torch.Tensor) -> torch.Tensor:
+    """Each matrix with its singular values brought near 1."""
+    tall = matrices.shape[1] > matrices.shape[2]
+    wide: torch.Tensor = matrices.mT if tall else matrices
+    wide = wide / (wide.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    for _ in range(_ITERATIONS):
+        gram = wide @ wide.mT
+        wide = _A * wide + (_B * gram + _C * gram @ gram) @ wide
+    return wide.mT if tall else wide
