@@ -98,9 +98,8 @@ def show(run_id: str, home: Home = None, store: StoreUrl = None, as_json: Json =
         f"{run.id}  {when(run.created)}  {run.mode}  {run.status}"
         + (f": {run.error}" if run.error else "")
     )
-    say(
-        f"{run.model_calls} model calls, {run.tokens:,} tokens, {run.seconds:.2f} s\n\nRequest: {run.request}"
-    )
+    say(f"{run.model_calls} model calls, {run.tokens:,} tokens, {run.seconds:.2f} s")
+    say(f"\nRequest: {run.request}")
     for number, turn in enumerate(run.turns, 1):
         for title, findings in (("problem", turn.problems), ("edit", turn.edits)):
             for finding in findings:

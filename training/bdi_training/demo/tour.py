@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from bdi_plugin import Run
 
 _MARKER = "made-by-bdi-demo"
-_BASELINE_TASKS = 16
-_MAX_TOKENS = 200
+_BASELINE_TASKS = 12
+_MAX_TOKENS = 160
 
 
 class _Outcome(NamedTuple):
@@ -89,7 +89,7 @@ class Tour:
         from langchain.chat_models import init_chat_model
 
         from bdi_adapters import LocalPlanner
-        from bdi_plugin import BDIMiddleware, Store
+        from bdi_plugin import BDIMiddleware, Limits, Store
         from bdi_training.demo.hosts import clerk
         from bdi_training.environments.episodes import switchboard
 
@@ -103,7 +103,9 @@ class Tour:
         planner = LocalPlanner(self.base, registry=self.home / "adapters", max_tokens=_MAX_TOKENS)
         planner.invoke("Hello", max_tokens=1)
         self.agent = create_agent(
-            clerk(), self.tools, middleware=[BDIMiddleware(planner, store=self.store)]
+            clerk(),
+            self.tools,
+            middleware=[BDIMiddleware(planner, store=self.store, limits=Limits(retries=1))],
         )
 
     def _measure(self, what: str, tasks: Sequence[Task]) -> list[_Outcome]:

@@ -1,0 +1,51 @@
+"""Eight agents write to one store while they are killed, 100 times, on each database."""
+
+import multiprocessing
+import os
+import random
+import tempfile
+import time
+from pathlib import Path
+
+from bdi_plugin import Store
+from benchmarks.harness import report
+from tests.servers import Postgres
+from tests.shop import PLAN, Agent, Shop, ask
+
+WRITERS, KILLS = 8, 100
+
+
+def write(location: str, home: str) -> None:
+    """A run is acknowledged once the agent has returned it."""
+    graph = Agent("nodes", "sync", lambda _: PLAN, Shop().tools, store=location, home=home).graph
+    acknowledged = os.open(f"{home}/acknowledged", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    while True:
+        os.write(acknowledged, f"{ask(graph)['bdi_run_id']}\n".encode())
+
+
+def measure(name: str, location: str, home: str) -> None:
+    rng, context = random.Random(0), multiprocessing.get_context("fork")
+
+    def start() -> multiprocessing.process.BaseProcess:
+        (process := context.Process(target=write, args=(location, home))).start()
+        return process
+
+    writers = [start() for _ in range(WRITERS)]
+    for kill in range(KILLS + WRITERS):
+        time.sleep(rng.uniform(0.1, 0.5))
+        victim = writers.pop(rng.randrange(len(writers)))
+        assert victim.is_alive()
+        victim.kill()
+        victim.join()
+        writers += [start()] if kill < KILLS else []
+    spooled = len(list(Path(home).glob("spool/*/*")))
+    acknowledged = set(Path(home, "acknowledged").read_text().split())
+    whole = {run.id for run in Store(location, home=home).runs(status="completed") if run.steps[2]}
+    report(name, acknowledged=len(acknowledged), lost=len(acknowledged - whole), spooled=spooled)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        measure("SQLite", folder, folder)
+    with tempfile.TemporaryDirectory() as folder, Postgres() as server:
+        measure("PostgreSQL", server.database(), folder)

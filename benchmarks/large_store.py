@@ -1,0 +1,91 @@
+"""What logging adds to a run, and a store of 1,000,000 runs beside one of 10,000."""
+
+import random
+import subprocess
+import sys
+import tempfile
+from functools import partial
+
+import sqlalchemy as sa
+
+from bdi_plugin import Run, Store
+from bdi_plugin.store import tables
+from benchmarks.harness import medians, report, timed
+from tests.servers import Postgres
+from tests.shop import PLAN, REQUEST, Agent, Shop
+
+ASKED = {"messages": [REQUEST]}
+EXPORT = """
+import atexit, pathlib, runpy
+status = pathlib.Path("/proc/self/status")
+atexit.register(lambda: print(status.read_text().split("VmHWM:")[1].split()[0]))
+runpy.run_module("bdi_plugin")
+"""
+
+
+def logging_cost(name: str, store: Store) -> Run:
+    for shell in ("middleware", "nodes"):
+        graphs = {
+            key: Agent(shell, "sync", lambda _: PLAN, Shop().tools, store=given).graph
+            for key, given in {"logged": store, "unlogged": False}.items()
+        }
+        took = medians({key: partial(graph.invoke, ASKED) for key, graph in graphs.items()}, 400)
+        report(f"{name}, ms a run of the {shell}", **took, added=took["logged"] - took["unlogged"])
+    return next(store.runs(status="completed"))
+
+
+def fill(store: Store, run: Run, start: int, stop: int) -> None:
+    """Copies of a real run, in 100 namespaces, written straight to the table."""
+    row, _ = store._rows.encode(run)
+    for first in range(start, stop, 10_000):
+        rows = [
+            {
+                **row,
+                "id": f"run-{n:07}",
+                "created": run.created + n,
+                "namespace": f"tenant-{n % 100}",
+                "thread": f"thread-{n // 3}",
+                "body": row["body"].replace(run.id, f"run-{n:07}"),
+            }
+            for n in range(first, first + 10_000)
+        ]
+        with store._database.write() as connection:
+            connection.execute(sa.insert(tables.runs), rows)
+
+
+def queries(name: str, store: Store, size: int) -> None:
+    rng = random.Random(0)
+
+    def listing(**filters: object) -> object:
+        return lambda: list(store.runs(newest_first=True, limit=50, **filters))
+
+    works = {
+        "feedback": lambda: store.feedback(f"run-{rng.randrange(size):07}", 1),
+        "newest": listing(),
+        "namespace": listing(namespace="tenant-7"),
+        "thread": listing(thread="thread-7"),
+        "failed": listing(status="failed"),
+        "scored": listing(scored=True),
+        "unscored": listing(scored=False),
+        "mode": listing(mode="shadow"),
+    }
+    report(f"{name}, {size:,} runs, ms", **medians(works, 30))
+    command = [sys.executable, "-c", EXPORT, "export", "/dev/null", "--store", store._location]
+    took, printed = timed(lambda: subprocess.check_output(command, text=True))
+    report(f"{name}, export", seconds=took / 1000, peak_MB=int(printed.split()[-1]) / 1024)
+
+
+def measure(name: str, store: Store) -> None:
+    run = logging_cost(name, store)
+    for start, stop in ((0, 10_000), (10_000, 1_000_000)):
+        fill(store, run, start, stop)
+        queries(name, store, stop)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        if "--postgres" in sys.argv:
+            with Postgres() as server:
+                measure("PostgreSQL", Store(server.database(), home=folder))
+        else:
+            measure("SQLite", Store(folder))

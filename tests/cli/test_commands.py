@@ -1,0 +1,88 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.shop import PLAN, Agent
+from tests.verification.test_beliefs import DOMAIN, PROBLEM
+
+
+@pytest.fixture
+def verify(bdi, shop):
+    Path("tools.json").write_text(json.dumps([tool.to_dict() for tool in shop.catalog], indent=1))
+
+    def run(plan, *options):
+        Path("plan").write_bytes(plan if isinstance(plan, bytes) else plan.encode())
+        return bdi("verify", "plan", "--tools", "tools.json", *options)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("plan", "code"),
+    [
+        (PLAN, 0),
+        (PLAN.replace("\n", "\r\n").encode("utf-16"), 0),
+        ("s1 = nope()", 1),
+        (PLAN[:-1], 2),
+        ("#" * 2_000_000, 2),
+    ],
+    ids=range(5),
+)
+def test_verify_s_exit_status(verify, plan, code):
+    assert verify(plan).code == code
+
+
+def test_verify_repairs_and_reports(verify):
+    ran = verify(f"Sure:\n{PLAN.replace('refund', 'REFUND')}", "--repair")
+    assert (ran.code, ran.out.strip()) == (0, PLAN)
+    Path("policy.json").write_text('{"forbid": ["refund"]}')
+    [problem] = verify(PLAN, "--policy", "policy.json", "--json").json["problems"]
+    assert (problem["code"], problem["step"]) == ("policy_forbidden", "s3")
+
+
+def test_verify_with_pddl(bdi):
+    for name, text in {"d": DOMAIN, "p": PROBLEM, "plan": "(go h c)"}.items():
+        Path(name).write_text(text, "utf-8-sig")
+    assert bdi("verify", "plan", "--pddl", "d", "p").code == 1
+    assert bdi("verify", "plan", "--pddl", "d", "p", "--repair").out.startswith("(take k)")
+
+
+def test_runs_show_and_feedback(bdi, shop):
+    run = Agent("nodes", "sync", [PLAN], shop.tools)("[bold]Refund\x1b[2J")
+    assert "[bold]Refund\\x1b[2J" in bdi("runs", "--unscored").out
+    assert bdi("feedback", run.id, "--score", "1", "--comment", "Good").code == 0
+    assert bdi("runs", "--unscored", "--json").json == []
+    assert bdi("show", run.id, "--json").json["score"] == 1
+    assert "●  s3 = refund(order=s2.id, amount=s2.total)" in bdi("show", run.id).out
+
+
+@pytest.mark.parametrize(
+    ("command", "remedy"),
+    [
+        ("runs", "give --home"),
+        ("verify plan", "--tools FILE"),
+        ("verify absent --tools absent", "cannot read absent"),
+        ("runs --store mysql://db/x", "postgresql://"),
+        ("adapters promote v0009", "no adapter v0009"),
+        ("adapters rollback", "nothing to roll back"),
+        ("train sft --base x --env nowhere:Env", "cannot load the environment"),
+    ],
+)
+def test_a_mistake_gets_one_line(bdi, home, command, remedy):
+    ran = bdi(*command.split())
+    assert (ran.code, ran.err.count("\n")) == (2, 1) and remedy in ran.err
+    assert not (home / "store.db").exists()
+
+
+def test_plugins_lists_the_built_ins(bdi):
+    assert bdi("plugins", "--json").json["bdi_hooks.checks.structure"] == ["bdi_check"]
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "bdi_plugin", "--help"]
+    ran = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "train" in ran.stdout
+    assert [name for name in ("torch", "langchain", "sqlalchemy") if name in ran.stderr] == []

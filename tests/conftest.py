@@ -1,0 +1,106 @@
+import json
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.servers import Postgres
+from tests.shop import Shop
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=150,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def unavailable(reason):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Each test works in a folder of its own, with its own default store."""
+    for name in [name for name in os.environ if name.startswith("BDI_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    return tmp_path / ".bdi"
+
+
+@pytest.fixture
+def shop():
+    return Shop()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if not Postgres.programs():
+        unavailable("PostgreSQL's server is not installed")
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def location(request, home):
+    """Where a new store is, on each database."""
+    return (
+        str(home) if request.param == "sqlite" else request.getfixturevalue("postgres").database()
+    )
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """Reads a file of the public data sets, which are not part of the project."""
+    folder = Path(os.environ.get("BENCHMARK_DATA", ROOT.parent / "shared" / "data"))
+
+    def read(name):
+        if not (folder / name).exists():
+            pytest.skip(f"{name} is not there; BENCHMARK_DATA names its folder")
+        return [json.loads(line) for line in (folder / name).read_text().splitlines()]
+
+    return read
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    from bdi_plugin.library.embedder import MiniLM
+
+    try:
+        MiniLM().embed_query("hello")
+    except Exception as error:
+        unavailable(f"the default embedder cannot be downloaded: {error}")
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def bdi(monkeypatch, capsys):
+    """Runs the command line in this process."""
+    from bdi_plugin.cli.main import main
+
+    def run(*args):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["bdi", *map(str, args)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Ran(stop.value.code, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,159 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from langchain_core.embeddings import DeterministicFakeEmbedding
+
+from bdi_plugin import Library, Store
+from bdi_plugin.library.embedder import unit
+from bdi_plugin.library.index import Index
+from tests.shop import CHAIN, PLAN, REQUEST, Agent
+
+STOCK = ("How many MUG-1 are left?", 's1 = stock(sku="MUG-1")')
+pytestmark = pytest.mark.usefixtures("minilm")
+
+
+@pytest.fixture
+def log(shop):
+    def one(request=REQUEST, *plans, score=1, library=False, **configurable):
+        agent = Agent("nodes", "sync", plans or [PLAN], shop.tools, library=library)
+        run = agent(request, **configurable)
+        if score is not None:
+            Store().feedback(run.id, score)
+        return run
+
+    return one
+
+
+def prompt(shop, request, plans=("pass",), tools=None, **configurable):
+    agent = Agent("middleware", "sync", plans, tools or shop.tools, library=True)
+    agent(request, **configurable)
+    return agent.told()
+
+
+def test_search_is_by_meaning_on_either_database(log, location, monkeypatch):
+    monkeypatch.setenv("BDI_STORE", location)
+    refund, stock, library = log(), log(*STOCK), Library()
+    assert library.search("Give bo@x.org their money back")[0].run_id == refund.id
+    assert library.search("Is the inventory of lamps low?")[0].run_id == stock.id
+
+
+def test_an_empty_library_offers_fork_join_examples(shop):
+    assert "compare(a=s1.degrees, b=s2.degrees)" in prompt(shop, REQUEST)
+
+
+def test_examples_carry_stand_ins_and_stay_in_their_namespace(log, shop):
+    log(bdi_namespace="a")
+    told = prompt(shop, "Pay Bo back", bdi_namespace="a")
+    assert "Refund the last order of" in told and "acme" not in told
+    assert "Refund the last order of" not in prompt(shop, "Pay Bo back", bdi_namespace="b")
+
+
+def test_only_scored_successes_enter_unless_asked(log):
+    loose = Library(admit="completed")
+    log(score=None, library=loose)
+    log(*STOCK, bdi_evaluation=True)
+    assert (len(Library().entries()), len(loose.entries())) == (0, 1)
+
+
+def test_twins_are_one_entry_which_bad_feedback_evicts(log):
+    library = Library()
+    log()
+    twin = log(REQUEST.replace("ana", "bo"), PLAN.replace("ana", "bo"))
+    assert len(library.entries()) == 1
+    Store().feedback(twin.id, 0)
+    assert library.search(REQUEST) == []
+
+
+def test_a_correction_takes_the_plan_s_place(log):
+    Store().feedback(log(STOCK[0], score=None).id, plan=STOCK[1])
+    assert [step.tool for step in Library().entries()[0].plan.steps] == ["stock"]
+
+
+def test_an_entry_is_checked_against_today_s_tools(log, shop):
+    log()
+    assert "Refund the last" not in prompt(shop, "Pay Bo back", tools=shop.tools[1:])
+
+
+def test_another_process_s_writes_are_followed(log):
+    library, run = Library(), log(score=None)
+    for command, size in [(["feedback", "--score=1"], 1), (["forget"], 0)]:
+        subprocess.run([sys.executable, "-m", "bdi_plugin", *command, run.id], check=True)
+        assert len(library.search(REQUEST)) == size
+
+
+def test_results_are_diverse(log):
+    for words in ("Refund", "Please refund", "Now refund", "Kindly refund"):
+        log(f"{words} the last order of ana@acme.com")
+    log("Mail ana@acme.com about the refund of the last order", 's1 = email(to="ana@acme.com")')
+    assert {example.plan.steps[-1].tool for example in Library().search(REQUEST)} == {
+        "refund",
+        "email",
+    }
+
+
+def test_a_refusal_recalls_plans_that_overcame_that_fault(log, shop):
+    log(STOCK[0], "s1 = stock()", STOCK[1])
+    log()
+    told = prompt(shop, REQUEST, ["s1 = refund()", "pass"])
+    assert "A plan that got this right, for: How many" in told
+
+
+def test_motifs_are_mined_and_listed(log, bdi):
+    for words in ("Refund", "Repay", "Reimburse"):
+        log(f"{words} ana@acme.com")
+    listed = bdi("library", "list", "--json").json
+    assert listed["size"] == 3
+    assert {
+        "plan": 's1 = find_customer(email="<email>")\ns2 = latest_order(customer=s1.id)',
+        "count": 3,
+    } in listed["motifs"]
+    assert "Repay" in bdi("library", "search", "Repay someone", "--limit=1").out
+
+
+def test_another_embedder_can_be_used_on_the_same_store(log):
+    log()
+    for embeddings in (None, DeterministicFakeEmbedding(size=7), None):
+        assert len(Library(embeddings=embeddings).search(REQUEST)) == 1
+
+
+def test_with_no_embedder_the_agent_runs_and_warns_once(log, shop, monkeypatch, caplog):
+    log()
+    monkeypatch.setenv("BDI_EMBEDDER", "no-such-folder")
+    agent = Agent("nodes", "sync", lambda _: PLAN, shop.tools, library=True)
+    assert [agent().status for _ in range(3)] == ["completed"] * 3
+    assert caplog.text.count("without the success library") == 1
+
+
+def test_reuse_needs_no_planning_call(log, shop):
+    log()
+    agent = Agent("middleware", "sync", [], shop.tools, library=Library(reuse=True))
+    assert agent("Refund the last order of bo@x.org").planned_by == "library"
+    assert shop.called[3:] == CHAIN and shop.calls[3] == ("find_customer", "bo@x.org")
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        "Don't refund the last order of bo@x.org",
+        "Refund the first order of bo@x.org",
+        "Refund the last order of bo@x.org and tell him",
+        "Refund the last order of bo@x.org?",
+        "Refund the last order of nobody",
+        "Refund the last order of bo@x.org, cy@x.org",
+    ],
+)
+def test_any_other_difference_is_a_miss(log, shop, request_):
+    log()
+    agent = Agent("nodes", "sync", ["pass"], shop.tools, library=Library(reuse=True))
+    assert agent(request_).planned_by == "planner"
+
+
+def test_a_large_index_finds_what_exact_search_does():
+    rng = np.random.default_rng(0)
+    vectors, index = unit(rng.normal(size=(12_000, 32))), Index(32)
+    for block in np.split(vectors, 12):
+        index.add(block)
+    for query in unit(rng.normal(size=(20, 32))):
+        assert [row for row, _ in index.search(query, 5)] == list(np.argsort(-vectors @ query)[:5])

@@ -1,0 +1,42 @@
+import subprocess
+import sys
+import zipfile
+
+from tests.conftest import ROOT
+
+WITHOUT_TORCH = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "transformers", "peft", "trl", "psycopg"]))
+sys.path.insert(0, "site")
+import runpy, bdi_hooks, bdi_adapters
+assert "/site/" in bdi_hooks.__file__
+runpy.run_path(sys.argv[1])
+try:
+    bdi_adapters.LocalPlanner("any")
+except ImportError as error:
+    print(error)
+"""
+
+
+def test_the_wheel_s_core_runs_outside_the_checkout_without_torch(tmp_path, monkeypatch):
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir=dist", ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    [wheel] = tmp_path.glob("dist/*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall("site")
+    packages = {path.parent.name for path in tmp_path.glob("site/*/py.typed")}
+    assert packages == {"bdi_plugin", "bdi_hooks", "bdi_adapters", "bdi_training"}
+    monkeypatch.delenv("PYTHONPATH")
+    command = [sys.executable, "-c", WITHOUT_TORCH, ROOT / "examples/existing_agent.py"]
+    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    assert "Emma is renewed" in printed and 'pip install ".[local]"' in printed
+
+
+def test_only_the_support_desk_knows_its_tools():
+    sources = [
+        p
+        for f in ("bdi_plugin", "hooks", "adapters", "training")
+        for p in ROOT.glob(f"{f}/**/*.py")
+    ]
+    knowing = {path.parent.name for path in sources if "find_customer" in path.read_text()}
+    assert knowing == {"desk"}
