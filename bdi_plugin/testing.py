@@ -95,9 +95,9 @@ class ScriptedModel(BaseChatModel):
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         await asyncio.sleep(self.latency)
-        return ChatResult(
-            generations=[ChatGeneration(message=self._reply(messages, kwargs.get("tools", [])))]
-        )
+        # A reply's function may block.
+        reply = await asyncio.to_thread(self._reply, messages, kwargs.get("tools", []))
+        return ChatResult(generations=[ChatGeneration(message=reply)])
 
     def _stream(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any

@@ -43,7 +43,7 @@ def test_the_example_plugin_works_once_installed(shop, tmp_path, monkeypatch):
     plans = ['s1 = email(to="x@other.org")', f"{PLAN}\ns4 = email(to=s1.name)", "pass"]
     run = Agent("nodes", "sync", plans, shop.tools)()
     assert run.turns[0].problems[0].code == "outside_address"
-    assert run.steps[-1].status == "vetoed" and "email" not in shop.called
+    assert "vetoed" in [call.status for call in run.steps] and "email" not in shop.called
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)

@@ -27,7 +27,7 @@ from bdi_plugin.agent.probe import as_given
 from bdi_plugin.agent.shadow import Shadows
 from bdi_plugin.agent.state import PROGRESS, RUN_ID
 from bdi_plugin.catalog.catalog import Catalog
-from bdi_plugin.execution.durability import checkpointer
+from bdi_plugin.execution.durability import checkpointer, written
 from bdi_plugin.execution.effects import Work, adrive, blocking, calling, drive
 from bdi_plugin.execution.guard import Guard
 from bdi_plugin.execution.results import jsonable
@@ -215,7 +215,10 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         )
         known = steps[at] if at < len(steps) else Call(id=asked["id"] or "", tool=asked["name"])
         call = known.but(tool=asked["name"], args=jsonable(asked["args"]))
-        guard = Guard(call, catalog.get(call.tool), slots=loop.slots(catalog.get(call.tool)))
+        tool = catalog.get(call.tool)
+        guard = Guard(call, tool, slots=loop.slots(tool), edited=call != known)
+        if call.step is not None:
+            yield from written()
         if session.run.mode == "plan":
             context = session.context(
                 calls=[c for n, c in enumerate(steps) if n < at or c.status != "pending"]

@@ -46,6 +46,7 @@ def execute(session: Session) -> Work[None]:
     job = _Job(session)
     if job.steps:
         yield from snapshot(session, "running")
+        yield from written()
         # Waiting tasks hold their threads, so the pool must never be what limits them.
         config: Any = {"max_concurrency": 2 * session.loop.limits.steps + 8}
         token = _JOB.set(job)
@@ -53,9 +54,10 @@ def execute(session: Session) -> Work[None]:
             done = yield Effect(
                 lambda: _plan.invoke({}, config), lambda: _aplan.ainvoke({}, config)
             )
-        except GraphInterrupt:
+        except GraphInterrupt as pause:
             yield from snapshot(session, "waiting", steps=list(job.calls.values()))
-            raise
+            # LangGraph lists an interrupt once for its task, and again for each that passed it on.
+            raise GraphInterrupt(list({one.id: one for one in pause.args[0]}.values())) from None
         finally:
             _JOB.reset(token)
         job.absorb(done)
@@ -91,7 +93,8 @@ class _Job:
             reports = yield from _gather(parents)
         except GraphInterrupt:
             raise GraphInterrupt() from None
-        yield from written([report["task"] for report in reports if report["made"]])
+        if tasks := [report["task"] for report in reports if report["made"]]:
+            yield from written(tasks)
         with self.lock:
             for report in reports:
                 self._note(report)
@@ -287,11 +290,16 @@ async def _astep(name: str) -> dict[str, Any]:
     return await adrive(_JOB.get().step(name, _acall))
 
 
-@entrypoint()
+def _entrypoint(function: Any) -> Any:
+    function.__name__ = "bdi_steps"
+    return entrypoint()(function)
+
+
+@_entrypoint
 def _plan(_: dict[str, Any]) -> list[Any]:
     return drive(_JOB.get().run(_step))
 
 
-@entrypoint()
+@_entrypoint
 async def _aplan(_: dict[str, Any]) -> list[Any]:
     return await adrive(_JOB.get().run(_astep))

@@ -18,10 +18,10 @@ def checkpointer() -> Any:
     return get_config().get("configurable", {}).get("__pregel_checkpointer") or None
 
 
-def written(tasks: Collection[str]) -> Work[None]:
-    """Return once these tasks' results are stored, so that a kill cannot make them run again."""
+def written(tasks: Collection[str] = ()) -> Work[None]:
+    """Return once the current checkpoint, and these tasks' results, are safe from a kill."""
     saver, settings = checkpointer(), get_config().get("configurable", {})
-    if not tasks or saver is None or isinstance(saver, InMemorySaver):
+    if saver is None or isinstance(saver, InMemorySaver):
         return
     if settings.get("__pregel_durability") == "exit" or not settings.get("checkpoint_map"):
         return

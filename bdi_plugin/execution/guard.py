@@ -39,6 +39,8 @@ class Guard:
     before: Veto | None = None
     after: Veto | None = None
     slots: Sequence[threading.Semaphore] = ()
+    edited: bool = False
+    """Whether the call is no longer the one that was asked for."""
 
     def around(
         self, request: ToolCallRequest, handle: Callable[[ToolCallRequest], Effect]
@@ -127,9 +129,10 @@ class Guard:
         finally:
             _KEY.reset(token)
         seen = {"started": started, "seconds": time.perf_counter() - clock}
+        made = {"tool": call.tool, "args": jsonable(args)} if edited or self.edited else {}
         for message in answers(result, call.id):
             note = {**message.response_metadata.get(NOTE, {}), **seen, **value_note(message, raw)}
-            message.response_metadata[NOTE] = {**note, "args": jsonable(args)} if edited else note
+            message.response_metadata[NOTE] = {**note, **made}
         return result
 
 

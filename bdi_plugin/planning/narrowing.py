@@ -15,6 +15,9 @@ from bdi_plugin.library.embedder import Vectors, unit
 
 log = logging.getLogger(__name__)
 
+# By how many look-ups away a tool is from one that the request names.
+_LOOK_UP_BONUS = (0.4, 0.3, 0.2)
+
 
 def _words(text: str) -> set[str]:
     return {word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[^\W_]+", text)}
@@ -27,6 +30,7 @@ class Narrower:
         self.tools = list(catalog)
         self.texts = [f"{re.sub('[_.-]', ' ', t.name)}. {t.description}" for t in self.tools]
         self.words = [_words(text) for text in self.texts]
+        self.gives = [_words(" ".join([t.name, *t.gives.fields])) - {"id"} for t in self.tools]
         counts = Counter(word for words in self.words for word in words)
         self.rarity = {word: math.log(len(self.tools) / count) for word, count in counts.items()}
         self.embeddings = embeddings
@@ -46,11 +50,14 @@ class Narrower:
         ]
         # A request rarely names the look-ups that its actions need; their parameters do.
         top = sorted(range(len(scores)), key=lambda at: -scores[at])[: max(count // 8, 1)]
-        needed = _words(" ".join(name for at in top for name in self.tools[at].takes.required)) - {
-            "id"
-        }
-        for at, tool in enumerate(self.tools):
-            scores[at] += 0.3 * bool(needed & _words(" ".join([tool.name, *tool.gives.fields])))
+        reached = set(top)
+        for bonus in _LOOK_UP_BONUS:
+            needed = _words(" ".join(n for at in top for n in self.tools[at].takes.required))
+            helpers = [at for at, g in enumerate(self.gives) if at not in reached and needed & g]
+            top = sorted(helpers, key=lambda at: -scores[at])[: max(count // 4, 1)]
+            reached.update(top)
+            for at in top:
+                scores[at] += bonus
         chosen = sorted(range(len(scores)), key=lambda at: -scores[at])[:count]
         return [self.tools[at] for at in sorted(chosen)]
 

@@ -72,7 +72,7 @@ class Journal:
             self._drained = False
             return run
         if not self._drained:
-            with suppress(StoreError, OSError):
+            with suppress(Exception):
                 self._drained = self._spool.drain(store._write, _DRAINED_AT_ONCE)
         return run
 

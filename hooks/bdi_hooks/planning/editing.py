@@ -36,7 +36,27 @@ class Editor:
     def edit(self, start: int) -> Script | None:
         rough = self._beam(start)
         exact = self._cheapest(start, rough.cost if rough else None)
-        return exact if exact is not None else rough.script if rough else None
+        script = exact if exact is not None else rough.script if rough else None
+        return script and self._without_copies(start, script)
+
+    def _without_copies(self, start: int, script: Script) -> Script:
+        """Where a step was inserted again and its first place does no good, it has moved."""
+        inserted = [entry[:4] for entry in script if not isinstance(entry, int)]
+        for at, step in enumerate(self.steps):
+            if step[:4] in inserted and at in script and at not in self.pinned:
+                shorter = [entry for entry in script if entry != at]
+                if self._works(start, shorter):
+                    script = shorter
+                    inserted.remove(step[:4])
+        return script
+
+    def _works(self, state: int, script: Script) -> bool:
+        for entry in script:
+            move = self.steps[entry] if isinstance(entry, int) else entry
+            if not move.allowed(state):
+                return False
+            state = move.apply(state)
+        return self.goal.allowed(state)
 
     def _price(self, moves: list[Move]) -> int:
         return sum(_REUSE if move[:4] in self.written else _INSERT for move in moves)
