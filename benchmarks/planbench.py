@@ -46,7 +46,11 @@ def repairs(rows: list[Row]) -> None:
     times, counts = [], Counter[str]()
     for number, row in enumerate(rows):
         task, facts = loaded(row)
-        took, fixed = timed(partial(repair, task.parse_plan("\n".join(row["plan"])), *facts))
+        try:
+            plan = task.parse_plan("\n".join(row["plan"]))
+        except PlanSyntaxError:
+            continue
+        took, fixed = timed(partial(repair, plan, *facts))
         times.append(took)
         if fixed.report.ok and took <= 1000:
             text = task.format_plan(fixed.plan)
@@ -71,14 +75,18 @@ def repairs(rows: list[Row]) -> None:
 
 
 def speed(rows: list[Row]) -> None:
-    ours, theirs = [], []
+    ours, usable = [], []
     for row in rows:
         task, facts = loaded(row)
         plan = task.parse_plan(text := "\n".join(row["plan"]))
-        ours.append(timed(partial(verify, plan, *facts))[0])
-        theirs.append(peer(row, text)[0])
+        took, found = timed(partial(verify, plan, *facts))
+        # The peer raises on an unknown name or a wrong number of objects.
+        if all(problem.code in ("precondition", "goal") for problem in found.problems):
+            ours.append(took)
+            usable.append((row, text))
+    theirs = [peer(*given)[0] for given in usable]
     report(
-        f"mean ms on {len(rows)} plans",
+        f"mean ms on {len(ours)} plans",
         verify=statistics.mean(ours),
         unified_planning=statistics.mean(theirs),
         ratio=sum(theirs) / sum(ours),

@@ -1,6 +1,7 @@
 """Whole runs on random DAGs of sleeping tools, 50 wide, against their critical path."""
 
 import asyncio
+import gc
 import random
 import tempfile
 import time
@@ -59,6 +60,8 @@ def measure(tool: Any, home: str) -> None:
         "nodes": BDI(planners[0], [tool], answer_model=host, **options).compile(),
         "waves": create_agent(host, [tool], middleware=[BDIMiddleware(planners[1], **options)]),
     }
+    # A full collection over the imported libraries takes 150 ms, wherever it happens to fall.
+    gc.freeze()
     for name, agent in agents.items():
         ratios = [timed(partial(run, agent, tool))[0] / path for _, path in plans][1:]
         title = f"{name}, {'sync' if tool is nap else 'async'}"

@@ -2,25 +2,44 @@
 
 from concurrent.futures import Future
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from bdi_adapters.grammar import Language
 from bdi_adapters.style import Chat
+
+
+class Weights(NamedTuple):
+    base: str
+    revision: str | None = None
+    adapter: Path | None = None
+    """A PEFT folder on this machine, named after its version."""
+    name: str = ""
+    """Unique to the adapter's contents, for servers that cache by name."""
+
+
+class Request(NamedTuple):
+    chat: Chat
+    max_tokens: int
+    temperature: float = 0.0
+    language: Language | None = None
+    """What may be written. A back end that cannot constrain leaves it to the verifier."""
 
 
 class Completion(NamedTuple):
     text: str
     token_ids: list[int]
     logprobs: list[float]
+    """Under the grammar, if there was one: a forced token has 0."""
+    confidence: float
+    """The probability of its choices, had nothing been ruled out."""
     prompt_tokens: int
     cut_off: bool
 
 
 class Backend(Protocol):
-    """One is made for each version, and dropped when that is no longer live."""
+    """One is made for each version, and dropped once no request needs that version."""
 
-    def __init__(
-        self, base: str, adapter: Path | None, revision: str | None, device: str | None
-    ) -> None: ...
+    def __init__(self, weights: Weights, **options: Any) -> None: ...
 
-    def complete(self, chat: Chat, max_tokens: int, temperature: float) -> Future[Completion]:
+    def complete(self, request: Request) -> Future[Completion]:
         """Called from many threads at once."""

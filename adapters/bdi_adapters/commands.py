@@ -1,39 +1,42 @@
 """`bdi adapters`, and `bdi forget`, which has to know what was trained on what."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bdi_plugin.cli.options import Home, Json, RegistryFolder, StoreUrl, duration, open_store
+from bdi_plugin.cli.options import Home, Json, RegistryUrl, StoreUrl, duration, open_store
 from bdi_plugin.cli.output import print_json, print_table, say, when
+
+if TYPE_CHECKING:
+    from bdi_adapters.manifest import Manifest, Rollout
+    from bdi_adapters.registry import Registry
+
+CanaryShare = Annotated[
+    float | None,
+    typer.Option(metavar="SHARE", help="Only on this share of threads, until feedback settles it."),
+]
 
 adapters = typer.Typer(help="List, promote and roll back adapters.", no_args_is_help=True)
 
 
 @adapters.command("list")
-def list_adapters(
-    home: Home = None, registry: RegistryFolder = None, as_json: Json = False
-) -> None:
+def list_adapters(home: Home = None, registry: RegistryUrl = None, as_json: Json = False) -> None:
     """Show every version and its gate result. Example: bdi adapters list"""
     from bdi_adapters.registry import Registry
 
     opened = Registry(registry, home)
-    live, manifests = opened.live(), [opened.manifest(version) for version in opened.versions()]
+    rollout, manifests = opened.rollout(), opened.manifests()
     if as_json:
-        print_json(
-            [
-                {**m.model_dump(), "live": m.version == live, "path": str(opened.path(m.version))}
-                for m in manifests
-            ]
-        )
+        print_json([described(opened, manifest) for manifest in manifests])
     elif not manifests:
         say("There are no adapters yet. Train one: bdi train auto --base MODEL")
     else:
+        roles = {rollout.live: " (live)", rollout.canary and rollout.canary.version: " (canary)"}
         print_table(
             ("version", "made", "method", "parent", "runs", "gate"),
             [
                 (
-                    m.version + " (live)" * (m.version == live),
+                    m.version + roles.get(m.version, ""),
                     when(m.created),
                     m.method,
                     m.parent,
@@ -49,30 +52,59 @@ def list_adapters(
 def promote(
     version: str,
     force: Annotated[bool, typer.Option("--force", help="Even if the gate refused it.")] = False,
+    canary: CanaryShare = None,
     home: Home = None,
-    registry: RegistryFolder = None,
+    registry: RegistryUrl = None,
     as_json: Json = False,
 ) -> None:
     """Make a version live in every running agent. Example: bdi adapters promote v0002"""
     from bdi_adapters.registry import Registry
 
-    Registry(registry, home).promote(version, force=force)
-    _report_live(version, as_json)
+    _report(Registry(registry, home).promote(version, force=force, share=canary), as_json)
 
 
 @adapters.command()
-def rollback(home: Home = None, registry: RegistryFolder = None, as_json: Json = False) -> None:
-    """Undo the latest promotion. Example: bdi adapters rollback"""
+def rollback(home: Home = None, registry: RegistryUrl = None, as_json: Json = False) -> None:
+    """Withdraw the canary, or else undo the latest promotion. Example: bdi adapters rollback"""
     from bdi_adapters.registry import Registry
 
-    _report_live(Registry(registry, home).rollback(), as_json)
+    _report(Registry(registry, home).rollback(), as_json)
 
 
-def _report_live(version: str | None, as_json: bool) -> None:
+@adapters.command("canary")
+def review_canary(
+    home: Home = None, store: StoreUrl = None, registry: RegistryUrl = None, as_json: Json = False
+) -> None:
+    """Review the canary now, as running agents do by themselves. Example: bdi adapters canary"""
+    from bdi_adapters.canary import review
+    from bdi_adapters.registry import Registry
+
+    opened = Registry(registry, home)
+    found = review(opened, open_store(store, home))
+    if found and found.keep is None and not as_json:
+        say(f"Not settled yet: {found}.")
+    _report(opened.rollout(), as_json, comparison=found and found._asdict())
+
+
+def _report(rollout: "Rollout", as_json: bool, **more: Any) -> None:
     if as_json:
-        print_json({"live": version})
-    else:
-        say(f"{version} is live." if version else "No adapter is live; the base model plans.")
+        print_json(
+            {"live": rollout.live, **rollout.model_dump(include={"canary", "reason"}), **more}
+        )
+        return
+    say(f"{rollout.live} is live." if rollout.live else "No adapter is live.")
+    if rollout.canary:
+        say(f"{rollout.canary.version} is the canary, on {rollout.canary.share:.0%} of threads.")
+    elif rollout.reason:
+        say(f"The last change: {rollout.reason}.")
+
+
+def described(registry: "Registry", manifest: "Manifest") -> dict[str, Any]:
+    return {
+        **manifest.model_dump(exclude={"calibration"}),
+        "live": manifest.version == registry.live(),
+        "path": f"{registry.location}/{manifest.version}",
+    }
 
 
 def forget(
@@ -81,14 +113,14 @@ def forget(
     older_than: Annotated[str | None, typer.Option(help="An age, such as 90d or 12h.")] = None,
     home: Home = None,
     store: StoreUrl = None,
-    registry: RegistryFolder = None,
+    registry: RegistryUrl = None,
     as_json: Json = False,
 ) -> None:
     """Delete runs, from the library too. Example: bdi forget --older-than 90d"""
     from bdi_adapters.registry import Registry
 
     opened, runs = Registry(registry, home), open_store(store, home)
-    manifests = [opened.manifest(version) for version in opened.versions()]
+    manifests = opened.manifests()
     for run_id in run_ids or ():
         runs.get(run_id)
     age = None if older_than is None else duration(older_than)

@@ -4,8 +4,12 @@ from importlib.util import find_spec
 
 from bdi_plugin.errors import MissingExtraError
 
-_LOCAL = ("torch", "transformers", "peft")
-_MODULES = {"local": _LOCAL, "train": (*_LOCAL, "trl", "accelerate", "datasets", "scipy")}
+_LOCAL = ("torch", "transformers", "peft", "llguidance")
+_MODULES = {
+    "local": _LOCAL,
+    "serve": ("httpx", "gguf", "transformers", "jinja2"),
+    "train": (*_LOCAL, "trl", "accelerate", "datasets", "scipy"),
+}
 
 
 def require(extra: str, feature: str) -> None:

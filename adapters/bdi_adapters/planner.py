@@ -1,10 +1,10 @@
 """`LocalPlanner`: a small model of your own, as a LangChain chat model."""
 
 import asyncio
+import inspect
 import logging
-import math
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -13,19 +13,22 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from pydantic import PrivateAttr
 
-from bdi_adapters.backend import Completion
+from bdi_adapters.backend import Completion, Request
 from bdi_adapters.extras import require
-from bdi_adapters.registry import Manifest, Registry
+from bdi_adapters.grammar import Language
+from bdi_adapters.manifest import Manifest
+from bdi_adapters.registry import Registry
 from bdi_adapters.serving import LIVE, Serving
 from bdi_adapters.style import Chat
+from bdi_plugin.errors import BDIError
 from bdi_plugin.home import Location
-from bdi_plugin.planning.asking import PLANNING
 from bdi_plugin.planning.conversation import text_of
+from bdi_plugin.planning.occasion import Occasion, occasion_of
 from bdi_plugin.plugins.manager import choose, make_manager
 
 log = logging.getLogger(__name__)
 
-_RETRY_TEMPERATURE = 0.7
+_EXTRAS = {"local": "local", "vllm": "serve", "llama.cpp": "serve"}
 
 
 class LocalPlanner(BaseChatModel):
@@ -36,15 +39,17 @@ class LocalPlanner(BaseChatModel):
     Args:
         base: A Hugging Face model's name, or a folder.
         home: The folder that holds the registry.
-        registry: The registry's own folder, if it is elsewhere.
+        registry: The registry's own folder or URL, if it is elsewhere.
         adapter: "live", a version to stay on, or None for the bare model.
-        device: "cpu" or "cuda". The default is a GPU if there is one.
-        backend: The name of a `bdi_backends` plugin.
+        backend: "local", "vllm", "llama.cpp", or the name of a `bdi_backends` plugin.
+        options: The back end's own, such as `{"device": "cpu"}`.
     """
 
     base: str
     max_tokens: int = 512
     temperature: float = 0.0
+    constrained: bool = True
+    """Whether a plan is decoded under the grammar of its catalog."""
     _serving: Serving = PrivateAttr()
     _warned: set[str] = PrivateAttr(default_factory=set)
 
@@ -55,22 +60,24 @@ class LocalPlanner(BaseChatModel):
         home: Location | None = None,
         registry: Location | None = None,
         adapter: str | None = LIVE,
-        device: str | None = None,
         backend: str = "local",
+        options: Mapping[str, Any] | None = None,
         **fields: Any,
     ) -> None:
-        if backend == "local":
-            require("local", "LocalPlanner")
-        name = os.fspath(base)
+        if backend in _EXTRAS:
+            require(_EXTRAS[backend], f"LocalPlanner on the {backend} back end")
+        for unknown in fields.keys() - type(self).model_fields.keys():
+            raise TypeError(f"LocalPlanner has no `{unknown}`; a back end's go in options={{...}}")
+        name, given = os.fspath(base), dict(options or {})
         super().__init__(**{"base": name, **fields})
-        make = choose(
-            make_manager(["bdi_adapters.plugin"]).hook.bdi_backends(), backend, "back end"
-        )
+        offers = make_manager(["bdi_adapters.plugin"]).hook.bdi_backends()
+        make = choose(offers, backend, "back end")
+        try:
+            inspect.signature(make).bind(None, **given)
+        except TypeError as error:
+            raise BDIError(f"the options of the {backend} back end: {error}") from None
         self._serving = Serving(
-            name,
-            Registry(registry, home),
-            adapter,
-            lambda path, revision: make(name, path, revision, device),
+            name, Registry(registry, home), adapter, lambda weights: make(weights, **given)
         )
 
     @property
@@ -96,25 +103,46 @@ class LocalPlanner(BaseChatModel):
     def _start(
         self, messages: list[BaseMessage], given: dict[str, Any]
     ) -> tuple[Future[Completion], Manifest | None]:
-        backend, manifest = self._serving.current()
+        occasion = occasion_of(messages)
+        backend, manifest = self._serving.serve(self._serving.version_for(occasion))
         roles = {"system": "system", "ai": "assistant"}
         chat: Chat = [{"role": roles.get(m.type, "user"), "content": text_of(m)} for m in messages]
-        temperature = given.get("temperature", self.temperature)
-        parts = messages[0].response_metadata.get(PLANNING)
-        if manifest and parts is None and messages[0].type != "system":
+        language = None
+        if occasion is not None:
+            chat, language = self._planning(chat, occasion, manifest)
+        elif manifest and messages[0].type != "system":
             chat = manifest.style.prompt({}, chat)
-        elif manifest and parts and manifest.style.knows(parts["parameters"]):
-            # The adapter has not been taught to read feedback, so a retry is a fresh sample.
-            chat = manifest.style.prompt(parts, chat[1 : 1 + parts["said"]])
-            temperature = max(temperature, _RETRY_TEMPERATURE) if parts["attempt"] else temperature
-        elif manifest and parts and manifest.version not in self._warned:
+        request = Request(
+            chat,
+            given.get("max_tokens", self.max_tokens),
+            given.get("temperature", self.temperature),
+            language if self.constrained else None,
+        )
+        return backend.complete(request), manifest
+
+    def _planning(
+        self, chat: Chat, occasion: Occasion, manifest: Manifest | None
+    ) -> tuple[Chat, Language | None]:
+        run, language = occasion.run, Language(occasion.catalog, stepwise=occasion.stepwise)
+        if manifest is None:
+            done = {call.step for call in run.steps if call.succeeded}
+            return chat, language.knowing(
+                s for s in run.plan.steps if s.id in done
+            ) if run.plan else language
+        changed = manifest.style.changed(occasion.outline["parameters"])
+        if changed and manifest.version not in self._warned:
             self._warned.add(manifest.version)
             log.warning(
-                "The tools have changed since adapter %s was trained; train again", manifest.version
+                "Tools have changed since adapter %s was trained (%s); train again",
+                manifest.version,
+                ", ".join(changed[:5]),
             )
-        return backend.complete(
-            chat, given.get("max_tokens", self.max_tokens), temperature
-        ), manifest
+        # An adapter has been taught whole plans for requests, so it is shown nothing after one.
+        parts = {**occasion.outline, "instructions": run.instructions}
+        chat = manifest.style.prompt(parts, chat[1 : 2 + len(run.history)])
+        # A grammar would turn a call of a tool that has gone into a valid call of another.
+        outdated = any(name in (manifest.style.parameters or ()) for name in changed)
+        return chat, None if outdated else language
 
     def _result(self, made: Completion, manifest: Manifest | None) -> ChatResult:
         read, written = made.prompt_tokens, len(made.token_ids)
@@ -131,7 +159,7 @@ class LocalPlanner(BaseChatModel):
                 "finish_reason": "length" if made.cut_off else "stop",
                 "token_ids": made.token_ids,
                 "logprobs": made.logprobs,
-                "confidence": math.exp(sum(made.logprobs)),
+                "confidence": made.confidence,
             },
         )
         return ChatResult(generations=[ChatGeneration(message=message)])

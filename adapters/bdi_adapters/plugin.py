@@ -7,7 +7,11 @@ from bdi_plugin import hookimpl
 
 @hookimpl
 def bdi_backends() -> dict[str, str]:
-    return {"local": "bdi_adapters.decoding.engine:Engine"}
+    return {
+        "local": "bdi_adapters.decoding.engine:Engine",
+        "vllm": "bdi_adapters.servers.vllm:Replicas",
+        "llama.cpp": "bdi_adapters.servers.llama_cpp:Server",
+    }
 
 
 @hookimpl

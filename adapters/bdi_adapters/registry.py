@@ -1,146 +1,156 @@
-"""Immutable adapter versions, and a pointer to the live one."""
+"""Immutable adapter versions, and which of them are being served."""
 
 import hashlib
-import json
 import re
-import shutil
-import tempfile
-import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from filelock import FileLock
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-
-from bdi_adapters.style import Style
+from bdi_adapters.manifest import FORMAT, Canary, Manifest, Rollout
+from bdi_adapters.storage import Storage, create_file
 from bdi_plugin.errors import BDIError
-from bdi_plugin.home import Location, registry_location
+from bdi_plugin.home import Location, home_path, registry_location
 
-FORMAT = 1
 _FILES = ("adapter_config.json", "adapter_model.safetensors")
 _VERSION = re.compile(r"v[0-9]{4,}")
-
-
-class Manifest(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    format: int = FORMAT
-    version: str = ""
-    created: float = Field(default_factory=time.time)
-    base: str
-    revision: str | None = None
-    parent: str | None = None
-    method: str = ""
-    settings: dict[str, Any] = Field(default_factory=dict)
-    style: Style = Style()
-    runs: list[str] = Field(default_factory=list)
-    """The logged runs that it was trained on, apart from its parent's."""
-    gate: dict[str, Any] | None = None
-    checksums: dict[str, str] = Field(default_factory=dict)
+_CHANGE = re.compile(r"[0-9]{8}\.json")
+_Record = TypeVar("_Record", Manifest, Rollout)
 
 
 class Registry:
-    """Each version is a standard PEFT folder with a `manifest.json`."""
+    """Each version is a standard PEFT folder. It exists once its `manifest.json` does."""
 
     def __init__(self, registry: Location | None = None, home: Location | None = None) -> None:
-        location = registry_location(registry, home).removeprefix("file://")
-        if "://" in location:
-            raise BDIError("a registry must be a folder or a file:// URL; mount shared storage")
-        self.root = Path(location).expanduser().absolute()
-
-    def path(self, version: str) -> Path:
-        if not _VERSION.fullmatch(version) or not (self.root / version).is_dir():
-            raise BDIError(f"there is no adapter {version} in {self.root}")
-        return self.root / version
+        location = registry_location(registry, home)
+        self.storage = Storage(location)
+        self.location = str(self.storage.folder or location.rstrip("/"))
+        self.home = home_path(home)
 
     def manifest(self, version: str) -> Manifest:
-        try:
-            manifest = Manifest.model_validate_json(
-                (self.path(version) / "manifest.json").read_bytes()
-            )
-        except (OSError, ValidationError) as error:
-            raise BDIError(f"the manifest of adapter {version} cannot be read") from error
-        if manifest.format > FORMAT:
-            raise BDIError(f"adapter {version} was made by a newer release; upgrade bdi-plugin")
-        return manifest
+        if _VERSION.fullmatch(version):
+            with suppress(FileNotFoundError):
+                return self._read(f"{version}/manifest.json", Manifest)
+        raise BDIError(f"there is no adapter {version} in {self.location}")
 
-    def verified(self, version: str) -> Manifest:
-        """The manifest, once the files are seen to be the ones that it describes."""
-        manifest = self.manifest(version)
-        if manifest.checksums != _checksums(self.path(version)):
-            raise BDIError(f"adapter {version} is corrupt: its files do not match their checksums")
-        return manifest
-
-    def versions(self) -> list[str]:
-        names = (path.name for path in self.root.glob("v*") if _VERSION.fullmatch(path.name))
-        return sorted(names, key=lambda name: int(name[1:]))
+    def manifests(self) -> list[Manifest]:
+        whole = (v for v in self._claimed() if "manifest.json" in self.storage.names(v))
+        return [self.manifest(version) for version in whole]
 
     def lineage(self, version: str | None) -> list[Manifest]:
         """A version, its parent, and so on."""
-        line = []
-        while version is not None and version in self.versions():
-            line.append(self.manifest(version))
-            version = line[-1].parent
+        known, line = {m.version: m for m in self.manifests()}, []
+        while manifest := known.pop(version or "", None):
+            line.append(manifest)
+            version = manifest.parent
         return line
 
+    def fetch(self, manifest: Manifest) -> Path:
+        """The adapter's folder on this machine, once its files are seen to be the right ones."""
+        cache = self.home / "cache" / fingerprint(manifest)
+        folder = (self.storage.folder or cache) / manifest.version
+        for name in _FILES:
+            here = (folder / name).exists()
+            try:
+                content = (
+                    (folder / name).read_bytes()
+                    if here
+                    else self.storage.read(f"{manifest.version}/{name}")
+                )
+            except FileNotFoundError:
+                content = b""
+            if _checksum(content) != manifest.checksums.get(name):
+                raise BDIError(f"adapter {manifest.version} is corrupt: {name} fails its checksum")
+            if not here:
+                with suppress(FileExistsError):
+                    create_file(folder / name, content)
+        return folder
+
     def publish(self, folder: Path, manifest: Manifest) -> Manifest:
-        """Copy an adapter in. It appears whole or not at all."""
-        with self._lock(), tempfile.TemporaryDirectory(prefix=".", dir=self.root) as scratch:
-            draft = Path(scratch) / "adapter"
-            draft.mkdir()
-            for name in _FILES:
-                shutil.copyfile(folder / name, draft / name)
-            version = f"v{max((int(name[1:]) for name in self.versions()), default=0) + 1:04}"
-            manifest = manifest.model_copy(
-                update={"version": version, "checksums": _checksums(draft)}
-            )
-            (draft / "manifest.json").write_text(manifest.model_dump_json(indent=1), "utf-8")
-            draft.rename(self.root / version)
+        """Copy an adapter in. Its first file claims the version's name."""
+        config, weights = contents = [(folder / name).read_bytes() for name in _FILES]
+        while True:
+            version = f"v{max((int(name[1:]) for name in self._claimed()), default=0) + 1:04}"
+            with suppress(FileExistsError):
+                self.storage.create(f"{version}/{_FILES[0]}", config)
+                break
+        self.storage.create(f"{version}/{_FILES[1]}", weights)
+        checksums = dict(zip(_FILES, map(_checksum, contents), strict=True))
+        manifest = manifest.model_copy(update={"version": version, "checksums": checksums})
+        self.storage.create(f"{version}/manifest.json", manifest.model_dump_json(indent=1).encode())
         return manifest
 
+    def rollout(self) -> Rollout:
+        latest = max(filter(_CHANGE.fullmatch, self.storage.names("rollout")), default=None)
+        return self._read(f"rollout/{latest}", Rollout) if latest else Rollout()
+
     def live(self) -> str | None:
-        return next(reversed(self._promoted()), None)
+        return self.rollout().live
 
-    def promote(self, version: str, *, force: bool = False) -> None:
-        gate = self.verified(version).gate
-        if not force and not (gate and gate["passed"]):
+    def promote(self, version: str, *, force: bool = False, share: float | None = None) -> Rollout:
+        """Make a version live, or with `share`, a canary on that share of threads."""
+        self.fetch(manifest := self.manifest(version))
+        if not force and not (manifest.gate and manifest.gate["passed"]):
             raise BDIError(f"adapter {version} did not pass the gate; --force promotes it anyway")
-        with self._lock():
-            if self.live() != version:
-                self._set([*self._promoted(), version])
+        if share is None:
+            return self._change(lambda now: _promoted(now, version, f"{version} was promoted"))
+        if not 0 < share < 1 or version == self.live():
+            raise BDIError("a canary is a version that is not live, with a share between 0 and 1")
+        canary = Canary(version=version, share=share)
+        return self._change(lambda _: {"canary": canary, "reason": f"{version} became the canary"})
 
-    def rollback(self) -> str | None:
-        """Undo the latest promotion, and return what is live now."""
-        with self._lock():
-            if not (promoted := self._promoted()):
+    def rollback(self) -> Rollout:
+        """Withdraw the canary, or else undo the latest promotion."""
+
+        def undo(now: Rollout) -> dict[str, Any]:
+            if now.canary:
+                return {"canary": None, "reason": f"the canary {now.canary.version} was withdrawn"}
+            if not now.live:
                 raise BDIError("no adapter is live, so there is nothing to roll back")
-            self._set(promoted[:-1])
-            return self.live()
+            return {"promoted": now.promoted[:-1], "reason": f"{now.live} was rolled back"}
 
-    def _promoted(self) -> list[str]:
+        return self._change(undo)
+
+    def settle(self, judged: Rollout, *, keep: bool, reason: str) -> None:
+        """End a canary, unless someone has changed the rollout since it was judged."""
+        assert judged.canary is not None
+        won = _promoted(judged, judged.canary.version, reason)
+        self._follow(judged, won if keep else {"canary": None, "reason": reason})
+
+    def _change(self, change: Callable[[Rollout], dict[str, Any]]) -> Rollout:
+        while not (changed := self._follow(now := self.rollout(), change(now))):
+            pass
+        return changed
+
+    def _follow(self, now: Rollout, changes: dict[str, Any]) -> Rollout | None:
+        after = now.model_copy(update={**changes, "number": now.number + 1})
         try:
-            return [
-                str(name) for name in json.loads((self.root / "live.json").read_bytes())["promoted"]
-            ]
-        except FileNotFoundError:
-            return []
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise BDIError(
-                f"{self.root / 'live.json'} cannot be read; delete it and promote again"
-            ) from error
+            self.storage.create(f"rollout/{after.number:08}.json", after.model_dump_json().encode())
+        except FileExistsError:
+            return None
+        return after
 
-    def _set(self, promoted: list[str]) -> None:
-        draft = self.root / ".live.json"
-        draft.write_text(json.dumps({"format": FORMAT, "promoted": promoted}), "utf-8")
-        draft.replace(self.root / "live.json")
+    def _claimed(self) -> list[str]:
+        return sorted(filter(_VERSION.fullmatch, self.storage.names()), key=lambda v: int(v[1:]))
 
-    def _lock(self) -> FileLock:
-        self.root.mkdir(parents=True, exist_ok=True)
-        return FileLock(self.root / ".lock", timeout=60)
+    def _read(self, name: str, kind: type[_Record]) -> _Record:
+        try:
+            record = kind.model_validate_json(self.storage.read(name))
+        except ValueError as error:
+            raise BDIError(f"{self.location}/{name} is damaged, and cannot be read") from error
+        if record.format > FORMAT:
+            raise BDIError(f"{self.location}/{name} is from a newer release; upgrade bdi-plugin")
+        return record
 
 
-def _checksums(folder: Path) -> dict[str, str]:
-    paths = (folder / name for name in _FILES)
-    return {
-        path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths if path.is_file()
-    }
+def _promoted(now: Rollout, version: str, reason: str) -> dict[str, Any]:
+    promoted = now.promoted if now.live == version else [*now.promoted, version]
+    return {"promoted": promoted, "canary": None, "reason": reason}
+
+
+def _checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def fingerprint(manifest: Manifest) -> str:
+    return _checksum(str(sorted(manifest.checksums.items())).encode())[:12]

@@ -1,19 +1,29 @@
-"""Holds the version that is being served, and swaps it when another is promoted."""
+"""Holds the versions that are being served, and follows the registry."""
 
 import logging
 import threading
+import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
 from typing import NamedTuple
 
-from bdi_adapters.backend import Backend
-from bdi_adapters.registry import Manifest, Registry
+from bdi_adapters.backend import Backend, Weights
+from bdi_adapters.canary import is_chosen, review
+from bdi_adapters.manifest import Manifest, Rollout
+from bdi_adapters.registry import Registry, fingerprint
+from bdi_plugin import Store
 from bdi_plugin.errors import BDIError
+from bdi_plugin.execution.effects import in_thread
+from bdi_plugin.planning.occasion import Occasion
 
 log = logging.getLogger(__name__)
 
 LIVE = "live"
-_SWAP_PATIENCE_SECONDS = 10.0
+_REMOTE_POLL_SECONDS = 1.0
+_RETIRED_SECONDS = 30.0
+_REFUSED_SECONDS = 60.0
+_REVIEW_SECONDS = 2.0
 
 
 class Served(NamedTuple):
@@ -24,59 +34,97 @@ class Served(NamedTuple):
 
 
 class Serving:
-    """`load` takes an adapter's folder and its base model's revision."""
+    """At most the live version, the canary and one that older runs still need stay loaded."""
 
     def __init__(
-        self,
-        base: str,
-        registry: Registry,
-        wanted: str | None,
-        load: Callable[[Path | None, str | None], Backend],
+        self, base: str, registry: Registry, wanted: str | None, load: Callable[[Weights], Backend]
     ) -> None:
         self.base, self.registry, self.wanted, self.load = base, registry, wanted, load
-        self._served: Served | None = None
-        self._settled: object = object()
-        self._swapping = threading.Lock()
+        self.loaded: dict[str | None, Served] = {}
+        self._used: dict[str | None, float] = {}
+        self._refused: dict[str, float] = {}
+        self._rollout, self._polled = Rollout(), -_REMOTE_POLL_SECONDS
+        self._review: Future[None] | None = None
+        self._reviewed = 0.0
+        self._loading, self._lock = threading.Lock(), threading.Lock()
 
-    def current(self) -> Served:
-        version = self._version()
-        patience = -1 if self._served is None else _SWAP_PATIENCE_SECONDS
-        if version != self._settled and self._swapping.acquire(timeout=patience):
-            try:
-                if (version := self._version()) != self._settled:
-                    self._swap(version)
-                    self._settled = version
-            finally:
-                self._swapping.release()
-        assert self._served is not None
-        return self._served
-
-    def _version(self) -> str | None:
+    def version_for(self, occasion: Occasion | None) -> str | None:
         if self.wanted != LIVE:
             return self.wanted
-        try:
-            return self.registry.live()
-        except BDIError as error:
-            log.warning("%s", error)
-            return self._served.manifest.version if self._served and self._served.manifest else None
+        rollout = self._current()
+        if occasion is None:
+            return rollout.live
+        run = occasion.run
+        if any(turn.kind == "plan" for turn in run.turns):
+            return run.adapter
+        if rollout.canary and occasion.store:
+            self._review_soon(occasion.store)
+        chosen = rollout.canary and is_chosen(rollout.canary, run) and not run.evaluation
+        return rollout.canary.version if rollout.canary and chosen else rollout.live
 
-    def _swap(self, version: str | None) -> None:
-        if version is not None:
+    def serve(self, version: str | None) -> Served:
+        """That version, or if it is refused, what was serving before it."""
+        if self.wanted != LIVE:
+            return self._held(version)
+        older = [*reversed(self._rollout.promoted)]
+        for choice in [version, *older] if version else []:
+            if time.monotonic() >= self._refused.get(choice, 0):
+                try:
+                    return self._held(choice)
+                except Exception as error:
+                    self._refused[choice] = time.monotonic() + _REFUSED_SECONDS
+                    log.warning("Adapter %s is refused, and the old one goes on: %s", choice, error)
+        return self._held(None)
+
+    def _held(self, version: str | None) -> Served:
+        if (served := self.loaded.get(version)) is None:
+            with self._loading:
+                if (served := self.loaded.get(version)) is None:
+                    served = self._opened(version)
+                    with self._lock:
+                        self.loaded[version], self._used[version] = served, time.monotonic()
+        with self._lock:
+            self._used[version] = now = time.monotonic()
+            canary = self._rollout.canary
+            current = {version, self._rollout.live, *([canary.version] if canary else [])}
+            retired = sorted(self.loaded.keys() - current, key=lambda name: -self._used[name])
+            for at, name in enumerate(retired):
+                if at or now - self._used[name] > _RETIRED_SECONDS:
+                    del self.loaded[name]
+        return served
+
+    def _opened(self, version: str | None) -> Served:
+        if version is None:
+            return Served(self.load(Weights(self.base)), None)
+        manifest = self.registry.manifest(version)
+        if not same_model(manifest.base, self.base):
+            raise BDIError(f"adapter {version} is for {manifest.base}, not {self.base}")
+        name, folder = f"bdi-{version}-{fingerprint(manifest)}", self.registry.fetch(manifest)
+        return Served(self.load(Weights(self.base, manifest.revision, folder, name)), manifest)
+
+    def _current(self) -> Rollout:
+        if self.registry.storage.folder or time.monotonic() - self._polled >= _REMOTE_POLL_SECONDS:
+            self._polled = time.monotonic()
             try:
-                manifest = self.registry.verified(version)
-                if not same_model(manifest.base, self.base):
-                    raise BDIError(f"adapter {version} is for {manifest.base}, not {self.base}")
-                self._served = Served(
-                    self.load(self.registry.path(version), manifest.revision), manifest
-                )
+                self._rollout = self.registry.rollout()
             except Exception as error:
-                if self.wanted != LIVE:
-                    raise
-                log.warning(
-                    "Adapter %s is refused, and what was serving goes on: %s", version, error
-                )
-        if version is None or self._served is None:
-            self._served = Served(self.load(None, None), None)
+                log.warning("The registry cannot be read, so nothing changes: %s", error)
+        return self._rollout
+
+    def _review_soon(self, store: Callable[[], Store]) -> None:
+        """Off the request's path, and for at most a twentieth of the time."""
+
+        def work() -> None:
+            began = time.monotonic()
+            try:
+                review(self.registry, store())
+            except Exception as error:
+                log.warning("The canary cannot be reviewed: %s", error)
+            self._reviewed = began + max(_REVIEW_SECONDS, 20 * (time.monotonic() - began))
+
+        with self._lock:
+            if time.monotonic() >= self._reviewed and (not self._review or self._review.done()):
+                self._review = in_thread(work)
 
 
 def model_name(base: str) -> str:

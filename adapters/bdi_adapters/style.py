@@ -20,10 +20,11 @@ class Style(BaseModel):
     instructions: bool = False
     """Whether the system prompt varied from run to run, and so is part of the prompt."""
 
-    def knows(self, parameters: Mapping[str, Sequence[str]]) -> bool:
-        if self.tools == "listed" or self.parameters is None:
-            return True
-        return all(self.parameters.get(name) == list(names) for name, names in parameters.items())
+    def changed(self, parameters: Mapping[str, Sequence[str]]) -> list[str]:
+        """The tools that are new, have gone or take other parameters than it learned."""
+        if (learned := self.parameters) is None:
+            return []
+        return sorted(n for n in {*learned, *parameters} if learned.get(n) != parameters.get(n))
 
     def prompt(self, parts: Mapping[str, Any], said: Chat) -> Chat:
         """`parts` holds the `signatures` and `instructions`; `said` is the history and request."""

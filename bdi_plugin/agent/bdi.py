@@ -151,7 +151,7 @@ class _Runner:
             yield from loop.perform(self.node, session)
 
         last = self.node is loop.stages[RECORD][-1]
-        update: dict[str, Any] = {PROGRESS: None if last else session.progress.model_dump_json()}
+        update: dict[str, Any] = {PROGRESS: None if last else session.progress.save()}
         if self.node.name == RECALL:
             update[RUN_ID] = session.run.id
         if session.new_messages and "messages" in self.declared:
@@ -166,9 +166,7 @@ class _Runner:
     def _session(self, state: Any, messages: list[BaseMessage]) -> Session:
         bdi = self.bdi
         if self.node.name != RECALL:
-            session = Session(
-                bdi._loop, Progress.model_validate_json(field(state, PROGRESS)), bdi._catalog
-            )
+            session = Session(bdi._loop, Progress.load(field(state, PROGRESS)), bdi._catalog)
             if self.node.name == PLAN and bdi._request is None:
                 session.content = read_conversation(messages).content
             return session

@@ -143,7 +143,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
             elif first_wave:
                 yield from snapshot(session, "running")
         session.progress.catalog = self._remember(session.catalog)
-        update = {PROGRESS: session.progress.model_dump_json(), RUN_ID: session.run.id}
+        update = {PROGRESS: session.progress.save(), RUN_ID: session.run.id}
         if len(session.run.turns) == turns:
             update |= {name: state[name] - 1 for name in _MODEL_CALL_COUNTS if state.get(name)}
         return ExtendedModelResponse(response, Command(update=update))
@@ -188,10 +188,12 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         self._offered[key] = catalog
         return key
 
-    def _load(self, state: Any, catalog: Catalog | None = None) -> Session | None:
+    def _load(
+        self, state: Any, catalog: Catalog | None = None, *, own: bool = True
+    ) -> Session | None:
         if (saved := state.get(PROGRESS)) in (None, _OFF):
             return None
-        progress = Progress.model_validate_json(saved)
+        progress = Progress.load(saved, own=own)
         if catalog is None:
             catalog = self._offered.get(progress.catalog, self._everything)
         return Session(self._loop, progress, catalog)
@@ -202,7 +204,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
             self._everything = catalog
             for message in loop.misnamed(catalog):
                 loop.warn_once(message, message)
-        if (session := self._load(request.state, catalog)) is None:
+        if (session := self._load(request.state, catalog, own=False)) is None:
             return (yield calling(handler)(request))
         if checkpointer() is not None and loop.journal:
             yield blocking(partial(loop.journal.resumed, session.run.id))
@@ -254,7 +256,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         if progress.next == EXECUTE and isinstance(last, ToolMessage):
             # The host stops after `return_direct` tools, even in the middle of a plan.
             if unfinished or "failed" in progress.outcomes.values():
-                return {"jump_to": "model", PROGRESS: progress.model_dump_json()}
+                return {"jump_to": "model", PROGRESS: progress.save()}
         elif unfinished:
             session.amend(
                 status="failed", error="the agent was stopped before the plan had finished"

@@ -18,7 +18,9 @@ Home = Annotated[
     typer.Option(help="The folder of the store and registry. Default: BDI_HOME, or .bdi"),
 ]
 StoreUrl = Annotated[str | None, typer.Option("--store", help="A database URL. Default: BDI_STORE")]
-RegistryFolder = Annotated[str | None, typer.Option("--registry", help="Default: BDI_REGISTRY")]
+RegistryUrl = Annotated[
+    str | None, typer.Option("--registry", help="A folder or URL. Default: BDI_REGISTRY")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Namespace = Annotated[str | None, typer.Option(help="Only this tenant's runs.")]
 

@@ -1,8 +1,8 @@
 """The execute stage of the plugin's own nodes: a step starts as soon as its inputs exist.
 
 Each step is a LangGraph task, so that a finished one is checkpointed and never run again. A task's
-identity is its position in the order of submission, not its arguments. So all are submitted up
-front, in a fixed order, and each waits for its own parents.
+identity is its position in the order of submission, not its arguments. So they are submitted in a
+fixed order, level by level, and each waits for its own parents.
 """
 
 import asyncio
@@ -10,7 +10,9 @@ import contextvars
 import threading
 from collections import defaultdict
 from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
 from functools import lru_cache, partial
+from itertools import groupby
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
@@ -32,6 +34,7 @@ from bdi_plugin.planning.loop import announce
 from bdi_plugin.planning.recording import snapshot
 from bdi_plugin.planning.reviewing import review
 from bdi_plugin.planning.session import Session
+from bdi_plugin.plans.graph import Graph
 from bdi_plugin.plans.plan import LLM
 from bdi_plugin.store.records import Call, Turn
 
@@ -82,8 +85,19 @@ class _Job:
         self.tools = _tool_node(session.catalog)
 
     def run(self, start: Any) -> Work[list[Any]]:
-        for step in self.steps:
-            self.futures[step.id] = start(step.id)
+        left = Graph([step.id for step in self.steps], [step.depends_on for step in self.steps])
+        by_level = sorted(range(left.size), key=left.levels.__getitem__)
+        started: list[Any] = []
+        for _, level in groupby(by_level, left.levels.__getitem__):
+            # None of a level can start before one of the last has ended, so it need not compete.
+            if started:
+                yield Effect(
+                    partial(wait, started, return_when=FIRST_COMPLETED),
+                    partial(asyncio.wait, started, return_when=FIRST_COMPLETED),
+                )
+            started = []
+            for name in (self.steps[at].id for at in level):
+                started.append(self.futures.setdefault(name, start(name)))
         return (yield from _gather(list(self.futures.values())))
 
     def step(self, name: str, start_call: Any) -> Work[dict[str, Any]]:
@@ -173,8 +187,13 @@ class _Job:
         return settled(call, message, tool), returned
 
     def _others(self, call: Call) -> list[Call]:
-        for future in list(self.futures.values()):
-            if future.done() and not future.cancelled() and future.exception() is None:
+        for name, future in list(self.futures.items()):
+            if (
+                name not in self.outcomes
+                and future.done()
+                and not future.cancelled()
+                and future.exception() is None
+            ):
                 self._note(future.result())
         return [other for other in self.calls.values() if other.id != call.id]
 

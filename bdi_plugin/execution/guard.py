@@ -22,6 +22,7 @@ from bdi_plugin.store.records import Call
 
 _KEY: ContextVar[str | None] = ContextVar("bdi_idempotency_key", default=None)
 
+_CAPTURE: ContextVar[tuple[list[Any], dict[str, Any]]] = ContextVar("bdi_capture")
 Veto = Callable[[Call], str | None]
 
 
@@ -115,7 +116,9 @@ class Guard:
         if edited and self.before and (reason := self.before(call.but(args=jsonable(args)))):
             return self._refusal("vetoed", f"Not run: {reason}")
         raw: list[Any] = []
-        tool = _capturing(tool, raw, {"config": args["config"]} if "config" in args else {})
+        # LangChain swallows an argument that is named `config`, so it is handed on apart.
+        capture = _CAPTURE.set((raw, {"config": args["config"]} if "config" in args else {}))
+        tool = _capturing(tool)
         token, started, clock = _KEY.set(call.id), time.time(), time.perf_counter()
         try:
             if call.step is None or self.tool is None:
@@ -128,6 +131,8 @@ class Guard:
             result = self._refusal("timeout", f"{TIMED_OUT}: {error}. It may still take effect.")
         finally:
             _KEY.reset(token)
+            _CAPTURE.reset(capture)
+        raw = raw[-1:] if tool.response_format == "content" else []
         seen = {"started": started, "seconds": time.perf_counter() - clock}
         made = {"tool": call.tool, "args": jsonable(args)} if edited or self.edited else {}
         for message in answers(result, call.id):
@@ -159,29 +164,30 @@ def answers(result: Any, call_id: str) -> Iterator[ToolMessage]:
             yield from answers(item, call_id)
 
 
-def _capturing(tool: BaseTool, raw: list[Any], restored: dict[str, Any]) -> BaseTool:
-    """A copy that keeps the function's own return value, before LangChain makes text of it.
-
-    It also hands on `restored`: LangChain swallows an argument that is named `config`.
-    """
+def _capturing(tool: BaseTool) -> BaseTool:
+    """A copy that keeps the function's own return value, before LangChain makes text of it."""
     if type(tool) is not StructuredTool:
         return tool
-    keep = raw.append if tool.response_format == "content" else lambda _: None
-    update: dict[str, Any] = {}
-    if function := tool.func:
-
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            keep(value := function(*args, **{**restored, **kwargs}))
-            return value
-
-        update["func"] = call
-    if coroutine := tool.coroutine:
-
-        @functools.wraps(coroutine)
-        async def acall(*args: Any, **kwargs: Any) -> Any:
-            keep(value := await coroutine(*args, **{**restored, **kwargs}))
-            return value
-
-        update["coroutine"] = acall
+    functions = {"func": tool.func, "coroutine": tool.coroutine}
+    try:
+        update = {key: _wrapped(one, key == "func") for key, one in functions.items() if one}
+    except TypeError:  # It cannot be hashed.
+        return tool
     return tool.model_copy(update=update)
+
+
+@functools.lru_cache(maxsize=1024)
+def _wrapped(function: Any, synchronous: bool) -> Any:
+    """One for each function, because LangChain caches signatures by function."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        raw, restored = _CAPTURE.get()
+        raw.append(value := function(*args, **{**restored, **kwargs}))
+        return value
+
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        raw, restored = _CAPTURE.get()
+        raw.append(value := await function(*args, **{**restored, **kwargs}))
+        return value
+
+    return functools.wraps(function)(call if synchronous else acall)

@@ -9,6 +9,7 @@ from bdi_plugin.catalog.facts import Literal, show
 from bdi_plugin.execution.effects import Effect, Work, blocking, invoking
 from bdi_plugin.planning import prompt
 from bdi_plugin.planning.conversation import plan_in, to_langchain, turn_of
+from bdi_plugin.planning.occasion import KEY, Occasion
 from bdi_plugin.planning.session import Draft, Session
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.store.records import Message
@@ -16,11 +17,6 @@ from bdi_plugin.store.records import Message
 QUIET: Any = {"tags": ["nostream"]}
 """Keeps a call's tokens out of the user's stream. Callbacks still see it."""
 
-PLANNING = "bdi_planning"
-"""The key in the system message's `response_metadata` under which its parts are given apart.
-
-Providers are never sent it. `LocalPlanner` uses it to leave out what an adapter has learned.
-"""
 
 _MOST_FACTS = 200
 
@@ -100,16 +96,10 @@ def brief(session: Session, *, host: bool, wider: bool = False) -> Work[str]:
 
 
 def _sent(session: Session, draft: Draft, system: str, said: list[Message]) -> list[BaseMessage]:
-    run = session.run
-    parts = {
-        **session.loop.toolbox(session.catalog).outline,
-        "instructions": run.instructions,
-        "said": len(said),
-        "attempt": draft.attempts,
-        "run": run.id,
-        "thread": run.thread,
-    }
+    loop, catalog = session.loop, session.catalog
+    store = loop.journal.store if loop.journal else None
+    occasion = Occasion(session.run, catalog, loop.toolbox(catalog).outline, loop.stepwise, store)
     messages = to_langchain([*said, *draft.exchange])
     if session.content:
         messages[len(said) - 1] = HumanMessage(session.content)
-    return [SystemMessage(system, response_metadata={PLANNING: parts}), *messages]
+    return [SystemMessage(system, response_metadata={KEY: occasion}), *messages]

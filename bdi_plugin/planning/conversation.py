@@ -81,6 +81,7 @@ def turn_of(reply: BaseMessage, model: Any, seconds: float, **fields: Any) -> Tu
         token_ids=about.get("token_ids"),
         logprobs=logprobs if isinstance(logprobs, list) else None,
         confidence=about.get("confidence"),
+        handover=about.get("handover"),
         input_tokens=usage.get("input_tokens", 0),
         output_tokens=usage.get("output_tokens", 0),
         seconds=seconds,

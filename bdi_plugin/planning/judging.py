@@ -121,7 +121,9 @@ def _accept(session: Session, draft: Draft, whole: Plan) -> None:
     lines = (line.strip() for line in (draft.text or "").split("\n"))
     progress.reasoning = " ".join(line[1:].strip() for line in lines if line.startswith("#"))
     progress.drafts.remove(draft)
-    session.amend(plan=whole, planned_by=session.run.planned_by or "planner")
+    adapted = draft.turn is not None and session.run.turns[draft.turn].adapter
+    author = session.run.planned_by or ("adapter" if adapted else "planner")
+    session.amend(plan=whole, planned_by=author)
     session.amend_turn(draft.turn, accepted=True)
     announce(session.run.id, "plan", plan=whole.to_text())
 

@@ -8,8 +8,7 @@ from bdi_plugin.catalog.dialects import Schema
 from bdi_plugin.catalog.shapes import Shape
 from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.plans.plan import Plan
-from bdi_plugin.plans.text_reader import TOOL
-from bdi_plugin.plans.text_writer import write_value
+from bdi_plugin.plans.text_writer import write_tool, write_value
 from bdi_plugin.plans.values import as_text
 from bdi_plugin.store.records import Call
 from bdi_plugin.verification.problems import Problem
@@ -86,8 +85,7 @@ def signature(tool: Tool, learned: Schema | None = None) -> str:
                 "" if name in tool.takes.required else f" = {write_value(shape.note('default'))}"
             )
             parameters.append(f"{name}: {shape.describe()}{default}")
-    name = tool.name if TOOL.fullmatch(tool.name) else json.dumps(tool.name, ensure_ascii=False)
-    return f"{name}({', '.join(parameters)}){_result(tool, learned)}"
+    return f"{write_tool(tool.name)}({', '.join(parameters)}){_result(tool, learned)}"
 
 
 def outline(tools: Collection[Tool]) -> dict[str, Any]:

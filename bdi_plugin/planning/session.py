@@ -63,6 +63,24 @@ class Progress(BaseModel):
     catalog: str = ""
     """Names the tools that the host last offered, for hooks that are not given them."""
 
+    def save(self) -> str:
+        """The text for the graph's state. This object must not be changed afterwards."""
+        if len(_SAVED) > _MOST_SAVED:
+            _SAVED.clear()
+        _SAVED[text := self.model_dump_json()] = self
+        return text
+
+    @staticmethod
+    def load(text: str, *, own: bool = True) -> Progress:
+        """Unless it is the caller's `own`, it must not be changed."""
+        kept = _SAVED.pop(text, None) if own else _SAVED.get(text)
+        return kept or Progress.model_validate_json(text)
+
+
+# The next node nearly always runs in this process, and need not parse what the last one wrote.
+_SAVED: dict[str, Progress] = {}
+_MOST_SAVED = 256
+
 
 class Session:
     """What a node is given. Its public parts are `run`, `catalog`, `examples` and two methods."""

@@ -27,12 +27,16 @@ def write_step(step: Step) -> str:
     ]
     if step.after:
         args.append(f"_after=[{', '.join(map(_id, step.after))}]")
-    call = f"{step.tool if TOOL.fullmatch(step.tool) else _string(step.tool)}({', '.join(args)})"
+    call = f"{write_tool(step.tool)}({', '.join(args)})"
     if step.each is not None:
         call += f" for {item} in {write_value(step.each)}"
     if step.when is not None:
         call += f" if {write_value(step.when, item)}"
     return f"{_id(step.id)} = {call if step.each is None else f'[{call}]'}"
+
+
+def write_tool(name: str) -> str:
+    return name if TOOL.fullmatch(name) else _string(name)
 
 
 def write_value(value: Any, item: str = "item") -> str:

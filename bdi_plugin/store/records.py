@@ -105,6 +105,8 @@ class Turn(Record):
     token_ids: list[int] | None = None
     logprobs: list[float] | None = None
     confidence: float | None = None
+    handover: str | None = None
+    """Why a cascade gave this turn to its big model."""
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0.0
@@ -166,7 +168,7 @@ class Run(Record):
 
     turns: list[Turn] = Field(default_factory=list)
     plan: StoredPlan | None = None
-    planned_by: Literal["planner", "host", "library"] | None = None
+    planned_by: Literal["planner", "adapter", "host", "library"] | None = None
     """None if the plan was lifted from calls that the host made by itself."""
     revisions: int = 0
     steps: list[Call] = Field(default_factory=list)

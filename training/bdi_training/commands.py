@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
+from bdi_adapters.commands import CanaryShare, described
 from bdi_adapters.extras import require
-from bdi_plugin.cli.options import Home, Json, Namespace, RegistryFolder, StoreUrl, open_store
+from bdi_plugin.cli.options import Home, Json, Namespace, RegistryUrl, StoreUrl, open_store
 from bdi_plugin.cli.output import print_json, print_table
 from bdi_plugin.errors import BDIError
 
@@ -51,6 +52,7 @@ def train(
     minutes: Minutes = 10,
     env: Env = None,
     promote: Annotated[bool, typer.Option("--promote", help="Go live if the gate passes.")] = False,
+    canary: CanaryShare = None,
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Do not go on from the live adapter.")
     ] = False,
@@ -62,7 +64,7 @@ def train(
     seed: int = 0,
     home: Home = None,
     store: StoreUrl = None,
-    registry: RegistryFolder = None,
+    registry: RegistryUrl = None,
     as_json: Json = False,
 ) -> None:
     """Train an adapter on the logs, and gate it. Exit 1 if the gate refuses.
@@ -81,6 +83,7 @@ def train(
         minutes=minutes,
         environment=load_environment(env) if env else None,
         promote=promote,
+        canary=canary,
         fresh=fresh,
         namespace=namespace,
         all_namespaces=all_namespaces,
@@ -93,11 +96,7 @@ def train(
     opened = Registry(registry, home)
     manifest = run_training(order, open_store(store, home), opened, Screen(stderr=as_json))
     if as_json:
-        about = {
-            "live": opened.live() == manifest.version,
-            "path": str(opened.path(manifest.version)),
-        }
-        print_json({**manifest.model_dump(), **about})
+        print_json(described(opened, manifest))
     raise typer.Exit(0 if manifest.gate and manifest.gate["passed"] else 1)
 
 
@@ -114,7 +113,7 @@ def evaluate(
     unscored: Unscored = False,
     home: Home = None,
     store: StoreUrl = None,
-    registry: RegistryFolder = None,
+    registry: RegistryUrl = None,
     as_json: Json = False,
 ) -> None:
     """Measure adapters on the same held-out tasks. Example: bdi eval base v0001 --env my:Sandbox"""
@@ -146,7 +145,10 @@ def evaluate(
     results = {}
     for name in names:
         planner = LocalPlanner(
-            bases.get(name, base), registry=opened.root, adapter=None if name == "base" else name
+            bases.get(name, base),
+            registry=opened.location,
+            home=home,
+            adapter=None if name == "base" else name,
         )
         trials = screen.gather(name, held_out.trials(planner), len(held_out))
         categories = sorted({trial.category for trial in trials} - {""})

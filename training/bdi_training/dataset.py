@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from bdi_adapters.grammar import in_schema_order
 from bdi_adapters.style import Chat, Style
 from bdi_plugin import Catalog, Plan, Run, verify
 from bdi_plugin.errors import BDIError
@@ -83,7 +84,9 @@ def collect(
                 ]
                 twin = (run.namespace, run.instructions, *(m["content"] for m in said))
                 reason = "repeat another run's request" if twin in latest else None
-                latest[twin] = Example(run.id, said, run.instructions, catalog, plan)
+                latest[twin] = Example(
+                    run.id, said, run.instructions, catalog, in_schema_order(plan, catalog)
+                )
                 namespaces.add(run.namespace)
         if reason is not None:
             dataset.unusable[reason] += 1

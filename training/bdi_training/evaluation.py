@@ -27,6 +27,15 @@ _ONE_SHOT = Limits(retries=0, replans=0)
 class Trial(NamedTuple):
     category: str
     success: bool
+    request: str = ""
+    output: str = ""
+    confidence: float = 0.0
+
+
+def _trial(category: str, success: bool, run: Run) -> Trial:
+    if not run.turns:
+        return Trial(category, success, run.request)
+    return Trial(category, success, run.request, run.turns[0].output, run.turns[0].confidence or 0)
 
 
 def succeeded(episode: Episode, run: Run) -> bool:
@@ -60,7 +69,8 @@ def in_environment(
                 ).register(builder)
                 graphs[key] = builder.compile()
         result: Any = graphs[key].invoke({"messages": messages_of(task)})
-        return Trial(task.category, succeeded(episode, runs.by_id.pop(result["bdi_run_id"])))
+        run = runs.by_id.pop(result["bdi_run_id"])
+        return _trial(task.category, succeeded(episode, run), run)
 
     return play(environment, tasks, act, AT_ONCE)
 
@@ -81,7 +91,7 @@ def against_logs(
         while session.progress.next not in (EXECUTE, ANSWER):
             drive(loop.stage(session.progress.next, session))
         plan = session.run.plan
-        return Trial("", plan is not None and _calls(plan) == _calls(example.plan))
+        return _trial("", plan is not None and _calls(plan) == _calls(example.plan), session.run)
 
     with ThreadPoolExecutor(AT_ONCE) as pool:
         yield from pool.map(attempt, examples)

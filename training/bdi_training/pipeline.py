@@ -4,8 +4,10 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from bdi_adapters.calibration import calibrate
+from bdi_adapters.manifest import Manifest
 from bdi_adapters.planner import LocalPlanner
-from bdi_adapters.registry import Manifest, Registry
+from bdi_adapters.registry import Registry
 from bdi_adapters.serving import model_name, same_model
 from bdi_plugin import Store
 from bdi_plugin.errors import BDIError
@@ -27,6 +29,7 @@ class Order:
     minutes: float
     environment: Environment | None = None
     promote: bool = False
+    canary: float | None = None
     fresh: bool = False
     namespace: str | None = None
     all_namespaces: bool = False
@@ -39,8 +42,10 @@ class Order:
 def run_training(order: Order, store: Store, registry: Registry, screen: Screen) -> Manifest:
     """The candidate is published whatever the gate says, with the verdict in its manifest."""
     trainer = choose(make_manager(OFFLINE).hook.bdi_trainers(), order.method, "training method")
+    if order.canary is not None and not 0 < order.canary < 1:
+        raise BDIError("a canary's share is between 0 and 1")
     live = registry.live()
-    incumbent = registry.verified(live) if live else None
+    incumbent = registry.manifest(live) if live else None
     if incumbent and not order.fresh and not same_model(incumbent.base, order.base):
         raise BDIError(
             f"the live adapter is for {incumbent.base}; pass --fresh to start on {order.base}"
@@ -56,7 +61,7 @@ def run_training(order: Order, store: Store, registry: Registry, screen: Screen)
                 Job(
                     base=order.base,
                     revision=parent.revision if parent else None,
-                    parent=registry.path(parent.version) if parent else None,
+                    parent=registry.fetch(parent) if parent else None,
                     examples=examples,
                     style=style,
                     environment=order.environment,
@@ -79,11 +84,12 @@ def run_training(order: Order, store: Store, registry: Registry, screen: Screen)
         longest = max(len(example.plan.to_text()) for example in examples) // 2 + 32
         planners = {
             "the candidate": LocalPlanner(
-                order.base, registry=staging.root, adapter=staged, max_tokens=longest
+                order.base, registry=staging.location, adapter=staged, max_tokens=longest
             ),
             live or "the base model": LocalPlanner(
                 incumbent.base if incumbent else order.base,
-                registry=registry.root,
+                registry=registry.location,
+                home=registry.home,
                 adapter=live,
                 max_tokens=longest,
             ),
@@ -93,12 +99,19 @@ def run_training(order: Order, store: Store, registry: Registry, screen: Screen)
             for name in list(planners)
         )
         gate = {**judge(new, old, order.min_success), "against": live}
-        manifest = registry.publish(output, manifest.model_copy(update={"gate": gate}))
+        seen = set(trained.runs)
+        calibration = calibrate(
+            ((e.request, e.plan.to_text()) for e in examples if e.run_id in seen),
+            parent.calibration.words if parent else frozenset(),
+            [(trial.request, trial.output, trial.confidence, trial.success) for trial in new],
+        )
+        judged = manifest.model_copy(update={"gate": gate, "calibration": calibration})
+        manifest = registry.publish(output, judged)
 
     screen.say(f"Gate for {manifest.version}: {gate['summary']}.")
-    if gate["passed"] and order.promote:
-        registry.promote(manifest.version)
-        screen.say(f"{manifest.version} is live.")
+    if gate["passed"] and (order.promote or order.canary):
+        registry.promote(manifest.version, share=order.canary)
+        screen.say(f"{manifest.version} is {'the canary' if order.canary else 'live'}.")
     elif gate["passed"]:
         screen.say(f"To make it live: bdi adapters promote {manifest.version}")
     return manifest

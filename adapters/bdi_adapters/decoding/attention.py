@@ -38,7 +38,7 @@ class Cache:
 
     def copy(self, source: int, target: int, length: int) -> None:
         for layer, own in self.own.items():
-            own = self.reserve(layer, target + 1, length, own[0, 0])
+            own = self.reserve(layer, max(source, target) + 1, length, own[0, 0])
             own[:, target, :, :length] = own[:, source, :, :length]
 
     def share(self, tokens: list[int], kept: int) -> None:

@@ -1,58 +1,56 @@
 """Decodes many sequences together. They join and leave between steps."""
 
-from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
 from bdi_adapters.decoding.attention import Cache, Pass, Span
+from bdi_adapters.decoding.sequence import Sequence
+from bdi_plugin.errors import BDIError
 
 _PREFILL_TOKENS = 512
-
-
-@dataclass(eq=False)
-class Sequence:
-    """A prompt, and what has been written after it so far."""
-
-    prompt: list[int]
-    max_tokens: int
-    temperature: float = 0.0
-    tokens: list[int] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)
-    finish: Literal["stop", "length"] | None = None
-    shared: int = 0
-    cached: int = 0
-
-    def unread(self) -> list[int]:
-        """The tokens that the model has yet to see."""
-        return (self.prompt + self.tokens)[self.shared + self.cached :]
+_SHORT_PROMPT = 128
 
 
 class Batch:
     """Sequence `i` of `active` owns row `i` of the cache. Not thread-safe."""
 
-    def __init__(self, model: Any, stop_tokens: frozenset[int]) -> None:
+    def __init__(self, model: Any) -> None:
         self.model = model
-        self.stop_tokens = stop_tokens
         self.cache = Cache()
         self.active: list[Sequence] = []
 
     @torch.inference_mode()
     def add(self, sequences: list[Sequence]) -> None:
-        """Read each prompt, up to its last token."""
-        if not self.active:
-            self._share(sequences[0].prompt[:-1])
-        first, spans = len(self.active), []
+        """Read each distinct prompt once, up to its last token."""
+        opening, idle = sequences[0].prompt[:-1], not self.active
+        known = _common(self.cache.prefix, opening)
+        if idle and (not known or len(opening) - known > _SHORT_PROMPT):
+            self._share(opening)
         for sequence in sequences:
             sequence.shared = _common(self.cache.prefix, sequence.prompt[:-1])
-            spans.append(Span(sequence.shared, 0, sequence.unread()[:-1]))
-            sequence.cached = len(spans[-1].tokens)
+            sequence.skip_forced()
+        if idle and len(sequences) == 1:
+            # What is left of its prompt is read in the same pass as its first draft.
+            self.active += sequences
+            return
+        rows = {tuple(sequence.prompt): row for row, sequence in enumerate(self.active)}
+        first, spans, twins = len(self.active), list[Span](), []
+        for sequence in sequences:
+            sequence.cached = len(sequence.prompt) - 1 - sequence.shared
+            if rows.setdefault(tuple(sequence.prompt), len(self.active)) < len(self.active):
+                twins.append(sequence)
+                continue
+            spans.append(Span(sequence.shared, 0, sequence.prompt[sequence.shared : -1]))
             self.active.append(sequence)
             if sum(len(span.tokens) for span in spans) >= _PREFILL_TOKENS:
                 self._forward(first, spans)
                 first, spans = len(self.active), []
         self._forward(first, spans)
+        for sequence in twins:
+            self.cache.copy(rows[tuple(sequence.prompt)], len(self.active), sequence.cached)
+            self.active.append(sequence)
 
     def _share(self, tokens: list[int]) -> None:
         """Keep this prompt as the prefix: the next ones very likely begin the same way."""
@@ -63,23 +61,26 @@ class Batch:
             self.cache.share(tokens, kept)
 
     @torch.inference_mode()
-    def step(self) -> list[Sequence]:
-        """Write one more token of each sequence, and return those that have finished."""
-        spans = [Span(s.shared, s.cached, s.unread()) for s in self.active]
-        ends = [end - 1 for end in accumulate(len(span.tokens) for span in spans)]
-        logprobs = self._forward(0, spans, ends).float().log_softmax(1)
-        chosen = logprobs.argmax(1).tolist()
-        for row, (sequence, span) in enumerate(zip(self.active, spans, strict=True)):
-            token = chosen[row]
-            if sequence.temperature:
-                token = int((logprobs[row] / sequence.temperature).softmax(0).multinomial(1))
-            sequence.cached += len(span.tokens)
-            sequence.tokens.append(token)
-            sequence.logprobs.append(float(logprobs[row, token]))
-            if token in self.stop_tokens:
-                sequence.finish = "stop"
-            elif len(sequence.tokens) >= sequence.max_tokens:
-                sequence.finish = "length"
+    def step(self, guess: Callable[[Sequence], list[int]]) -> list[Sequence]:
+        """Take each sequence at least one token further, and return those that have finished."""
+        spans, drafts, keep, start = [], [], [], 0
+        for sequence in self.active:
+            try:
+                draft, choices = sequence.fitted([] if sequence.finish else guess(sequence))
+            except BDIError:
+                draft, choices = sequence.fitted([])
+            unread = sequence.unread()
+            spans.append(Span(sequence.shared, sequence.cached, unread + draft))
+            drafts.append((draft, choices))
+            keep += [start + len(unread) - 1 + at for at in choices]
+            start += len(unread) + len(draft)
+            sequence.cached += len(unread)
+        logits = self._forward(0, spans, keep).split([len(choices) for _, choices in drafts])
+        for sequence, rows, drafted in zip(self.active, logits, drafts, strict=True):
+            try:
+                sequence.cached += 0 if sequence.finish else sequence.advance(rows, *drafted)
+            except BDIError as error:  # One caller's grammar must not fail the others.
+                sequence.finish, sequence.error = "stop", error
         return self._release()
 
     def _release(self) -> list[Sequence]:

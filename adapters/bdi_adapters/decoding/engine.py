@@ -1,46 +1,67 @@
 """The `local` back end: one model in this process, shared by every caller."""
 
+import math
 import threading
 import time
 from collections import deque
 from concurrent.futures import Future
-from pathlib import Path
+from functools import lru_cache
 
-from bdi_adapters.backend import Completion
-from bdi_adapters.decoding.batch import Batch, Sequence
-from bdi_adapters.decoding.tokens import Tokens
+from bdi_adapters.backend import Completion, Request, Weights
+from bdi_adapters.decoding.batch import Batch
+from bdi_adapters.decoding.cursor import Cursor, Grammars
+from bdi_adapters.decoding.drafting import Drafter
+from bdi_adapters.decoding.sequence import Sequence
 from bdi_adapters.decoding.weights import default_device, load_merged, prepare
-from bdi_adapters.style import Chat
+from bdi_adapters.tokens import Tokens, tokens_of
 from bdi_plugin.errors import BDIError
 
 _MOST_AT_ONCE = 64
-_GATHER_SECONDS = 0.01
+_GATHER_SECONDS = 0.003
+# What a pass costs before it has any tokens, in tokens. A drafted token pays if its chance of
+# being right is above its cost as a share of a pass, which the batch's sequences share.
+_PASS_COST = {"cpu": 8, "cuda": 200}
+
+
+@lru_cache(maxsize=4)
+def _grammars(tokens: Tokens, size: int, stop_tokens: frozenset[int]) -> Grammars:
+    return Grammars(tokens.tokenizer, size, stop_tokens)
 
 
 class Engine:
     """Its thread lives only while there is work, so an engine that nobody holds is freed."""
 
-    def __init__(
-        self, base: str, adapter: Path | None, revision: str | None, device: str | None
-    ) -> None:
-        self.tokens = Tokens(base, revision)
-        model = prepare(load_merged(base, adapter, device or default_device(), revision))
+    def __init__(self, weights: Weights, *, device: str | None = None, drafts: bool = True) -> None:
+        self.tokens = tokens_of(weights.base, weights.revision)
+        device = device or default_device()
+        model = prepare(load_merged(weights.base, weights.adapter, device, weights.revision))
         ends = model.generation_config.eos_token_id
         stops = {self.tokens.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
-        self._batch = Batch(model, frozenset(stops))
+        self._stops = frozenset(stops - {None})
+        self._grammars = _grammars(self.tokens, model.config.vocab_size, self._stops)
+        self._drafter = Drafter() if drafts else None
+        self._pass_cost = _PASS_COST.get(model.device.type, _PASS_COST["cuda"])
+        self._batch = Batch(model)
         self._context = getattr(model.config, "max_position_embeddings", None) or 10**9
         self._waiting: deque[Sequence] = deque()
         self._futures: dict[Sequence, Future[Completion]] = {}
         self._lock = threading.Lock()
         self._working = False
 
-    def complete(self, chat: Chat, max_tokens: int, temperature: float) -> Future[Completion]:
-        prompt = self.tokens.prompt(chat)
+    def complete(self, request: Request) -> Future[Completion]:
+        prompt = self.tokens.prompt(request.chat)
         if len(prompt) >= self._context:
             raise BDIError(
                 f"the prompt has {len(prompt):,} tokens; the model reads {self._context:,}"
             )
-        sequence = Sequence(prompt, min(max_tokens, self._context - len(prompt)), temperature)
+        sequence = Sequence(
+            prompt,
+            min(request.max_tokens, self._context - len(prompt)),
+            self._stops,
+            request.temperature,
+            request.language and Cursor(self._grammars, request.language),
+            request.chat[-1]["content"],
+        )
         future: Future[Completion] = Future()
         future.set_running_or_notify_cancel()
         with self._lock:
@@ -63,13 +84,32 @@ class Engine:
             try:
                 if joining:
                     self._batch.add(joining)
-                for done in self._batch.step():
-                    text = self.tokens.text(done.tokens)
-                    made = Completion(
-                        text, done.tokens, done.logprobs, len(done.prompt), done.finish == "length"
-                    )
-                    self._futures.pop(done).set_result(made)
+                for done in self._batch.step(self._guess):
+                    self._deliver(done)
             except Exception as error:
-                for sequence in {*joining, *self._batch.active} & set(self._futures):
+                with self._lock:
+                    lost = self._futures.keys() - set(self._waiting)
+                for sequence in lost:
                     self._futures.pop(sequence).set_exception(error)
-                self._batch = Batch(self._batch.model, self._batch.stop_tokens)
+                self._batch = Batch(self._batch.model)
+
+    def _guess(self, sequence: Sequence) -> list[int]:
+        if self._drafter is None:
+            return []
+        least = 1 / (1 + self._pass_cost / len(self._batch.active))
+        written = self.tokens.text(sequence.tokens)
+        draft = self._drafter.draft(sequence.request, written, least)
+        # The draft's last token might join with what comes after it.
+        guess, count = self.tokens.encode(written + draft)[:-1], len(sequence.tokens)
+        return guess[count:] if guess[:count] == sequence.tokens else []
+
+    def _deliver(self, done: Sequence) -> None:
+        if done.error is not None:
+            self._futures.pop(done).set_exception(done.error)
+            return
+        text, cut_off = self.tokens.text(done.tokens), done.finish == "length"
+        if self._drafter and not cut_off:
+            self._drafter.learn(text)
+        confidence = math.exp(done.free_logprob)
+        made = Completion(text, done.tokens, done.logprobs, confidence, len(done.prompt), cut_off)
+        self._futures.pop(done).set_result(made)

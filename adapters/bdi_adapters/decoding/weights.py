@@ -1,5 +1,6 @@
 """Loads a model for decoding: adapter merged in, and weights laid out for the processor."""
 
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,9 @@ from transformers import AutoModelForCausalLM
 
 from bdi_adapters.decoding import attention
 from bdi_plugin.errors import BDIError
+
+# transformers patches torch globally while it loads.
+_LOADING = threading.Lock()
 
 
 def default_device() -> str:
@@ -26,9 +30,10 @@ def load_base(base: str, device: str, revision: str | None = None) -> Any:
 
 
 def load_merged(base: str, adapter: Path | None, device: str, revision: str | None = None) -> Any:
-    model = load_base(base, device, revision)
-    if adapter is not None:
-        model = PeftModel.from_pretrained(model, str(adapter)).merge_and_unload(safe_merge=True)
+    with _LOADING:
+        model = load_base(base, device, revision)
+        if adapter is not None:
+            model = PeftModel.from_pretrained(model, str(adapter)).merge_and_unload(safe_merge=True)
     return model.eval().requires_grad_(False)
 
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from bdi_hooks.planning.actions import NOTHING, actions_of
@@ -63,9 +64,13 @@ class _Orders:
                 self.makers[Literal(fact, True)] |= 1 << index
             for fact in action.deletes:
                 self.makers[Literal(fact, False)] |= 1 << index
-        self.open = [one for one in self.makers if is_open(one.fact)]
+        self.undoers = {(fact, not sign): bits for (fact, sign), bits in self.makers.items()}
         self.guarded = self._where(lambda step: step.when is not None or step.each is not None)
         self.unwritten = self._where(lambda step: step.tool == SUBGOAL)
+
+    @cached_property
+    def open(self) -> list[Literal]:
+        return [one for one in self.makers if is_open(one.fact)]
 
     def _where(self, test: Callable[[Step], bool]) -> int:
         return sum(1 << index for index, step in enumerate(self.steps) if test(step))
@@ -84,11 +89,11 @@ class _Orders:
 
     def _before(self, index: int, wanted: Literal) -> Problem | None:
         step, earlier = self.steps[index], self.graph.ancestors[index]
-        undoers = self.makers.get(Literal(wanted.fact, not wanted.positive), 0)
+        undoers = self.undoers.get(wanted, 0)
         if undoers >> index & 1 and step.each is not None and not is_open(wanted.fact):
             message = f"`{step.tool}` needs {wanted}, and one item's call undoes it for the next"
             return Problem("conflict", step.id, message)
-        if rivals := undoers & self._beside(index):
+        if rivals := undoers and undoers & self._beside(index):
             other = self.steps[rivals.bit_length() - 1].id
             message = f"`{step.tool}` needs {wanted}, but {other} may undo it first; order the two"
             return Problem("conflict", step.id, f"{message} with _after")
@@ -116,10 +121,10 @@ class _Orders:
         """Why the fact may not hold once the `earlier` steps have run, or None if it must."""
         makers = self.makers.get(wanted, 0) & earlier
         unsure = makers & self.guarded
-        for maker in members(unsure):
+        for maker in members(unsure) if unsure else ():
             if not self._runs_whenever(maker, index):
                 makers ^= 1 << maker
-        undoers = self.makers.get(Literal(wanted.fact, not wanted.positive), 0) & earlier
+        undoers = self.undoers.get(wanted, 0) & earlier
         if not makers and not undoers and not holds(wanted, self.context.beliefs):
             if unsure:
                 return f"{self.steps[unsure.bit_length() - 1].id}, which makes it so, may not run"
@@ -147,7 +152,7 @@ class _Orders:
             others = self.open
         elif wanted.fact[0] == EQUALS:
             return wanted.fact[1] != wanted.fact[2]
-        elif self.makers.get(Literal(wanted.fact, not wanted.positive), 0) & earlier:
+        elif self.undoers.get(wanted, 0) & earlier:
             return False
         elif any(may_match(wanted.fact, fact) for fact in self.context.beliefs):
             return True

@@ -12,8 +12,8 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import PrinterCallback, TrainerCallback, set_seed
 from trl import SFTConfig, SFTTrainer  # type: ignore[attr-defined]
 
-from bdi_adapters.decoding.tokens import Tokens
 from bdi_adapters.decoding.weights import default_device, load_base
+from bdi_adapters.tokens import Tokens
 from bdi_plugin.errors import BDIError
 from bdi_training.trainers.job import Job, Trained
 from bdi_training.trainers.muon import Muon

@@ -1,6 +1,7 @@
 """Text to tokens, in the one way that serving and training share."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from transformers import AutoTokenizer
@@ -31,13 +32,18 @@ class Tokens:
         text = self.tokenizer.apply_chat_template(
             safe, tokenize=False, add_generation_prompt=True, enable_thinking=False
         )
+        return self.encode(text)
+
+    def encode(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False))
 
     def completion(self, text: str) -> list[int]:
-        ids = self.tokenizer.encode(text, add_special_tokens=False)
-        return [*ids, self.tokenizer.eos_token_id]
+        return [*self.encode(text), self.tokenizer.eos_token_id]
 
     def text(self, ids: list[int]) -> str:
         return str(
             self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
         )
+
+
+tokens_of = lru_cache(maxsize=4)(Tokens)

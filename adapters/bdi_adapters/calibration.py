@@ -1,0 +1,56 @@
+"""When an adapter's plan can be trusted: the request is familiar, and the adapter is sure."""
+
+import hashlib
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from bdi_adapters.manifest import Calibration
+from bdi_plugin.plans.identifiers import identifiers
+
+# In scripts written without spaces, each character is a word.
+_WORD = re.compile(r"[\u2e80-\U0010ffff]|[^\W\d_\u2e80-\U0010ffff]+")
+_QUOTED = re.compile(r'"(?:[^"\\]|\\.)*"')
+_MOST_WORDS = 50_000
+_FAMILIAR_SHARE = 0.95
+
+
+def words_of(request: str, plan: str) -> set[str]:
+    """The request's own words, hashed: not its ids, and not what the plan copies as a value."""
+    for token in identifiers(request):
+        request = request.replace(token, " ")
+    copied = set(_WORD.findall(" ".join(_QUOTED.findall(plan)).casefold()))
+    own = set(_WORD.findall(request.casefold())) - copied
+    return {hashlib.sha256(word.encode(errors="replace")).hexdigest()[:8] for word in own}
+
+
+def novelty(known: frozenset[str], request: str, plan: str) -> float:
+    words = words_of(request, plan)
+    return len(words - known) / len(words) if words else 0.0
+
+
+def calibrate(
+    trained: Iterable[tuple[str, str]],
+    inherited: frozenset[str],
+    trials: Sequence[tuple[str, str, float, bool]],
+) -> Calibration:
+    """From requests and plans. Each trial also has its confidence and its success."""
+    counts = Counter(word for pair in trained for word in words_of(*pair))
+    # A word that only one person used may be their own.
+    known = inherited | {word for word, count in counts.most_common(_MOST_WORDS) if count > 1}
+    shares = [novelty(known, request, plan) for request, plan, _, _ in trials]
+    right = sorted(share for share, trial in zip(shares, trials, strict=True) if trial[3])
+    most = right[math.ceil(_FAMILIAR_SHARE * len(right)) - 1] if right else 0.0
+    familiar = [trial[2:] for share, trial in zip(shares, trials, strict=True) if share <= most]
+    return Calibration(words=known, novelty=most, trials=sorted(familiar, reverse=True))
+
+
+def threshold(calibration: Calibration, precision: float) -> float:
+    """The lowest confidence down to which the gate saw that precision, with one failure added."""
+    lowest, wins = math.inf, 0
+    for count, (confidence, success) in enumerate(sorted(calibration.trials, reverse=True), 1):
+        wins += success
+        if success and wins / (count + 1) >= precision:
+            lowest = confidence
+    return lowest

@@ -1,0 +1,87 @@
+"""Which threads a canary gets, and whether their feedback says to keep it."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from bdi_adapters.manifest import Canary, Rollout
+from bdi_adapters.registry import Registry
+from bdi_plugin import Run, Store
+
+MARGIN = 0.05
+_ODDS = 20.0
+_STAKES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
+
+
+class Comparison(NamedTuple):
+    pairs: int
+    canary: float
+    live: float
+    keep: bool | None
+    """None while the feedback settles nothing."""
+
+    def __str__(self) -> str:
+        return f"{self.canary:.0%} against {self.live:.0%} on {self.pairs:,} pairs of threads"
+
+
+def is_chosen(canary: Canary, run: Run) -> bool:
+    digest = hashlib.sha256(f"{canary.since}/{_thread(run)}".encode(errors="replace")).digest()
+    return int.from_bytes(digest[:4]) < canary.share * 2**32
+
+
+def _thread(run: Run) -> str:
+    return f"{run.namespace}/{run.thread or run.id}"
+
+
+def verdict(differences: Iterable[float]) -> bool | None:
+    """False once the canary is shown worse; True once it is shown to be within the margin.
+
+    Each claim is tested by betting against its denial. If the denial is true, the bettor's wealth
+    ever reaches 20 with a chance of at most 5% (Ville's inequality), however often one looks.
+    """
+    worse, fine = [1.0] * len(_STAKES), [1.0] * len(_STAKES)
+    for difference in differences:
+        worse = [w * (1 - stake * difference) for w, stake in zip(worse, _STAKES, strict=True)]
+        fine = [
+            w * (1 + stake * (difference + MARGIN)) for w, stake in zip(fine, _STAKES, strict=True)
+        ]
+        for wealth, keep in ((worse, False), (fine, True)):
+            if sum(wealth) >= _ODDS * len(_STAKES):
+                return keep
+    return None
+
+
+def compare(rollout: Rollout, runs: Iterable[Run]) -> Comparison:
+    """A thread counts once, by its first score. Threads are paired in the order of their scores."""
+    canary = rollout.canary
+    assert canary is not None
+    first: dict[str, tuple[float, bool, float]] = {}
+    for run in runs:
+        chosen = is_chosen(canary, run)
+        served = run.adapter in (None, canary.version if chosen else rollout.live)
+        if run.mode == "plan" and served and not run.evaluation and run.score is not None:
+            # A plan that another model had to rescue is no credit to the adapter.
+            score = 0.0 if run.adapter and run.planned_by != "adapter" else run.score
+            scored = (run.feedback[0].created, chosen, score)
+            first[_thread(run)] = min(first.get(_thread(run), scored), scored)
+    ordered = sorted(first.values())
+    new, old = ([score for _, c, score in ordered if c == side] for side in (True, False))
+    differences = [a - b for a, b in zip(new, old, strict=False)]
+    return Comparison(len(differences), _mean(new), _mean(old), verdict(differences))
+
+
+def _mean(scores: Sequence[float]) -> float:
+    return sum(scores) / max(len(scores), 1)
+
+
+def review(registry: Registry, store: Store) -> Comparison | None:
+    """Compare the canary with what is live, and promote or withdraw it if that is settled."""
+    if (canary := (rollout := registry.rollout()).canary) is None:
+        return None
+    found = compare(rollout, store.runs(scored=True, since=datetime.fromtimestamp(canary.since)))
+    if found.keep is not None:
+        done = "promoted" if found.keep else "withdrawn"
+        reason = f"the canary {canary.version} was {done}: {found}"
+        registry.settle(rollout, keep=found.keep, reason=reason)
+    return found

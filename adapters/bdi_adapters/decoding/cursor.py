@@ -1,0 +1,62 @@
+"""Follows a sequence through the grammar, token by token."""
+
+from collections.abc import Callable
+from copy import copy
+from functools import lru_cache
+from typing import Any, Self
+
+from llguidance import LLMatcher, LLTokenizer
+from llguidance.hf import from_tokenizer
+
+from bdi_adapters.grammar import Language
+from bdi_plugin.errors import BDIError
+
+
+class Grammars:
+    """Compiled grammars for one vocabulary."""
+
+    def __init__(self, tokenizer: Any, size: int, stop_tokens: frozenset[int]) -> None:
+        vocabulary: LLTokenizer = from_tokenizer(tokenizer, size, sorted(stop_tokens))
+
+        @lru_cache(maxsize=256)
+        def compiled(language: Language) -> LLMatcher:
+            matcher = LLMatcher(vocabulary, language.lark(), log_level=0)
+            if matcher.is_error():
+                raise BDIError(f"the tools make no grammar: {matcher.get_error()[:300]}")
+            return matcher
+
+        self.vocabulary = vocabulary
+        self.compiled: Callable[[Language], LLMatcher] = compiled
+
+
+class Cursor:
+    def __init__(self, grammars: Grammars, language: Language) -> None:
+        self.grammars = grammars
+        self._begin(language)
+
+    def _begin(self, language: Language) -> None:
+        self.language, self.line = language, b""
+        self.matcher = self.grammars.compiled(language).deep_copy()
+
+    def fork(self) -> Self:
+        twin = copy(self)
+        twin.matcher = self.matcher.deep_copy()
+        return twin
+
+    def forced(self) -> list[int]:
+        """The tokens that must come next."""
+        return self.matcher.compute_ff_tokens()
+
+    def allowed(self) -> bytes:
+        """A byte for each token, which is 0 if it cannot come next."""
+        return self.matcher.compute_logit_bias()
+
+    def allows(self, token: int) -> bool:
+        return self.matcher.validate_tokens([token]) == 1
+
+    def take(self, token: int) -> None:
+        if not self.matcher.consume_token(token):
+            raise BDIError(f"the grammar failed: {self.matcher.get_error()[:300]}")
+        self.line += self.grammars.vocabulary.decode_bytes([token])
+        if self.line.endswith(b"\n") and not self.language.stepwise:
+            self._begin(self.language.after(self.line.decode()))

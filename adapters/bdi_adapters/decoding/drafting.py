@@ -1,0 +1,88 @@
+"""Guesses how a plan goes on, from past plans and the request. The model checks every guess."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+_PIECE = re.compile(r'"[^"\n]*"?|\d+(?:\.\d+)?(?![\w\]])|\w+|[^\w"]')
+_WORD = re.compile(r"\w(?:[\w.@+\-/]*\w)?")
+_CONTEXTS = (24, 16, 10, 6, 3, 1)
+_MOST_CONTEXTS = 100_000
+_TEXT, _NUMBER = '"', "0"
+
+
+def _abstract(piece: str) -> str:
+    return _TEXT if piece[0] == '"' else _NUMBER if piece[0].isdigit() else piece
+
+
+def _form(value: str) -> str:
+    return re.sub(r"\d+", "9", re.sub(r"[^\W\dA-Z]+", "a", re.sub("[A-Z]+", "A", value)))
+
+
+class Drafter:
+    """Plans are remembered without their values, which are guessed by their usual form."""
+
+    def __init__(self) -> None:
+        self.following: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
+        self.forms: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
+
+    def learn(self, plan: str) -> None:
+        if len(self.following) + len(self.forms) > _MOST_CONTEXTS:
+            self.following.clear()
+            self.forms.clear()
+        context = [""]
+        for piece in [*_PIECE.findall(plan), ""]:
+            abstract = piece and _abstract(piece)
+            for size in {min(size, len(context)) for size in _CONTEXTS}:
+                self.following[tuple(context[-size:])][abstract] += 1
+            if abstract in (_TEXT, _NUMBER):
+                self.forms[tuple(context[-2:])][_form(piece.strip('"')[:60])] += 1
+            context.append(abstract)
+
+    def draft(self, request: str, written: str, least: float) -> str:
+        """What may follow `written`, for as long as the chance that all of it does is `least`."""
+        pieces = _PIECE.findall(written)
+        # The last piece may be unfinished, so it is guessed again from how it begins.
+        begun = pieces.pop() if pieces else ""
+        context, text, chance = ["", *map(_abstract, pieces)], "".join(pieces), 1.0
+        while len(text) < len(written) + 400:
+            piece, share = self._next(context, begun)
+            if piece in (_TEXT, _NUMBER):
+                value, sure = self._value(context, piece, begun, request, text)
+                piece, share = value or piece.strip(_NUMBER), share * sure
+            if not piece or (chance := chance * share) < least:
+                break
+            text, begun = text + piece, ""
+            context.append(_abstract(piece))
+        return text[len(written) :] if text.startswith(written) else ""
+
+    def _next(self, context: list[str], begun: str) -> tuple[str, float]:
+        start = begun and _abstract(begun)
+        for size in _CONTEXTS:
+            seen = self.following.get(tuple(context[-size:]), ())
+            if fitting := Counter({p: seen[p] for p in seen if p.startswith(start)}):
+                [(piece, count)] = fitting.most_common(1)
+                return piece, count / (fitting.total() + 1 / size)
+        return start, 1.0
+
+    def _value(
+        self, context: list[str], kind: str, begun: str, request: str, text: str
+    ) -> tuple[str, float]:
+        if len(begun) > 1 and begun[-1] == '"':
+            return begun, 1.0
+        start, forms = begun.lstrip('"'), self.forms.get(tuple(context[-2:]), Counter())
+        words = [w for w in _candidates(request, start) if start or forms[_form(w)]]
+        if not words:
+            return begun, 1.0 if kind == _NUMBER else 0.0
+        fresh = [word for word in words if word not in text] or words[::-1]
+        value = f'"{fresh[0]}"' if kind == _TEXT else fresh[0]
+        return value, 0.9 if start else 0.9 / len(words) ** 0.5
+
+
+def _candidates(request: str, start: str) -> Iterator[str]:
+    """The request's words, or where a value has begun, what the request has after that."""
+    if not start:
+        yield from _WORD.findall(request)
+        return
+    for found in re.finditer(rf"(?<!\w){re.escape(start)}(?:[\w.@+\-/]*\w)?", request):
+        yield found[0]

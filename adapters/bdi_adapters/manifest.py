@@ -1,0 +1,63 @@
+"""The records of a registry. Fields may be added with a default, and never taken away."""
+
+import time
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from bdi_adapters.style import Style
+
+FORMAT = 1
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Calibration(_Record):
+    """What the gate saw of an adapter's judgement of its own plans."""
+
+    words: frozenset[str] = frozenset()
+    """Hashes of the words of the requests that it was trained on."""
+    novelty: float = 0.0
+    """The largest share of other words in a familiar request."""
+    trials: list[tuple[float, bool]] = Field(default_factory=list)
+    """The confidence and the success of each familiar task."""
+
+
+class Manifest(_Record):
+    format: int = FORMAT
+    version: str = ""
+    created: float = Field(default_factory=time.time)
+    base: str
+    revision: str | None = None
+    parent: str | None = None
+    method: str = ""
+    settings: dict[str, Any] = Field(default_factory=dict)
+    style: Style = Style()
+    runs: list[str] = Field(default_factory=list)
+    """The logged runs that it was trained on, apart from its parent's."""
+    gate: dict[str, Any] | None = None
+    calibration: Calibration = Calibration()
+    checksums: dict[str, str] = Field(default_factory=dict)
+
+
+class Canary(_Record):
+    version: str
+    share: float = Field(gt=0, lt=1)
+    since: float = Field(default_factory=time.time)
+
+
+class Rollout(_Record):
+    """What is being served. Each change is a new file, numbered one higher than the last."""
+
+    format: int = FORMAT
+    number: int = 0
+    promoted: list[str] = Field(default_factory=list)
+    """A stack, with the live version on top."""
+    canary: Canary | None = None
+    reason: str = ""
+
+    @property
+    def live(self) -> str | None:
+        return self.promoted[-1] if self.promoted else None

@@ -1,0 +1,117 @@
+"""The `llama.cpp` back end. A server takes adapters only as it starts, so each has its own."""
+
+import math
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import httpx
+
+from bdi_adapters.backend import Completion, Request, Weights
+from bdi_adapters.servers.gguf_export import cached_base, export_adapter
+from bdi_adapters.tokens import tokens_of
+from bdi_plugin.errors import BDIError
+from bdi_plugin.execution.effects import in_thread
+
+_START_SECONDS = 300
+
+
+class Server:
+    """A `llama-server` on loopback, which is started again if it dies.
+
+    Args:
+        gguf: The base model's GGUF file. Without one, a Llama-type model is exported at 8 bits.
+        program: The server's name on the PATH, or its file.
+        arguments: More for its command line.
+    """
+
+    def __init__(
+        self,
+        weights: Weights,
+        *,
+        gguf: str | os.PathLike[str] | None = None,
+        program: str = "llama-server",
+        arguments: Sequence[str] = (),
+        timeout: float = 120.0,
+    ) -> None:
+        if (found := shutil.which(program)) is None:
+            raise BDIError(f"cannot find {program}; install llama.cpp, or give its `program`")
+        self._held = ExitStack()
+        weakref.finalize(self, self._held.close)
+        scratch = Path(tempfile.mkdtemp(prefix="bdi-"))
+        self._held.callback(shutil.rmtree, scratch, ignore_errors=True)
+        self._log, self._key = scratch / "log", secrets.token_hex(16)
+        self.tokens = tokens_of(weights.base, weights.revision)
+        model = gguf or cached_base(weights.base, weights.revision)
+        self._command = [found, "--model", str(model), "--cache-ram", "0", *arguments]
+        if weights.adapter:
+            export_adapter(weights, scratch / "adapter.gguf")
+            self._command += ["--lora", str(scratch / "adapter.gguf")]
+        headers = {"Authorization": f"Bearer {self._key}"}
+        client = httpx.Client(headers=headers, timeout=timeout, trust_env=False)
+        self._client, self._starting = self._held.enter_context(client), threading.Lock()
+        self._start()
+
+    def complete(self, request: Request) -> Future[Completion]:
+        return in_thread(lambda: self._complete(request))
+
+    def _start(self) -> None:
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        with self._log.open("wb") as log:
+            self.process = subprocess.Popen(
+                [*self._command, "--host", "127.0.0.1", "--port", str(port)],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env={**os.environ, "LLAMA_API_KEY": self._key},
+            )
+        self._held.callback(self.process.wait)
+        self._held.callback(self.process.kill)
+        self._url, deadline = f"http://127.0.0.1:{port}", time.monotonic() + _START_SECONDS
+        while self.process.poll() is None and time.monotonic() < deadline:
+            with suppress(httpx.TransportError):
+                if self._client.get(f"{self._url}/health").is_success:
+                    return
+            time.sleep(0.05)
+        self.process.kill()
+        raise BDIError(
+            f"llama-server did not start: {self._log.read_text(errors='replace')[-400:]}"
+        )
+
+    def _complete(self, request: Request) -> Completion:
+        prompt = self.tokens.prompt(request.chat)
+        body = {
+            "prompt": prompt,
+            "n_predict": request.max_tokens,
+            "temperature": request.temperature,
+            "samplers": ["temperature"],
+            "n_probs": 1,
+            "return_tokens": True,
+        }
+        try:
+            response = self._client.post(f"{self._url}/completion", json=body)
+        except (httpx.NetworkError, httpx.RemoteProtocolError):
+            with self._starting:
+                with suppress(subprocess.TimeoutExpired):
+                    self.process.wait(0.2)
+                if self.process.poll() is not None:
+                    self._start()
+            response = self._client.post(f"{self._url}/completion", json=body)
+        if response.is_error:
+            raise BDIError(f"llama-server refused the request: {response.text[:200]}")
+        made = response.json()
+        logprobs = [token["logprob"] for token in made.get("completion_probabilities", ())]
+        ids, confidence = made["tokens"], math.exp(sum(logprobs))
+        cut_off = made["stop_type"] != "eos"
+        return Completion(self.tokens.text(ids), ids, logprobs, confidence, len(prompt), cut_off)
