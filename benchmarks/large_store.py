@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from bdi_plugin import Run, Store
 from bdi_plugin.store import tables
-from benchmarks.harness import medians, report, timed
+from benchmarks.harness import medians, report
 from tests.servers import Postgres
 from tests.shop import PLAN, REQUEST, Agent, Shop
 
@@ -71,8 +71,8 @@ def queries(name: str, store: Store, size: int) -> None:
     }
     report(f"{name}, {size:,} runs, ms", **medians(works, 30))
     command = [sys.executable, "-c", EXPORT, "export", "/dev/null", "--store", store._location]
-    took, printed = timed(lambda: subprocess.check_output(command, text=True))
-    report(f"{name}, export", seconds=took / 1000, peak_MB=int(printed.split()[-1]) / 1024)
+    printed = subprocess.check_output(command, text=True)
+    report(f"{name}, export", peak_MB=int(printed.split()[-1]) / 1024)
 
 
 def measure(name: str, store: Store) -> None:

@@ -14,7 +14,7 @@ from bdi_plugin import BDI, BDIMiddleware
 from bdi_plugin.testing import ScriptedModel
 from benchmarks.harness import report, timed
 
-WIDTH, LEVELS, SECONDS = 50, 4, (0.2, 1.0)
+WIDTH, LEVELS = 50, 4
 ASKED = {"messages": [("user", "Go")]}
 
 
@@ -28,12 +28,12 @@ async def doze(seconds: float) -> None:
     await asyncio.sleep(seconds)
 
 
-def random_plan(rng: random.Random, tool: str) -> tuple[str, float]:
+def random_plan(rng: random.Random, tool: str, longest: float) -> tuple[str, float]:
     """The plan, and its critical path in milliseconds."""
     lines, ends = [], dict[str, float]()
     for level in range(LEVELS):
         for at in range(WIDTH):
-            seconds = round(rng.uniform(*SECONDS), 3)
+            seconds = round(rng.uniform(longest / 5, longest), 3)
             parents = [f"s{level - 1}_{n}" for n in rng.sample(range(WIDTH), 2)] if level else []
             ends[f"s{level}_{at}"] = seconds + max((ends[p] for p in parents), default=0)
             lines.append(
@@ -51,8 +51,8 @@ def run(agent: Any, tool: Any) -> None:
     assert sum(m.type == "tool" and m.status == "success" for m in result["messages"]) == 200
 
 
-def measure(tool: Any, home: str) -> None:
-    plans = [random_plan(random.Random(seed), tool.__name__) for seed in range(6)]
+def measure(tool: Any, longest: float, home: str) -> None:
+    plans = [random_plan(random.Random(seed), tool.__name__, longest) for seed in range(4)]
     options = {"home": home, "library": False}
     planners = [ScriptedModel([plan for plan, _ in plans]) for _ in range(2)]
     host = ScriptedModel(lambda _: "Done.")
@@ -60,15 +60,18 @@ def measure(tool: Any, home: str) -> None:
         "nodes": BDI(planners[0], [tool], answer_model=host, **options).compile(),
         "waves": create_agent(host, [tool], middleware=[BDIMiddleware(planners[1], **options)]),
     }
+    if longest > 1:
+        del agents["waves"]
     # A full collection over the imported libraries takes 150 ms, wherever it happens to fall.
     gc.freeze()
     for name, agent in agents.items():
         ratios = [timed(partial(run, agent, tool))[0] / path for _, path in plans][1:]
-        title = f"{name}, {'sync' if tool is nap else 'async'}"
+        title = f"{name}, {'sync' if tool is nap else 'async'}, steps up to {longest} s"
         report(title, mean=sum(ratios) / len(ratios), worst=max(ratios))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        measure(nap, folder)
-        measure(doze, folder)
+        for seconds in (1, 2):
+            measure(nap, seconds, folder)
+            measure(doze, seconds, folder)

@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -104,3 +105,28 @@ def bdi(monkeypatch, capsys):
         return Ran(stop.value.code, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    from tests.models import make_tiny
+
+    try:
+        return make_tiny(tmp_path_factory.mktemp("tiny"))
+    except OSError as error:
+        unavailable(f"the tokenizer cannot be downloaded: {error}")
+
+
+@pytest.fixture(scope="session")
+def trained(tiny, tmp_path_factory):
+    """The home of a real adapter, which `bdi train` made for the example sandbox's tools."""
+    from bdi_plugin import Store
+    from examples.sandbox import Loans
+    from tests.models import BASE, first, observe
+
+    folder = tmp_path_factory.mktemp("trained")
+    observe(Loans(), first(Loans(), "train", 40), Store(folder))
+    options = f"--base {BASE} --env sandbox:Loans --gate-tasks 12 --promote --home {folder}"
+    command = [sys.executable, "-m", "bdi_plugin", "train", "auto", *options.split()]
+    subprocess.run(command, cwd=ROOT / "examples", check=True)
+    return folder

@@ -10,7 +10,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
-from bdi_plugin import Catalog, Plan
+from bdi_plugin import Catalog, Plan, PlanSyntaxError
 from bdi_plugin.catalog.results import Results
 from bdi_plugin.catalog.shapes import Shape
 from bdi_plugin.catalog.tool import Tool
@@ -55,7 +55,11 @@ class Language(NamedTuple):
         return self._replace(earlier=Plan((*Plan.parse(self.earlier).steps, *bare)).to_text())
 
     def after(self, line: str) -> "Language":
-        return self.knowing(Plan.parse(line).steps)._replace(opening=False)
+        try:
+            steps = Plan.parse(line).steps
+        except PlanSyntaxError:  # A free-form object repeats a key, which the verifier will say.
+            steps = (Step(line.partition(" ")[0], "unknown"),)
+        return self.knowing(steps)._replace(opening=False)
 
     def lark(self) -> str:
         return _Writer(self).grammar()

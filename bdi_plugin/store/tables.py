@@ -31,6 +31,7 @@ runs = sa.Table(
     sa.Index("bdi_runs_namespace", "namespace", "created", "seq"),
     sa.Index("bdi_runs_thread", "thread", "created", "seq"),
     sa.Index("bdi_runs_status", "status", "created", "seq"),
+    sa.Index("bdi_runs_mode", "mode", "created", "seq"),
     sa.Index("bdi_runs_rated", "rated", "created", "seq"),
 )
 

@@ -124,6 +124,16 @@ def attend(
     group, rows = query.shape[1] // heads, ragged.rows.stop - ragged.rows.start
     own = ragged.cache.reserve(module.layer_idx, ragged.rows.stop, ragged.length, key[0])
     own = own[:, ragged.rows, :, : ragged.length]
+    if rows == 1 and not softcap:
+        own[:, 0, :, ragged.length - ragged.width :] = torch.cat([key, value])
+        if ragged.prefix:
+            own = torch.cat(
+                [ragged.cache.shared[module.layer_idx][:, None, :, : ragged.prefix], own], 3
+            )
+        alone = torch.nn.functional.scaled_dot_product_attention(
+            query, *own, ~ragged.hidden(sliding_window)[0], scale=scaling, enable_gqa=True
+        )
+        return alone.transpose(1, 2), None
     own[:, ragged.row, :, ragged.slot] = torch.cat([key, value]).permute(2, 0, 1, 3)
 
     flat = query[0].transpose(0, 1) * (scaling or dim**-0.5)

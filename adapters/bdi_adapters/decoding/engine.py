@@ -20,7 +20,7 @@ _MOST_AT_ONCE = 64
 _GATHER_SECONDS = 0.003
 # What a pass costs before it has any tokens, in tokens. A drafted token pays if its chance of
 # being right is above its cost as a share of a pass, which the batch's sequences share.
-_PASS_COST = {"cpu": 8, "cuda": 200}
+_PASS_COST = {"cpu": 16, "cuda": 200}
 
 
 @lru_cache(maxsize=4)

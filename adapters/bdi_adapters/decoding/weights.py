@@ -38,7 +38,7 @@ def load_merged(base: str, adapter: Path | None, device: str, revision: str | No
 
 
 def prepare(model: Any) -> Any:
-    """Give a model ragged attention and, where oneDNN is there, packed weights."""
+    """Give a model ragged attention and, where FBGEMM is there, packed weights."""
     layers = set(getattr(model.config, "layer_types", None) or ())
     if not model._supports_attention_backend or layers - {"full_attention", "sliding_attention"}:
         raise BDIError(
@@ -55,15 +55,15 @@ def prepare(model: Any) -> Any:
 
 
 class _PackedLinear(torch.nn.Module):
-    """The stock kernel repacks its weights on every call: half the cost of a small batch."""
+    """A small batch waits on memory, so weights are held in 16 bits. The sums stay in 32."""
 
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 32)
-        self.bias = linear.bias
+        self.packed = torch.ops.quantized.linear_prepack_fp16(linear.weight.detach(), linear.bias)
 
-    def forward(self, inputs: torch.Tensor) -> Any:
-        return torch.ops.mkldnn._linear_pointwise(inputs, self.packed, self.bias, "none", [], "")
+    def __call__(self, inputs: torch.Tensor) -> Any:
+        # Not `forward`: a pass has hundreds of these, and no hooks to look for.
+        return torch.ops.quantized.linear_dynamic_fp16.default(inputs, self.packed)
 
 
 def _can_pack() -> bool:
@@ -71,6 +71,6 @@ def _can_pack() -> bool:
     linear, inputs = torch.nn.Linear(8, 8), torch.ones(2, 8)
     try:
         with torch.no_grad():
-            return torch.allclose(_PackedLinear(linear)(inputs), linear(inputs), atol=1e-5)
+            return torch.allclose(_PackedLinear(linear)(inputs), linear(inputs), atol=1e-2)
     except (AttributeError, RuntimeError):
         return False

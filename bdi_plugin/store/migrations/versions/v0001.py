@@ -29,7 +29,7 @@ def upgrade() -> None:
     )
     op.create_index("bdi_runs_id", "bdi_runs", ["id"], unique=True)
     op.create_index("bdi_runs_created", "bdi_runs", ["created", "seq"])
-    for column in ("namespace", "thread", "status", "rated"):
+    for column in ("namespace", "thread", "status", "mode", "rated"):
         op.create_index(f"bdi_runs_{column}", "bdi_runs", [column, "created", "seq"])
 
     op.create_table("bdi_texts", *_keys("hash"), *_texts("body"))

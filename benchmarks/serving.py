@@ -1,0 +1,24 @@
+"""What the benchmarks of the local planner share. They use the adapter that `bdi demo` leaves."""
+
+import argparse
+from pathlib import Path
+
+from bdi_adapters.backend import Weights
+from bdi_adapters.registry import Registry
+from bdi_plugin import Catalog
+from bdi_training.environments.desk.environment import SupportDesk
+from bdi_training.screen import take_over_process
+
+DESK = SupportDesk()
+CATALOG = Catalog(DESK.start(DESK.tasks("dev")[0]).tools)
+
+
+def demo_adapter() -> tuple[Registry, Weights]:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--home", type=Path, default=".bdi-demo", help="the demo's folder")
+    registry = Registry(home=parser.parse_args().home)
+    if (live := registry.live()) is None:
+        parser.error("there is no live adapter there; run `bdi demo` first")
+    take_over_process()
+    manifest = registry.manifest(live)
+    return registry, Weights(manifest.base, manifest.revision, registry.fetch(manifest), live)

@@ -1,0 +1,79 @@
+import gc
+import shutil
+import time
+
+import pytest
+
+from bdi_adapters import LocalPlanner
+from bdi_adapters.registry import Registry
+from bdi_plugin.errors import BDIError
+from examples.sandbox import Loans
+from tests.adapters.test_registry import publish
+from tests.adapters.vllm_stand_in import Replica
+from tests.conftest import unavailable
+from tests.models import BASE, first
+
+
+@pytest.fixture
+def replicas(tiny):
+    made = [Replica(tiny), Replica(tiny)]
+    yield made
+    for replica in made:
+        replica.stop()
+
+
+def on_vllm(tiny, replicas, **options):
+    return LocalPlanner(
+        tiny, backend="vllm", options={"urls": [r.url for r in replicas], **options}
+    )
+
+
+def test_vllm_loads_every_replica_and_again_after_a_restart(tiny, replicas):
+    registry, planner = Registry(), on_vllm(tiny, replicas)
+    assert planner.invoke("Hi").response_metadata["logprobs"] == [-0.5]
+    registry.promote(publish(registry, base=tiny).version)
+    planner.invoke("Hi"), on_vllm(tiny, replicas).invoke("Hi")
+    [name] = replicas[0].adapters
+    assert "v0001" in name and name in replicas[1].adapters
+    replicas[1].adapters.clear()
+    replicas[0].stop()
+    assert [planner.invoke("Hi").text for _ in "ab"] == ["pass"] * 2
+    assert replicas[1].served[-2:] == [name] * 2
+
+
+def test_vllm_unloads_old_versions(tiny, replicas):
+    registry, planner = Registry(), on_vllm(tiny, replicas)
+    for _ in range(4):
+        registry.promote(publish(registry, base=tiny).version)
+        planner.invoke("Hi")
+    for _ in range(500):
+        if len(replicas[1].adapters) == 2:
+            break
+        time.sleep(0.01)
+    assert [name[:9] for name in replicas[1].adapters] == ["bdi-v0003", "bdi-v0004"]
+
+
+def test_what_vllm_cannot_load_is_refused(tiny, replicas, caplog):
+    registry = Registry()
+    registry.promote(publish(registry, base=tiny).version)
+    reply = on_vllm(tiny, replicas, folder="/nowhere").invoke("Hi")
+    assert reply.response_metadata["adapter"] is None and "--enable-lora" in caplog.text
+    with pytest.raises(BDIError, match="urls"):
+        LocalPlanner(tiny, backend="vllm")
+
+
+def test_llama_cpp_writes_the_local_planner_s_plans_and_survives_a_kill(trained):
+    if not shutil.which("llama-server"):
+        unavailable("llama-server is not on the PATH")
+    local, served = (LocalPlanner(BASE, home=trained, backend=b) for b in ("local", "llama.cpp"))
+    for task in first(Loans(), "test", 6):
+        ours, theirs = local.invoke(task.request), served.invoke(task.request)
+        assert ours.text == theirs.text and ours.text.startswith("s1 = find_loan")
+    for key in ("token_ids", "confidence"):
+        assert theirs.response_metadata[key] == pytest.approx(ours.response_metadata[key], abs=0.05)
+    served._serving.loaded["v0001"].backend.process.kill()
+    assert served.invoke(task.request).text == ours.text
+    process = served._serving.loaded["v0001"].backend.process
+    del served
+    gc.collect()
+    assert process.wait(10) is not None
