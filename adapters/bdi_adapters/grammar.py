@@ -19,7 +19,7 @@ from bdi_plugin.plans.text_reader import PARAMETER
 from bdi_plugin.plans.text_writer import write_tool, write_value
 from bdi_plugin.plans.values import ITEM, Ref
 
-_NESTING, _PATH_DEPTH, _MOST_PATHS = 4, 5, 300
+_NESTING, _PATH_DEPTH, _MOST_PATHS = 8, 5, 300
 _ANY = Shape.of(None)
 _COMMON = r"""
 ESCAPE: /\\(["\\nrtbf]|u00[0-9a-f]{2})/
@@ -116,7 +116,7 @@ class _Writer:
     def __init__(self, language: Language) -> None:
         self.language, self.plan = language, Plan.parse(language.earlier)
         self.terminals: dict[str, str] = {}
-        self.values: dict[tuple[Any, ...], str] = {}
+        self.values: dict[tuple[int, ...], tuple[str, Shape]] = {}
         results = Results(self.plan, language.catalog)
         self.paths = [
             path
@@ -190,11 +190,12 @@ class _Writer:
         )
 
     def value(self, shape: Shape, depth: int = _NESTING) -> str:
-        key = (shape, depth)
+        # By node, or a recursive schema would be written out once for each path through it.
+        key = (depth, id(shape.root), *map(id, shape.nodes))
         if key not in self.values:
             options = self.either(self.references(shape), *self.written(shape, depth))
-            self.values[key] = options or '"None"'
-        return self.values[key]
+            self.values[key] = (options or '"None"', shape)
+        return self.values[key][0]
 
     def written(self, shape: Shape, depth: int) -> Iterator[str]:
         yield from (_literal(write_value(choice)) for choice in shape.choices)

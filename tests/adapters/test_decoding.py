@@ -24,7 +24,10 @@ def chat(text):
 
 def is_accepted(engine, catalog, text, **options):
     cursor = Cursor(engine._grammars, Language(catalog, **options))
-    return all(cursor.allows(t) and not cursor.take(t) for t in engine.tokens.completion(text))
+    *tokens, end = engine.tokens.completion(text)
+    return (
+        all(cursor.allows(t) and not cursor.take(t) for t in tokens) and cursor.allowed()[end] > 0
+    )
 
 
 @pytest.mark.parametrize(("kind", "settings"), [("llama", {}), ("mistral", {"sliding_window": 8})])

@@ -68,7 +68,7 @@ def test_training_goes_on_from_the_live_adapter(bdi, tiny):
 def test_with_nothing_to_train_on_it_says_what_to_collect(bdi):
     Store()._write([Run(request="Hi", status="completed")])
     ran = bdi("train", "auto", "--base", BASE)
-    assert ran.code == 2 and "1 are unscored" in ran.err and "bdi feedback" in ran.err
+    assert ran.code == 2 and "1 are unscored" in ran.out and "bdi feedback" in ran.err
 
 
 def test_evaluation_tasks_and_other_tenants_stay_out():

@@ -1,10 +1,12 @@
 """Loads a model for decoding: adapter merged in, and weights laid out for the processor."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import try_to_load_from_cache
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
@@ -29,6 +31,12 @@ def load_base(base: str, device: str, revision: str | None = None) -> Any:
     return model.to(device)
 
 
+def cached_revision(base: str) -> str | None:
+    """The commit of a hub model that has just been loaded by name."""
+    config = None if Path(base).is_dir() else try_to_load_from_cache(base, "config.json")
+    return Path(config).parent.name if isinstance(config, str) else None
+
+
 def load_merged(base: str, adapter: Path | None, device: str, revision: str | None = None) -> Any:
     with _LOADING:
         model = load_base(base, device, revision)
@@ -47,10 +55,10 @@ def prepare(model: Any) -> Any:
         )
     model.set_attn_implementation(attention.NAME)
     if model.device.type == "cpu" and _can_pack():
-        for parent in list(model.modules()):
-            for name, child in parent.named_children():
-                if type(child) is torch.nn.Linear:
-                    setattr(parent, name, _PackedLinear(child))
+        linear = {n: m for n, m in reversed([*model.named_modules()]) if type(m) is torch.nn.Linear}
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            for name, packed in zip(linear, pool.map(_PackedLinear, linear.values()), strict=True):
+                model.set_submodule(name, packed)
     return model
 
 

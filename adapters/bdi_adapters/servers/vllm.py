@@ -6,7 +6,7 @@ import math
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import httpx
 
@@ -97,7 +97,7 @@ class Replicas:
 
 def _release(client: httpx.Client, urls: list[str], name: str) -> None:
     def unload() -> None:
-        with client:
+        with closing(client):
             for url in urls:
                 with suppress(httpx.HTTPError):
                     client.post(f"{url}/unload_lora_adapter", json={"lora_name": name})

@@ -46,7 +46,7 @@ class Tour:
 
         self._heading(f"1. A create_agent agent, planned by {self.base}, untrained")
         before = self._measure("unseen requests", test[:_BASELINE_TASKS])
-        self._show_refusal(before)
+        self._show_refusal(before, sample)
 
         source = self.teacher or "the environment's reference solver, a script and not a model"
         self._heading(f"2. Logging {runs} runs in observe mode, from {source}")
@@ -169,7 +169,9 @@ class Tour:
         )
         return run_training(order, self.store, Registry(self.home / "adapters"), self.screen).gate
 
-    def _show_refusal(self, outcomes: list[_Outcome]) -> None:
+    def _show_refusal(self, outcomes: list[_Outcome], sample: Task) -> None:
+        from bdi_plugin import Policy, verify
+
         refused = [
             (o.run, t) for o in outcomes for t in o.run.turns if t.problems and not t.accepted
         ]
@@ -183,6 +185,11 @@ class Tour:
                 f"A plan that was refused, so none of it ran:\n  {run.request}\n    {written}"
             )
             self.screen.say(f"  Reason: {turn.problems[0].message}", "red")
+        elif sample.reference and sample.reference.steps:
+            tool = sample.reference.steps[-1].tool
+            report = verify(sample.reference, self.tools, policy=Policy(forbid=[tool]))
+            self.screen.say(f"Under Policy(forbid=[{tool!r}]), the plan at the top is refused.")
+            self.screen.say(f"  Reason: {report.problems[0]}", "red")
 
     def _show_plan(self, outcomes: list[_Outcome]) -> None:
         runs = [outcome.run for outcome in outcomes if outcome.success]

@@ -12,7 +12,7 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from transformers import PrinterCallback, TrainerCallback, set_seed
 from trl import SFTConfig, SFTTrainer  # type: ignore[attr-defined]
 
-from bdi_adapters.decoding.weights import default_device, load_base
+from bdi_adapters.decoding.weights import cached_revision, default_device, load_base
 from bdi_adapters.tokens import Tokens
 from bdi_plugin.errors import BDIError
 from bdi_training.trainers.job import Job, Trained
@@ -39,7 +39,7 @@ def train(job: Job) -> Trained:
     tokens = Tokens(job.base, job.revision)
     rows = _rows(job, tokens, settings)
     model = load_base(job.base, default_device(), job.revision)
-    revision = job.revision or getattr(model.config, "_commit_hash", None)
+    revision = job.revision or cached_revision(job.base)
     if job.parent:
         model = PeftModel.from_pretrained(model, str(job.parent), is_trainable=True)
     else:
