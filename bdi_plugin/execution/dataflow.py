@@ -9,7 +9,7 @@ import asyncio
 import contextvars
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from functools import lru_cache, partial
 from itertools import groupby
@@ -284,7 +284,7 @@ def _gather(futures: list[Any]) -> Work[list[Any]]:
     return results
 
 
-def _named(name: str) -> Any:
+def _named(name: str) -> Callable[[Any], Any]:
     """A task's sync and async forms share a name, so that either can resume the other's run."""
     return task(name=name)
 

@@ -131,7 +131,7 @@ def attend(
                 [ragged.cache.shared[module.layer_idx][:, None, :, : ragged.prefix], own], 3
             )
         alone = torch.nn.functional.scaled_dot_product_attention(
-            query, *own, ~ragged.hidden(sliding_window)[0], scale=scaling, enable_gqa=True
+            query, own[0], own[1], ~ragged.hidden(sliding_window)[0], scale=scaling, enable_gqa=True
         )
         return alone.transpose(1, 2), None
     own[:, ragged.row, :, ragged.slot] = torch.cat([key, value]).permute(2, 0, 1, 3)

@@ -59,7 +59,7 @@ class Drafter:
     def _next(self, context: list[str], begun: str) -> tuple[str, float]:
         start = begun and _abstract(begun)
         for size in _CONTEXTS:
-            seen = self.following.get(tuple(context[-size:]), ())
+            seen = self.following.get(tuple(context[-size:]), Counter())
             if fitting := Counter({p: seen[p] for p in seen if p.startswith(start)}):
                 [(piece, count)] = fitting.most_common(1)
                 return piece, count / (fitting.total() + 1 / size)
