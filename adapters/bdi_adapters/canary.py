@@ -10,6 +10,7 @@ from bdi_adapters.registry import Registry
 from bdi_plugin import Run, Store
 
 MARGIN = 0.05
+_RESCUES = ("error", "refused", "later turn")
 _ODDS = 20.0
 _STAKES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
 
@@ -62,7 +63,8 @@ def compare(rollout: Rollout, runs: Iterable[Run]) -> Comparison:
         served = run.adapter in (None, canary.version if chosen else rollout.live)
         if run.mode == "plan" and served and not run.evaluation and run.score is not None:
             # A plan that another model had to rescue is no credit to the adapter.
-            score = 0.0 if run.adapter and run.planned_by != "adapter" else run.score
+            handed = any(turn.handover in _RESCUES for turn in run.turns)
+            score = 0.0 if handed or run.status != "completed" else run.score
             scored = (run.feedback[0].created, chosen, score)
             first[_thread(run)] = min(first.get(_thread(run), scored), scored)
     ordered = sorted(first.values())

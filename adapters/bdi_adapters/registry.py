@@ -60,6 +60,9 @@ class Registry:
             except FileNotFoundError:
                 content = b""
             if _checksum(content) != manifest.checksums.get(name):
+                if here and self.storage.folder is None:  # Only the cached copy may be at fault.
+                    (folder / name).unlink()
+                    return self.fetch(manifest)
                 raise BDIError(f"adapter {manifest.version} is corrupt: {name} fails its checksum")
             if not here:
                 with suppress(FileExistsError):
@@ -137,7 +140,7 @@ class Registry:
         try:
             record = kind.model_validate_json(self.storage.read(name))
         except ValueError as error:
-            raise BDIError(f"{self.location}/{name} is damaged, and cannot be read") from error
+            raise BDIError(f"{self.location}/{name} is damaged; restore or delete it") from error
         if record.format > FORMAT:
             raise BDIError(f"{self.location}/{name} is from a newer release; upgrade bdi-plugin")
         return record

@@ -74,6 +74,8 @@ class Serving:
                 except Exception as error:
                     self._refused[choice] = time.monotonic() + _REFUSED_SECONDS
                     log.warning("Adapter %s is refused, and the old one goes on: %s", choice, error)
+        if version and None not in self.loaded:
+            raise BDIError(f"adapter {version} cannot be served, and no earlier one can")
         return self._held(None)
 
     def _held(self, version: str | None) -> Served:
@@ -108,6 +110,9 @@ class Serving:
             try:
                 self._rollout = self.registry.rollout()
             except Exception as error:
+                if not self.loaded:
+                    self._polled = -_REMOTE_POLL_SECONDS
+                    raise
                 log.warning("The registry cannot be read, so nothing changes: %s", error)
         return self._rollout
 

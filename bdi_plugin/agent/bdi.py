@@ -1,6 +1,7 @@
 """`BDI`: the planning loop as nodes of a LangGraph graph."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, Unpack
 
 from langchain_core.language_models import BaseChatModel
@@ -150,6 +151,10 @@ class _Runner:
         if not (self.node.name == RECALL and session.run.error):
             yield from loop.perform(self.node, session)
 
+        if leaving := next((c for c in session.commands if c.graph == Command.PARENT), None):
+            yield from loop.stage(RECORD, session)
+            handed = {**(leaving.update or {}), "messages": [*messages, *session.new_messages]}
+            return replace(leaving, update=handed) if "messages" in self.declared else leaving
         last = self.node is loop.stages[RECORD][-1]
         update: dict[str, Any] = {PROGRESS: None if last else session.progress.save()}
         if self.node.name == RECALL:
@@ -161,7 +166,18 @@ class _Runner:
             outputs = {"bdi_results": session.results(), "bdi_error": session.run.error}
             update |= {name: value for name, value in outputs.items() if name in self.declared}
         onward: Command[Any] = Command(update=update, goto=self.onward or session.progress.next)
-        return [onward, *session.commands] if session.commands else onward
+        return [onward, *self._folded(session.commands)] if session.commands else onward
+
+    def _folded(self, commands: list[Any]) -> list[Any]:
+        """They apply in one superstep, where a field with no reducer can take only one value."""
+        folded, written = [], set[str]()
+        for command in reversed(commands):
+            if isinstance(command.update, dict):
+                update = {key: v for key, v in command.update.items() if key not in written}
+                written |= {key for key in update if isinstance(self.declared.get(key), LastValue)}
+                command = replace(command, update=update)
+            folded.append(command)
+        return folded[::-1]
 
     def _session(self, state: Any, messages: list[BaseMessage]) -> Session:
         bdi = self.bdi
@@ -170,10 +186,10 @@ class _Runner:
             if self.node.name == PLAN and bdi._request is None:
                 session.content = read_conversation(messages).content
             return session
-        if bdi._request is not None or not messages:
+        if bdi._request is not None or not any(m.type == "human" for m in messages):
             named = (field(state, name) for name in _REQUEST_FIELDS)
             text = bdi._request(state) if bdi._request else next(filter(None, named), "")
-            messages = [HumanMessage(str(text))]
+            messages = [*([] if bdi._request else messages), HumanMessage(str(text))]
         said = read_conversation(messages)
         said = said._replace(
             instructions="\n\n".join(filter(None, [bdi._system_prompt, said.instructions]))

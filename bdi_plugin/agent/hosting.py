@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage, ToolMessage
-from langchain_core.tools import BaseTool
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp
 
 from bdi_plugin.agent.probe import Sight, look
+from bdi_plugin.agent.tools import HostTools
 from bdi_plugin.execution.effects import Work, calling
 from bdi_plugin.execution.results import jsonable
 from bdi_plugin.execution.waves import next_wave
@@ -69,8 +69,9 @@ class HostCall:
         while not session.run.error:
             stage = progress.next
             offers = stage == ANSWER or (stage == PLAN and not progress.drafts[0].subgoal)
-            if progress.question is not None:
-                return ModelResponse(result=[AIMessage(progress.question)])
+            if (question := progress.question) is not None:
+                progress.question = None
+                return (yield from self._ask(question))
             if self.host_plans and offers:
                 spent = session.run.plan and progress.replans >= session.loop.limits.replans
                 if stage == ANSWER and (spent or not len(session.catalog)):
@@ -89,6 +90,13 @@ class HostCall:
                 return response
         return None
 
+    def _ask(self, question: str) -> Work[Response]:
+        if self.request.response_format is None:
+            return ModelResponse(result=[AIMessage(question)])
+        note = HumanMessage(f"A note, not from the user: stop here, and ask them: {question}")
+        request = self.request.override(messages=[*self.request.messages, note])
+        return self._host_replied(*(yield from self._call_host(request)))
+
     def _look(self) -> Work[Response | None]:
         session, started = self.session, time.perf_counter()
         self.looked = True
@@ -96,7 +104,7 @@ class HostCall:
         if not isinstance(sight, Sight):
             session.give_up(_BYPASSED)
             return self._host_replied(sight, time.perf_counter() - started)
-        session.catalog = session.loop.catalog(t for t in sight.tools if isinstance(t, BaseTool))
+        session.catalog = HostTools(session.loop).catalog(sight.tools)
         if session.progress.next in (RECALL, PLAN):
             said = read_conversation(sight.messages)
             session.content = said.content
@@ -110,7 +118,7 @@ class HostCall:
         session = self.session
         if calls := (yield from next_wave(session)):
             asked = [{"name": call.tool, "args": call.args, "id": call.id} for call in calls]
-            return ModelResponse(result=[AIMessage(tool_calls=asked, **_carried(self.submitted))])
+            return ModelResponse(result=_wave(asked, self.submitted))
         review(session)
         for node in session.loop.stages[EXECUTE][1:]:
             yield from session.loop.perform(node, session)
@@ -225,21 +233,19 @@ def _refusals(draft: Draft) -> list[Any]:
     return messages
 
 
-def _carried(submitted: AIMessage | None) -> dict[str, Any]:
+def _wave(asked: list[Any], submitted: AIMessage | None) -> list[BaseMessage]:
     """The first wave takes the place of the `submit_plan` call, and keeps what came with that."""
     if submitted is None:
-        return {"content": ""}
+        return [AIMessage("", tool_calls=asked)]
     blocks = submitted.content if isinstance(submitted.content, list) else []
-    thinking = [
+    thinking: list[Any] = [
         b
         for b in blocks
         if isinstance(b, dict) and b.get("type") in ("thinking", "redacted_thinking")
     ]
-    text = str(submitted.text)
-    content = [*thinking, *([{"type": "text", "text": text}] if text else [])] if thinking else text
-    return {
-        "content": content,
-        "id": submitted.id,
-        "name": submitted.name,
-        "usage_metadata": submitted.usage_metadata,
-    }
+    about: dict[str, Any] = {"name": submitted.name, "usage_metadata": submitted.usage_metadata}
+    if not (text := str(submitted.text)):
+        return [AIMessage(thinking or "", tool_calls=asked, **about)]
+    # A stream skips a message whose id it has sent, so the text keeps that id and the calls do not.
+    content = [*thinking, {"type": "text", "text": text}] if thinking else text
+    return [AIMessage(content, id=submitted.id, **about), AIMessage("", tool_calls=asked)]

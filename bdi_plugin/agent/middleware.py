@@ -1,7 +1,6 @@
 """`BDIMiddleware`: the planning loop inside a `create_agent` agent."""
 
-import hashlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Annotated, Any, Literal, NotRequired, Unpack, get_args
 
@@ -16,8 +15,7 @@ from langchain.agents.middleware import (
 from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool
-from langgraph.errors import GraphBubbleUp, GraphInterrupt
+from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 from langgraph.types import Command
@@ -26,16 +24,18 @@ from bdi_plugin.agent.hosting import HostCall
 from bdi_plugin.agent.probe import as_given
 from bdi_plugin.agent.shadow import Shadows
 from bdi_plugin.agent.state import PROGRESS, RUN_ID
+from bdi_plugin.agent.tools import HostTools
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.execution.durability import checkpointer, written
 from bdi_plugin.execution.effects import Work, adrive, blocking, calling, drive
-from bdi_plugin.execution.guard import Guard
+from bdi_plugin.execution.guard import Guard, answers
 from bdi_plugin.execution.results import jsonable
 from bdi_plugin.execution.waves import absorb
 from bdi_plugin.planning.conversation import read_conversation, text_of
 from bdi_plugin.planning.loop import Loop, Options
 from bdi_plugin.planning.recording import snapshot
 from bdi_plugin.planning.session import ANSWER, EXECUTE, RECORD, Progress, Session
+from bdi_plugin.recent import Recent
 from bdi_plugin.store.records import Call, new_id
 
 Mode = Literal["plan", "observe", "shadow", "off"]
@@ -46,8 +46,13 @@ _UNPLANNED = "unplanned"
 _MODEL_CALL_COUNTS = ("run_model_call_count", "thread_model_call_count")
 
 
+def _latest(_: str | None, new: str | None) -> str | None:
+    return new
+
+
 class BDIState(AgentState[Any]):
-    bdi_run_id: NotRequired[Annotated[str | None, OmitFromInput]]
+    # Parallel subagents each hand their own id back.
+    bdi_run_id: NotRequired[Annotated[str | None, OmitFromInput, _latest]]
     bdi_progress: NotRequired[Annotated[str | None, PrivateStateAttr]]
 
 
@@ -76,9 +81,9 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         self._mode = mode
         self._loop = Loop(model, None, options)
         self._shadows = Shadows()
-        self._host: Any = None
-        self._offered: dict[str, Catalog] = {}
-        self._everything = Catalog()
+        # By run, the tools and the model of its last call, for hooks that are not given them.
+        self._last: Recent[str, tuple[Catalog, Any]] = Recent()
+        self._tools = HostTools(self._loop)
 
     def before_agent(self, state: BDIState, runtime: Runtime[Any]) -> dict[str, Any]:
         return {RUN_ID: None if self._mode == _OFF else new_id(), PROGRESS: None}
@@ -125,7 +130,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
             response = yield calling(handler)(request)
             return ExtendedModelResponse(response, Command(update={PROGRESS: _OFF, RUN_ID: None}))
 
-        self._host, catalog = request.model, self._catalog(request.tools)
+        catalog = self._tools.catalog(request.tools)
         session = self._load(state, catalog) or self._begin(request, catalog, mode or "plan")
         absorb(session, state["messages"])
         turns, first_wave = len(session.run.turns), not session.run.steps
@@ -142,7 +147,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
                 yield from snapshot(session, "waiting")
             elif first_wave:
                 yield from snapshot(session, "running")
-        session.progress.catalog = self._remember(session.catalog)
+        self._last.put(session.run.id, (session.catalog, request.model))
         update = {PROGRESS: session.progress.save(), RUN_ID: session.run.id}
         if len(session.run.turns) == turns:
             update |= {name: state[name] - 1 for name in _MODEL_CALL_COUNTS if state.get(name)}
@@ -172,22 +177,6 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
             session.progress.drafts, session.progress.next = [], ANSWER
         return session
 
-    def _catalog(self, tools: Sequence[Any]) -> Catalog:
-        try:
-            return self._loop.catalog(tool for tool in tools if isinstance(tool, BaseTool))
-        except Exception as error:
-            self._loop.warn_once(
-                "catalog", f"The tools cannot be read, so none is planned: {error}"
-            )
-            return Catalog()
-
-    def _remember(self, catalog: Catalog) -> str:
-        key = hashlib.sha256("\0".join(catalog.names).encode()).hexdigest()[:12]
-        if len(self._offered) > 1024:
-            self._offered.clear()
-        self._offered[key] = catalog
-        return key
-
     def _load(
         self, state: Any, catalog: Catalog | None = None, *, own: bool = True
     ) -> Session | None:
@@ -195,15 +184,12 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
             return None
         progress = Progress.load(saved, own=own)
         if catalog is None:
-            catalog = self._offered.get(progress.catalog, self._everything)
+            catalog = (self._last.get(progress.run.id) or (self._tools.everything,))[0]
         return Session(self._loop, progress, catalog)
 
     def _tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Work[Any]:
         loop, asked = self._loop, request.tool_call
-        if (catalog := self._catalog(request.runtime.tools)) is not self._everything:
-            self._everything = catalog
-            for message in loop.misnamed(catalog):
-                loop.warn_once(message, message)
+        catalog, tool = self._tools.called(request)
         if (session := self._load(request.state, catalog, own=False)) is None:
             return (yield calling(handler)(request))
         if checkpointer() is not None and loop.journal:
@@ -217,8 +203,8 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         )
         known = steps[at] if at < len(steps) else Call(id=asked["id"] or "", tool=asked["name"])
         call = known.but(tool=asked["name"], args=jsonable(asked["args"]))
-        tool = catalog.get(call.tool)
         guard = Guard(call, tool, slots=loop.slots(tool), edited=call != known)
+        guard.reached = partial(loop.reached.put, (session.run.id, call.id))
         if call.step is not None:
             yield from written()
         if session.run.mode == "plan":
@@ -228,7 +214,10 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
             guard.before = partial(loop.vetoes.before, context=context)
             guard.after = partial(loop.vetoes.after, context=context)
         try:
-            return (yield from guard.around(request, calling(handler)))
+            result = yield from guard.around(request, calling(handler))
+        except ParentCommand as leaving:
+            yield from self._hand_off(request, catalog, leaving.args[0])
+            raise
         except GraphInterrupt:
             yield from snapshot(session, "waiting")
             raise
@@ -245,6 +234,17 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
                     session, "failed", error=f"`{call.tool}` raised {error!r}", steps=failed
                 )
             raise
+        if isinstance(result, Command) and result.graph == Command.PARENT:
+            yield from self._hand_off(request, catalog, result)
+        return result
+
+    def _hand_off(self, request: ToolCallRequest, catalog: Catalog, command: Any) -> Work[None]:
+        """The agent ends here, and `after_agent` will not run."""
+        progress = Progress.model_validate_json(request.state[PROGRESS])
+        session, call_id = Session(self._loop, progress, catalog), request.tool_call["id"] or ""
+        reply = next(answers(command, call_id), ToolMessage("Done", tool_call_id=call_id))
+        absorb(session, [reply])
+        yield from self._loop.stage(RECORD, session)
 
     def _finish(self, state: Any) -> Work[dict[str, Any] | None]:
         if (session := self._load(state)) is None:
@@ -252,6 +252,8 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         messages, progress = state["messages"], session.progress
         absorb(session, messages)
         last = messages[-1] if messages else None
+        # Other middleware may yet send the agent back to its model, within this same run.
+        kept = progress.model_dump_json()
         unfinished = progress.next == EXECUTE and len(progress.outcomes) < len(session.plan.steps)
         if progress.next == EXECUTE and isinstance(last, ToolMessage):
             # The host stops after `return_direct` tools, even in the middle of a plan.
@@ -265,6 +267,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
             session.amend(status="fallback")
         session.amend(answer=text_of(last) if last and last.type != "human" else "")
         yield from self._loop.stage(RECORD, session)
-        if session.run.mode == "shadow":
-            self._shadows.cast(session, self._loop.planner or self._host)
-        return {PROGRESS: None}
+        _, host = self._last.get(session.run.id) or (None, None)
+        if session.run.mode == "shadow" and (planner := self._loop.planner or host):
+            self._shadows.cast(session, planner)
+        return {PROGRESS: kept, RUN_ID: session.run.id}

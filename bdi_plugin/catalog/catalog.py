@@ -78,6 +78,10 @@ class Catalog:
         tool = self.get(name)
         return tool is None or not tool.traits.read_only
 
+    def same_args(self, name: str, first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+        tool = self.get(name)
+        return tool.completed(first) == tool.completed(second) if tool else first == second
+
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(self._tools)

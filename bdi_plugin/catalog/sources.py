@@ -109,9 +109,16 @@ def as_runnable(source: Any) -> BaseTool:
     )
 
 
+def _function(tool: BaseTool) -> Any:
+    return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+
+
+def own_declaration(tool: BaseTool) -> dict[str, Any]:
+    return {**getattr(_function(tool), ATTRIBUTE, {}), **(tool.metadata or {}).get("bdi", {})}
+
+
 def _described(tool: BaseTool) -> dict[str, Any]:
-    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
-    metadata = tool.metadata or {}
+    function, metadata = _function(tool), tool.metadata or {}
     schema: Any = tool.tool_call_schema
     if not isinstance(schema, dict):
         schema = (
@@ -129,7 +136,7 @@ def _described(tool: BaseTool) -> dict[str, Any]:
         "parameters": {key: value for key, value in schema.items() if key != "description"},
         "returns": _return_schema(function) if tool.response_format == "content" else None,
         "annotations": metadata.get("mcp", {}).get("tool", {}).get("annotations", metadata),
-        "bdi": {**getattr(function, ATTRIBUTE, {}), **metadata.get("bdi", {})},
+        "bdi": own_declaration(tool),
     }
 
 

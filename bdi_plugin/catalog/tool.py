@@ -68,6 +68,10 @@ class Tool:
         shape = self.takes.at(parameter)
         return shape.note("default") if shape else None
 
+    def completed(self, args: Mapping[str, Any]) -> dict[str, Any]:
+        """With the defaults filled in, so that two spellings of one call are equal."""
+        return {**{name: self.default(name) for name in self.takes.fields}, **args}
+
     def to_dict(self) -> dict[str, Any]:
         """A schema dict that `Catalog` reads back, with what a trainer needs of the traits."""
         declared: dict[str, Any] = {

@@ -56,8 +56,11 @@ def attempt(tool: BaseTool, traits: Traits, given: Any, config: Any) -> Work[Any
 
 
 def is_timeout(error: BaseException) -> bool:
-    """HTTP clients each have their own class for it."""
-    return any("Timeout" in kind.__name__ for kind in type(error).__mro__)
+    """HTTP clients each have their own class for it, and tools often wrap that in another."""
+    chain: list[BaseException] = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    return any("Timeout" in kind.__name__ for one in chain for kind in type(one).__mro__)
 
 
 def _once(tool: BaseTool, timeout: float | None, given: Any, config: Any) -> Effect:

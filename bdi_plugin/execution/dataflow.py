@@ -11,11 +11,12 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.func import entrypoint, task
@@ -61,6 +62,9 @@ def execute(session: Session) -> Work[None]:
             yield from snapshot(session, "waiting", steps=list(job.calls.values()))
             # LangGraph lists an interrupt once for its task, and again for each that passed it on.
             raise GraphInterrupt(list({one.id: one for one in pause.args[0]}.values())) from None
+        except Exception:
+            session.amend(steps=list(job.calls.values()))
+            raise
         finally:
             _JOB.reset(token)
         job.absorb(done)
@@ -238,10 +242,11 @@ class _Job:
         for item in (item for items in returned for item in items):
             if not isinstance(item, Command):
                 messages.append(item)
-            elif isinstance(item.update, dict) and item.graph is None:
-                update = dict(item.update)
-                messages += update.pop("messages", [])
-                self.session.commands.append(Command(update=update, goto=item.goto))
+            elif isinstance(item.update, dict):
+                update, known = dict(item.update), {m.id for m in self.session.messages} - {None}
+                given = convert_to_messages(update.pop("messages", []))
+                messages += [message for message in given if message.id not in known]
+                self.session.commands.append(replace(item, update=update))
             else:
                 self.session.commands.append(item)
         asked = [

@@ -1,5 +1,6 @@
 """Waits for the checkpointer, which LangGraph writes to in the background."""
 
+import logging
 import time
 from collections.abc import Collection
 from typing import Any
@@ -8,6 +9,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.config import get_config
 
 from bdi_plugin.execution.effects import Effect, Work, sleeping
+
+log = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 2.0
 _POLL_SECONDS = 0.001
@@ -25,7 +28,10 @@ def written(tasks: Collection[str] = ()) -> Work[None]:
         return
     if settings.get("__pregel_durability") == "exit" or not settings.get("checkpoint_map"):
         return
-    namespace, checkpoint = list(settings["checkpoint_map"].items())[-1]
+    # A task is listed under the checkpoint of its graph, which is the first to have that id.
+    levels = settings["checkpoint_map"]
+    checkpoint = list(levels.values())[-1]
+    namespace = next(name for name, other in levels.items() if other == checkpoint)
     place = {
         "thread_id": settings["thread_id"],
         "checkpoint_ns": namespace,
@@ -38,3 +44,4 @@ def written(tasks: Collection[str] = ()) -> Work[None]:
         if saved and {write[0] for write in saved.pending_writes or ()}.issuperset(tasks):
             return
         yield sleeping(_POLL_SECONDS)
+    log.warning("The checkpointer is slow, so a kill now could repeat the last step")

@@ -42,6 +42,8 @@ class Guard:
     slots: Sequence[threading.Semaphore] = ()
     edited: bool = False
     """Whether the call is no longer the one that was asked for."""
+    reached: Callable[[bool], None] = lambda timed_out: None
+    """Told when the call gets to its tool. Wrappers can hide that in the message."""
 
     def around(
         self, request: ToolCallRequest, handle: Callable[[ToolCallRequest], Effect]
@@ -51,7 +53,9 @@ class Guard:
                 return self._refusal("vetoed", f"Not run: {reason}")
             if self.tool and self.tool.traits.approval and not self._approved():
                 return self._refusal("rejected", "Not run: a person rejected this call.")
-        if request.tool is not None:
+        if request.tool is None:
+            self.reached(False)
+        else:
             request = request.override(tool=self._proxy(request.tool))
         try:
             result = yield handle(request)
@@ -96,7 +100,8 @@ class Guard:
             twin.args = error.args
         except (TypeError, AttributeError):
             twin = None
-        if twin is None or getattr(twin, "message", None) != text or is_timeout(error):
+        unsafe = is_timeout(error) and not (self.tool and self.tool.traits.read_only)
+        if twin is None or getattr(twin, "message", None) != text or unsafe:
             return self._refusal("timeout" if is_timeout(error) else "error", text)
         raise twin from error
 
@@ -120,6 +125,7 @@ class Guard:
         capture = _CAPTURE.set((raw, {"config": args["config"]} if "config" in args else {}))
         tool = _capturing(tool)
         token, started, clock = _KEY.set(call.id), time.time(), time.perf_counter()
+        self.reached(False)
         try:
             if call.step is None or self.tool is None:
                 result = yield invoking(tool, given, config)
@@ -129,6 +135,9 @@ class Guard:
                 )
         except OverdueError as error:
             result = self._refusal("timeout", f"{TIMED_OUT}: {error}. It may still take effect.")
+        except Exception as error:
+            self.reached(is_timeout(error))
+            raise
         finally:
             _KEY.reset(token)
             _CAPTURE.reset(capture)

@@ -1,7 +1,6 @@
 """Gets a tool's result back out of the message that LangChain made of it."""
 
 import json
-import re
 import zlib
 from typing import Any
 
@@ -16,7 +15,6 @@ NOTE = "bdi"
 """The key in a tool message's `response_metadata` for what only the guard could see."""
 
 TIMED_OUT = "The tool timed out"
-_REFUSAL = re.compile(r"\b(?:rejected|declined|denied|not approved)\b", re.IGNORECASE)
 FAILED = "The tool failed"
 
 
@@ -78,8 +76,10 @@ def result_of(message: ToolMessage, tool: Tool | None) -> Any:
     )
 
 
-def settled(call: Call, message: ToolMessage | None, tool: Tool | None) -> Call:
-    """The call as it turned out."""
+def settled(
+    call: Call, message: ToolMessage | None, tool: Tool | None, timed_out: bool | None = False
+) -> Call:
+    """The call as it turned out. `timed_out` is None unless it was seen to reach its tool."""
     if message is None:
         return call.but(status="unknown", error="no result came back")
     note = message.response_metadata.get(NOTE, {})
@@ -89,7 +89,9 @@ def settled(call: Call, message: ToolMessage | None, tool: Tool | None) -> Call:
     text = jsonable(message.text)
     if "status" in note or text.startswith((FAILED, TIMED_OUT)):
         status = note.get("status", "timeout" if text.startswith(TIMED_OUT) else "error")
-    else:
+    elif timed_out is None and not note:
         # An error that no tool gave was put there by an approval step or by other middleware.
-        status = "rejected" if not note and _REFUSAL.search(text) else "error"
+        status = "rejected"
+    else:
+        status = "timeout" if timed_out else "error"
     return call.but(**seen, status=status, error=text[:4000])

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from bdi_plugin.catalog.arguments import coerced, faults
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.tool import Tool
+from bdi_plugin.plans.graph import members
 from bdi_plugin.plans.plan import ASK, REPLAN, SUBGOAL, Plan, Step
 from bdi_plugin.plans.values import ITEM, Ref, UnresolvedError, as_text, references, resolve
 from bdi_plugin.store.records import Call, Run
@@ -24,6 +25,7 @@ class Schedule:
     catalog: Catalog
     most_steps: int
     held: frozenset[str] = frozenset()
+    earlier: Sequence[Call] = ()
 
     def prepare(
         self, step: Step, outcomes: Mapping[str, Outcome], results: Mapping[str, Any], fanned: int
@@ -41,7 +43,7 @@ class Schedule:
             return "skipped"
         try:
             calls = [
-                self._call(step, item, scope)
+                self._call(step, item, scope, results)
                 for item, scope in self._scopes(step, results, fanned)
                 if step.when is None or resolve(step.when, scope)
             ]
@@ -73,7 +75,9 @@ class Schedule:
             id=f"bdi_{name}", tool=step.tool, step=step.id, item=item, revision=self.run.revisions
         )
 
-    def _call(self, step: Step, item: int | None, scope: Mapping[str, Any]) -> Call:
+    def _call(
+        self, step: Step, item: int | None, scope: Mapping[str, Any], results: Mapping[str, Any]
+    ) -> Call:
         if (tool := self.catalog.get(step.tool)) is None:
             raise UnresolvedError(f"the tool `{step.tool}` is not available now")
         args = resolve(step.args, scope)
@@ -82,20 +86,38 @@ class Schedule:
             for _, message in faults(tool, args):
                 raise UnresolvedError(message)
         call = self._blank(step, item).but(args=args)
-        return self._reused(call) if self.catalog.writes(step.tool) else call
+        made = self._made(step.tool, args) if self.catalog.writes(step.tool) else None
+        if made is None:
+            return call
+        if made.status != "ok":
+            return call.but(status="vetoed", error="Not run: this call may have been made already")
+        if self._wants_a_fresh_result(step, results):
+            raise UnresolvedError(
+                "this call has been made, and is not declared read-only; use its earlier result"
+            )
+        return call.but(status="reused", result=made.result)
 
-    def _reused(self, call: Call) -> Call:
-        """A write that an earlier revision or the host has finished is not made again."""
-        for earlier in self.run.steps:
-            before = earlier.step is None or earlier.revision < call.revision
-            if before and earlier.same_as(call.tool, call.args):
-                if earlier.status == "ok":
-                    return call.but(status="reused", result=earlier.result)
-                if earlier.status in ("withheld", "unknown"):
-                    return call.but(
-                        status="vetoed", error="Not run: this call may have been made already"
-                    )
-        return call
+    def _made(self, tool: str, args: dict[str, Any]) -> Call | None:
+        """The same call, if an earlier revision, the host or another agent has made it."""
+        for call in (*self.earlier, *self.run.steps):
+            before = call.step is None or call.revision < self.run.revisions
+            reached = call.tool == tool and call.status in ("ok", "withheld", "unknown")
+            if before and reached and self.catalog.same_args(tool, call.args, args):
+                return call
+        return None
+
+    def _wants_a_fresh_result(self, step: Step, results: Mapping[str, Any]) -> bool:
+        """Whether its result is used, and it follows a new write that may have changed that."""
+        steps, graph = self.plan.steps, self.plan.graph
+        if not any(step.id in other.inputs for other in steps):
+            return False
+        old = {call.step for call in self.run.steps if call.revision < self.run.revisions}
+        before = (steps[at] for at in members(graph.ancestors[graph.position[step.id]]))
+        return any(
+            other.each is not None or not self._made(other.tool, resolve(other.args, results))
+            for other in before
+            if other.id in results and other.id not in old and self.catalog.writes(other.tool)
+        )
 
 
 def _fitted(tool: Tool, name: str, value: Any, written: Any) -> Any:

@@ -119,9 +119,8 @@ def absorb(session: Session, messages: Sequence[BaseMessage]) -> None:
         if edited := asked.get(call.id):
             call = call.but(tool=edited["name"], args=jsonable(edited["args"]))
         at = next((at for at, reply in enumerate(replies) if reply.tool_call_id == call.id), None)
-        return settled(
-            call, None if at is None else replies.pop(at), session.catalog.get(call.tool)
-        )
+        reply, seen = None if at is None else replies.pop(at), (session.run.id, call.id)
+        return settled(call, reply, session.catalog.get(call.tool), session.loop.reached.get(seen))
 
     session.amend(steps=[outcome(call) for call in session.run.steps])
     _settle(session, [call for call in session.run.steps if call.wave == waiting[0].wave])

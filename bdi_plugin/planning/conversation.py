@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from bdi_plugin.errors import PlanSyntaxError
+from bdi_plugin.execution.results import jsonable, settled
 from bdi_plugin.limits import Limits
 from bdi_plugin.planning.prompt import SUBMIT, clipped
 from bdi_plugin.plans.json_form import decode_literal
 from bdi_plugin.plans.plan import Plan, Step, fresh_id
 from bdi_plugin.plans.reading import Reading
-from bdi_plugin.store.records import Message, Turn
+from bdi_plugin.store.records import Call, Message, Turn
 
 _REMEMBERED = 40
 _CLASSES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
@@ -27,6 +28,10 @@ class Conversation(NamedTuple):
     """The tools whose results are in it."""
     content: Any = None
     """The request as sent, if that was more than text."""
+    since: str = ""
+    """What has been said and done after the request, by another agent."""
+    calls: Sequence[Call] = ()
+    """The calls in that which succeeded."""
 
 
 def text_of(message: BaseMessage) -> str:
@@ -37,8 +42,30 @@ def read_conversation(messages: Sequence[BaseMessage]) -> Conversation:
     """The last human message is the request. Earlier calls and results become text."""
     last = max((at for at, m in enumerate(messages) if m.type == "human"), default=len(messages))
     names = {c["id"]: c["name"] for m in messages if isinstance(m, AIMessage) for c in m.tool_calls}
+    request, later = messages[last] if last < len(messages) else None, messages[last + 1 :]
+    results = {
+        m.tool_call_id: m for m in later if isinstance(m, ToolMessage) and m.status != "error"
+    }
+    return Conversation(
+        "\n\n".join(text_of(m) for m in messages if m.type == "system"),
+        _as_text(messages[:last])[-_REMEMBERED:],
+        text_of(request) if request else "",
+        [names.get(m.tool_call_id) or m.name or "" for m in messages if isinstance(m, ToolMessage)],
+        request.content if request and not isinstance(request.content, str) else None,
+        "\n".join(message.content for message in _as_text(later)),
+        [
+            settled(Call(tool=c["name"], args=jsonable(c["args"])), results[c["id"] or ""], None)
+            for m in later
+            if isinstance(m, AIMessage)
+            for c in m.tool_calls
+            if c["id"] in results
+        ],
+    )
+
+
+def _as_text(messages: Sequence[BaseMessage]) -> list[Message]:
     history: list[Message] = []
-    for message in messages[:last]:
+    for message in messages:
         lines = [text_of(message)]
         if isinstance(message, ToolMessage):
             lines = [f"[result: {json.dumps(clipped(lines[0]), ensure_ascii=False)}]"]
@@ -54,14 +81,7 @@ def read_conversation(messages: Sequence[BaseMessage]) -> Conversation:
                 history[-1] = history[-1].but(content=f"{history[-1].content}\n{text}")
             else:
                 history.append(Message(role="assistant", content=text))
-    request = messages[last] if last < len(messages) else None
-    return Conversation(
-        "\n\n".join(text_of(m) for m in messages if m.type == "system"),
-        history[-_REMEMBERED:],
-        text_of(request) if request else "",
-        [names.get(m.tool_call_id) or m.name or "" for m in messages if isinstance(m, ToolMessage)],
-        request.content if request and not isinstance(request.content, str) else None,
-    )
+    return history
 
 
 def to_langchain(messages: Sequence[Message]) -> list[BaseMessage]:

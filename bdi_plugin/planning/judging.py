@@ -81,7 +81,7 @@ def _spliced(session: Session, draft: Draft, part: Plan) -> Plan:
     if session.run.plan is None:
         return part
     used = {call.step for call in session.run.steps if call.step}
-    return revised(session.plan, session.finished, used, part)
+    return revised(session.plan, session.finished, used, part, session.catalog.writes)
 
 
 def _level(session: Session, draft: Draft) -> int:
@@ -114,8 +114,8 @@ def _accept(session: Session, draft: Draft, whole: Plan) -> None:
     else:
         progress.outcomes = dict.fromkeys(session.finished, "done")
         progress.concluded = not new
-        if session.run.plan is not None:
-            session.amend(revisions=session.run.revisions + 1)
+    if session.run.plan is not None:
+        session.amend(revisions=session.run.revisions + 1)
     if session.loop.review_writes:
         progress.held = unreviewed_writes(whole, session.catalog, progress.outcomes)
     lines = (line.strip() for line in (draft.text or "").split("\n"))

@@ -28,7 +28,7 @@ from bdi_plugin.library.library import Library
 from bdi_plugin.limits import DEFAULT_LIMITS, Limits
 from bdi_plugin.planning.conversation import Conversation
 from bdi_plugin.planning.narrowing import Narrower
-from bdi_plugin.planning.prompt import outline
+from bdi_plugin.planning.prompt import REMAINDER, outline
 from bdi_plugin.planning.session import (
     ANSWER,
     EXECUTE,
@@ -42,8 +42,9 @@ from bdi_plugin.planning.session import (
 )
 from bdi_plugin.plans.plan import CONTROL
 from bdi_plugin.plugins.manager import RUNNING, make_manager
+from bdi_plugin.recent import Recent
 from bdi_plugin.store.journal import Journal
-from bdi_plugin.store.records import Privacy, Run, new_id
+from bdi_plugin.store.records import Message, Privacy, Run, new_id
 from bdi_plugin.store.rows import this_process
 from bdi_plugin.store.store import Store
 from bdi_plugin.verification.context import believed
@@ -150,6 +151,8 @@ class Loop:
         if self.library and self.journal:
             self.library._agent_store = self.journal.store
         self.library_resting_until = 0.0
+        self.reached: Recent[tuple[str, str], bool] = Recent()
+        """By run and call, those that got to their tool, and whether each timed out."""
 
         self._tools: dict[int, tuple[Any, Tool]] = {}
         self._slots: dict[str, threading.Semaphore] = {}
@@ -207,6 +210,12 @@ class Loop:
             instructions=said.instructions,
         )
         session = Session(self, Progress(run=run, seen=set(said.seen)), catalog)
+        if said.since:
+            session.progress.earlier = list(said.calls)
+            session.progress.drafts[0].exchange = [
+                Message(role="assistant", content=said.since),
+                Message(role="user", content=REMAINDER),
+            ]
         try:
             beliefs, goal = (facts(state) if callable(facts) else facts for facts in self.facts)
             session.progress.beliefs = sorted(tuple(map(str, fact)) for fact in believed(beliefs))

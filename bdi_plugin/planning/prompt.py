@@ -47,6 +47,8 @@ _STEPWISE = "Work on the user's request one tool call at a time. Reply with your
 _SUBMITTING = f"If a request needs calls that depend on each other, call `{SUBMIT}` once, alone, \
 with the whole plan, one call a line. Otherwise act as usual."
 
+REMAINDER = "That has been done already. Plan only what remains, or write `pass`."
+
 FORK_JOIN = (
     (
         "Compare the weather in Oslo and Lima",

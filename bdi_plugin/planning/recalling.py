@@ -62,7 +62,9 @@ def _recall(session: Session, library: Library) -> None:
     if (
         library.reuse
         and run.mode == "plan"
-        and not (run.history or run.evaluation or session.content)
+        and not (
+            run.history or run.evaluation or session.content or session.progress.drafts[0].exchange
+        )
     ):
         plan = library._reusable(run.request, run.namespace, run.instructions)
         if (

@@ -14,6 +14,7 @@ from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.facts import Literal as Wanted
 from bdi_plugin.execution.schedule import Outcome, Schedule, result_from
 from bdi_plugin.plans.plan import Plan
+from bdi_plugin.recent import Recent
 from bdi_plugin.store.records import Call, Message, Run, Turn
 from bdi_plugin.verification.context import Context
 
@@ -60,26 +61,23 @@ class Progress(BaseModel):
     concluded: bool = False
     question: str | None = None
     waves: int = 0
-    catalog: str = ""
-    """Names the tools that the host last offered, for hooks that are not given them."""
+    earlier: list[Call] = Field(default_factory=list)
+    """What another agent had done about the request before this run began."""
 
     def save(self) -> str:
         """The text for the graph's state. This object must not be changed afterwards."""
-        if len(_SAVED) > _MOST_SAVED:
-            _SAVED.clear()
-        _SAVED[text := self.model_dump_json()] = self
+        _SAVED.put(text := self.model_dump_json(), self)
         return text
 
     @staticmethod
     def load(text: str, *, own: bool = True) -> Progress:
         """Unless it is the caller's `own`, it must not be changed."""
-        kept = _SAVED.pop(text, None) if own else _SAVED.get(text)
+        kept = _SAVED.pop(text) if own else _SAVED.get(text)
         return kept or Progress.model_validate_json(text)
 
 
 # The next node nearly always runs in this process, and need not parse what the last one wrote.
-_SAVED: dict[str, Progress] = {}
-_MOST_SAVED = 256
+_SAVED: Recent[str, Progress] = Recent(256)
 
 
 class Session:
@@ -155,7 +153,12 @@ class Session:
 
     def schedule(self) -> Schedule:
         return Schedule(
-            self.run, self.plan, self.catalog, self.loop.limits.steps, self.progress.held
+            self.run,
+            self.plan,
+            self.catalog,
+            self.loop.limits.steps,
+            self.progress.held,
+            self.progress.earlier,
         )
 
     def context(self, **changes: Any) -> Context:

@@ -56,8 +56,11 @@ def test_vllm_unloads_old_versions(tiny, replicas):
 def test_what_vllm_cannot_load_is_refused(tiny, replicas, caplog):
     registry = Registry()
     registry.promote(publish(registry, base=tiny).version)
-    reply = on_vllm(tiny, replicas, folder="/nowhere").invoke("Hi")
-    assert reply.response_metadata["adapter"] is None and "--enable-lora" in caplog.text
+    with pytest.raises(BDIError, match="v0001 cannot be served"):
+        on_vllm(tiny, replicas, folder="/nowhere").invoke("Hi")
+    assert "--enable-lora" in caplog.text
+    replicas[0].load_lora_adapter = lambda **_: (503, "Starting")
+    assert on_vllm(tiny, replicas).invoke("Hi").response_metadata["adapter"] == "v0001"
     with pytest.raises(BDIError, match="urls"):
         LocalPlanner(tiny, backend="vllm")
 

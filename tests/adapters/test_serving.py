@@ -12,11 +12,12 @@ from langchain.agents import create_agent
 from bdi_adapters import Cascade, LocalPlanner, plugin, serving
 from bdi_adapters.backend import Completion
 from bdi_adapters.calibration import calibrate, threshold
-from bdi_adapters.canary import verdict
-from bdi_adapters.manifest import Calibration
+from bdi_adapters.canary import compare, is_chosen, verdict
+from bdi_adapters.manifest import Calibration, Canary, Rollout
 from bdi_adapters.registry import Registry
 from bdi_adapters.style import Style
-from bdi_plugin import BDIMiddleware, Store, hookimpl
+from bdi_plugin import BDIMiddleware, Run, Store, hookimpl
+from bdi_plugin.store.records import Feedback, Turn
 from bdi_plugin.testing import ScriptedModel
 from tests.adapters.test_registry import publish
 from tests.shop import PLAN, REQUEST, ask
@@ -141,3 +142,17 @@ def test_the_cascade(build, shop, driver, request_, reply, tools, handover):
     made = run(request_, driver)
     [turn] = [turn for turn in made.turns if turn.accepted]
     assert (turn.handover, made.planned_by) == (handover, "planner" if handover else "adapter")
+
+
+@pytest.mark.parametrize("rescue", [{"handover": "error"}, {"handover": "later turn"}])
+def test_a_canary_gets_no_credit_for_a_rescue(rescue):
+    rollout = Rollout(canary=Canary(version="v0001", share=0.5))
+    runs = [Run(status="completed", feedback=[Feedback(score=1)]) for _ in range(100)]
+    rescued = [Turn(kind="plan", **rescue)]
+    runs = [run.but(turns=rescued) if is_chosen(rollout.canary, run) else run for run in runs]
+    assert compare(rollout, runs)[1:] == (0, 1, False)
+
+
+def test_a_damaged_registry_never_puts_the_bare_model_in_charge(build, shop):
+    Registry().storage.create("rollout/00000001.json", b"{")
+    assert "is damaged" in build()().error and shop.calls == []

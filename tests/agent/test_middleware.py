@@ -2,6 +2,7 @@ import time
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.messages import AIMessageChunk, ToolMessage
 from langchain_core.tools import tool
@@ -168,3 +169,32 @@ def test_return_direct_ends_the_run_but_never_cuts_a_plan_short(agent, shop, res
 
     run = agent([f"a = quote(){rest}"], [quote, shop.email])(REQUEST)
     assert (run.answer, len(shop.calls)) == (("Done.", 1) if rest else ("42", 0))
+
+
+@pytest.mark.parametrize("preamble", ["", "On it."])
+def test_the_stream_shows_each_planned_call_and_each_word_once(shop, preamble):
+    model = ScriptedModel([calls(("submit_plan", {"plan": PLAN}), text=preamble), "Done."])
+    agent = create_agent(model, shop.tools, middleware=[BDIMiddleware()])
+    chunks = [m for m, _ in agent.stream({"messages": ["Go"]}, stream_mode="messages")]
+    spoken = [chunk for chunk in chunks if not isinstance(chunk, ToolMessage)]
+    assert [call["name"] for m in spoken for call in m.tool_calls] == ["submit_plan", *CHAIN]
+    assert "".join(chunk.text for chunk in spoken) == f"{preamble}Done."
+
+
+def test_a_shadow_uses_its_own_run_s_model(shop):
+    def other_tenant_meanwhile(messages):
+        if len(models["a"].prompts) == 1:
+            ask(agent, "b")
+        return "pass"
+
+    models = {"a": ScriptedModel(other_tenant_meanwhile), "b": ScriptedModel(lambda _: "pass")}
+
+    @wrap_model_call
+    def by_tenant(request, handler):
+        return handler(request.override(model=models[request.messages[-1].text]))
+
+    middleware = [by_tenant, ours := BDIMiddleware(mode="shadow")]
+    ask(agent := create_agent(ScriptedModel(), shop.tools, middleware=middleware), "a")
+    ours._shadows._pool.shutdown()
+    for tenant, model in models.items():
+        assert [prompt[-1].text for prompt in model.prompts] == [tenant] * 2

@@ -138,3 +138,22 @@ s5 = write_file(file_path="/b.txt", content=s1.name)"""
     result = ask(create_deep_agent(model, shop.tools, middleware=[BDIMiddleware()]))
     assert "R-900" in str(result["files"]["/a.txt"]) and "Ana" in str(result["files"]["/b.txt"])
     assert Store().get(result["bdi_run_id"]).model_calls == 2
+
+
+def test_parallel_subagents_each_log_their_own_run():
+    from deepagents import create_deep_agent
+
+    def observer():
+        return [BDIMiddleware(mode="observe")]
+
+    helper = {
+        "name": "h",
+        "description": "Helps.",
+        "system_prompt": "Help.",
+        "middleware": observer(),
+    }
+    tasks = calls(*(("task", {"description": d, "subagent_type": "h"}) for d in "ab"))
+    model = ScriptedModel(lambda messages: tasks if messages[-1].text == "Split" else "Done.")
+    result = ask(create_deep_agent(model, subagents=[helper], middleware=observer()), "Split")
+    assert Store().get(result["bdi_run_id"]).request == "Split"
+    assert sorted(run.request for run in Store().runs()) == ["Split", "a", "b"]

@@ -6,6 +6,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolRuntime
 from langgraph.store.memory import InMemoryStore
@@ -107,3 +108,46 @@ def test_mistakes_are_errors_at_start(shop):
         BDI(model, [{"name": "t"}])
     with pytest.raises(BDIError, match="did you mean `refund`"):
         BDI(model, shop.tools, policy=Policy(forbid=["refnud"]))
+
+
+def test_the_last_update_of_a_plain_field_wins():
+    class State(MessagesState):
+        colour: str
+
+    @tool
+    def paint(colour: str, runtime: ToolRuntime):
+        """Paints."""
+        reply = ToolMessage("ok", tool_call_id=runtime.tool_call_id)
+        return Command(update={"colour": colour, "messages": [reply]})
+
+    planner = ScriptedModel(['a = paint(colour="red")\nb = paint(colour="blue", _after=[a])'])
+    BDI(planner, [paint]).register(builder := StateGraph(State))
+    assert ask(builder.compile())["colour"] == "blue"
+
+
+def test_a_handoff_keeps_the_history_and_ends_the_run(agent, shop):
+    @tool
+    def transfer(runtime: ToolRuntime):
+        """Hands over."""
+        reply = ToolMessage("Handed over", tool_call_id=runtime.tool_call_id)
+        update = {"messages": [*runtime.state["messages"], reply]}
+        return Command(goto="other", graph=Command.PARENT, update=update)
+
+    made = agent(['a = email(to="x")\nb = transfer(_after=[a])'], [shop.email, transfer])
+    builder = StateGraph(MessagesState).add_node("first", made.graph).add_edge(START, "first")
+    builder.add_node("other", lambda state: {"messages": [("ai", "Mine now")]})
+    texts = [message.text for message in ask(builder.compile(), driver=made.driver)["messages"]]
+    assert [text for text in texts if text] == [REQUEST, "sent", "Handed over", "Mine now"]
+    assert [run.status for run in Store().runs()] == ["completed"]
+
+
+def test_a_request_field_is_read_on_every_turn(shop):
+    class State(MessagesState):
+        question: str
+
+    planner = ScriptedModel(lambda _: 'a = stock(sku="a")')
+    BDI(planner, shop.tools).register(builder := StateGraph(State))
+    graph = builder.compile(InMemorySaver())
+    for question in ("One?", "Two?"):
+        ask(graph, {"question": question}, thread_id="t")
+        assert planner.prompts[-1][-1].text == question

@@ -100,7 +100,8 @@ def test_a_killed_run_resumes_with_no_finished_step_run_twice(shell, driver):
     command = [sys.executable, "-c", PROGRAM, shell, driver]
     assert subprocess.run([*command, "first"]).returncode == -signal.SIGKILL
     assert [run.status for run in Store().runs()] == ["crashed"]
-    subprocess.run([*command, "again"], check=True)
+    again = subprocess.run([*command, "again"], check=True, capture_output=True, text=True)
+    assert "checkpointer is slow" not in again.stderr
     made = [line.split() for line in Path("calls").read_text().splitlines()]
     assert [n for n, _ in made] == ["1", "2", "3", "3", "4"]
     assert made[2] == made[3]

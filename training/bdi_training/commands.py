@@ -28,7 +28,7 @@ def demo(
         str | None, typer.Option(help="A LangChain model to log, as provider:name.")
     ] = None,
     base: Base = "HuggingFaceTB/SmolLM2-135M-Instruct",
-    minutes: Minutes = 6,
+    minutes: Minutes = 5.75,
     runs: Annotated[int, typer.Option(min=1, help="How many runs to log.")] = 700,
     tasks: Annotated[
         int, typer.Option(min=1, help="How many unseen requests to measure on.")

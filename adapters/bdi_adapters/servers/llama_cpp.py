@@ -60,12 +60,14 @@ class Server:
         headers = {"Authorization": f"Bearer {self._key}"}
         client = httpx.Client(headers=headers, timeout=timeout, trust_env=False)
         self._client, self._starting = self._held.enter_context(client), threading.Lock()
+        self._running = self._held.enter_context(ExitStack())
         self._start()
 
     def complete(self, request: Request) -> Future[Completion]:
         return in_thread(lambda: self._complete(request))
 
     def _start(self) -> None:
+        self._running.close()
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         with self._log.open("wb") as log:
@@ -76,8 +78,13 @@ class Server:
                 stderr=log,
                 env={**os.environ, "LLAMA_API_KEY": self._key},
             )
-        self._held.callback(self.process.wait)
-        self._held.callback(self.process.kill)
+        self._running.callback(self.process.wait)
+        self._running.callback(self.process.kill)
+        if os.name == "posix":
+            # However this process ends, the pipe closes, and the server is stopped.
+            command = ["sh", "-c", 'read _; kill "$0"', str(self.process.pid)]
+            watcher = self._running.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
+            self._running.callback(watcher.kill)
         self._url, deadline = f"http://127.0.0.1:{port}", time.monotonic() + _START_SECONDS
         while self.process.poll() is None and time.monotonic() < deadline:
             with suppress(httpx.TransportError):

@@ -49,11 +49,15 @@ class Replicas:
         weakref.finalize(
             self, _release, self.client, self.urls * bool(adapter), self.name
         ).atexit = False
+        refusals = []
         for url in self.urls if adapter else ():
             try:
                 self._load(url)
-            except httpx.TransportError as error:
-                log.warning("%s is down, and gets %s when it is back: %s", url, self.name, error)
+            except (httpx.HTTPError, BDIError) as error:
+                log.warning("%s gets %s at a later request: %s", url, self.name, error)
+                refusals += [error] if isinstance(error, BDIError) else []
+        if refusals and len(refusals) == len(self.urls):
+            raise refusals[0]
 
     def complete(self, request: Request) -> Future[Completion]:
         return in_thread(lambda: self._complete(request))
@@ -88,6 +92,8 @@ class Replicas:
     def _load(self, url: str) -> None:
         body = {"lora_name": self.name, "lora_path": self.path}
         response = self.client.post(f"{url}/load_lora_adapter", json=body)
+        if response.is_server_error:
+            response.raise_for_status()
         if response.is_error and not (response.status_code == 400 and "already" in response.text):
             raise BDIError(
                 f"{url} did not load {self.path} ({response.status_code} {response.text[:200]}); "

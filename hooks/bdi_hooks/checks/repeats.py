@@ -27,8 +27,11 @@ def bdi_before_step(call: Call, context: Context) -> str | None:
 
 def _refusal(tool: str, args: dict[str, Any], context: Context) -> str | None:
     for call in context.calls:
-        if call.status == "rejected" and call.same_as(tool, args):
-            return f"this call of `{tool}` was rejected; do not plan it again"
-        if call.status == "timeout" and call.same_as(tool, args) and context.catalog.writes(tool):
+        barred = call.status == "rejected" or (
+            call.status == "timeout" and context.catalog.writes(tool)
+        )
+        if barred and call.tool == tool and context.catalog.same_args(tool, call.args, args):
+            if call.status == "rejected":
+                return f"this call of `{tool}` was rejected; do not plan it again"
             return f"this call of `{tool}` timed out and may have taken effect; do not repeat it"
     return None

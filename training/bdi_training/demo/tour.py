@@ -53,7 +53,7 @@ class Tour:
         self._observe(self._tasks("train", runs))
 
         self._heading(f"3. Training for {minutes:g} minutes, then the gate")
-        gate = self._train(minutes, min(tasks, 40))
+        gate = self._train(minutes, min(tasks, 32))
 
         self._heading("4. The same agent, which was never restarted")
         after = self._measure("unseen requests", test)
@@ -105,7 +105,7 @@ class Tour:
         self.agent = create_agent(
             clerk(),
             self.tools,
-            middleware=[BDIMiddleware(planner, store=self.store, limits=Limits(retries=1))],
+            middleware=[BDIMiddleware(planner, store=self.store, limits=Limits(retries=0))],
         )
 
     def _measure(self, what: str, tasks: Sequence[Task]) -> list[_Outcome]:
@@ -173,12 +173,15 @@ class Tour:
         from bdi_plugin import Policy, verify
 
         refused = [
-            (o.run, t) for o in outcomes for t in o.run.turns if t.problems and not t.accepted
+            (o.run, t)
+            for o in outcomes
+            for t in o.run.turns
+            if t.problems and t.problems[0].code != "syntax" and not t.accepted
         ]
         if refused:
             run, turn = min(
                 refused,
-                key=lambda pair: (pair[1].problems[0].code == "syntax", len(pair[1].output)),
+                key=lambda pair: len(pair[1].output),
             )
             written = "\n    ".join(turn.output.strip().split("\n")[:4])[:400]
             self.screen.say(

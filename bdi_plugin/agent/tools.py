@@ -1,0 +1,51 @@
+"""The host's tools as catalogs. They can change from call to call, and some may be unreadable."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from langchain_core.tools import BaseTool
+from langgraph.prebuilt.tool_node import ToolCallRequest
+
+from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.catalog.sources import own_declaration
+from bdi_plugin.catalog.tool import Tool
+from bdi_plugin.catalog.traits import Traits
+from bdi_plugin.planning.loop import Loop
+
+
+class HostTools:
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
+        self.everything = Catalog()
+        """The tools that the agent was made with, once one has been called."""
+
+    def catalog(self, given: Iterable[Any]) -> Catalog:
+        """Of two tools with one name, the later is the one that LangGraph calls."""
+        tools = {tool.name: tool for tool in given if isinstance(tool, BaseTool)}
+        try:
+            return self.loop.catalog(tools.values())
+        except Exception:
+            return self.loop.catalog(filter(self._is_readable, tools.values()))
+
+    def _is_readable(self, tool: BaseTool) -> bool:
+        try:
+            self.loop.catalog([tool])
+        except Exception as error:
+            self.loop.warn_once(f"tool {tool.name}", f"`{tool.name}` is never planned: {error}")
+            return False
+        return True
+
+    def called(self, request: ToolCallRequest) -> tuple[Catalog, Tool]:
+        """A tool that was added at run time, or cannot be read, still needs its approval."""
+        name, catalog = request.tool_call["name"], self.catalog(request.runtime.tools)
+        if catalog is not self.everything:
+            self.everything = catalog
+            for message in self.loop.misnamed(catalog):
+                self.loop.warn_once(message, message)
+        if name not in catalog:
+            catalog = self.catalog([*request.runtime.tools, request.tool])
+        if name in catalog:
+            return catalog, catalog[name]
+        own = own_declaration(request.tool) if request.tool else {}
+        approval = bool({**own, **self.loop.declared.get(name, {})}.get("approval"))
+        return catalog, Tool(name, "", {}, traits=Traits(approval=approval))
