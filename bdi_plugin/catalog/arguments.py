@@ -24,6 +24,9 @@ def faults(tool: Tool, args: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for name in unknown:
         hint = suggest(name, tool.takes.fields) or "; it takes none" * (not tool.takes.fields)
         yield "unknown_argument", f"`{tool.name}` has no parameter `{name}`{hint}"
+    for name, value in args.items():
+        if isinstance(value, dict | list):
+            yield from _misspelt(tool, value, (name,))
     given: Any = (
         {name: value for name, value in args.items() if name not in unknown} if unknown else args
     )
@@ -43,6 +46,17 @@ def faults(tool: Tool, args: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         else:
             place = f"argument `{_name(path)}`" if path else "the arguments"
             yield "invalid_argument", f"{place} of `{tool.name}`: {_reason(error, tool, path)}"
+
+
+def _misspelt(tool: Tool, value: Any, path: Path) -> Iterator[tuple[str, str]]:
+    """A schema may allow other keys in an object, but not mean one that differs in case."""
+    shape = shape_at(tool.takes, path)
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        if shape and isinstance(key, str) and shape.at(key) is None:
+            if meant := respell(key, set(shape.fields) - value.keys()):
+                yield "unknown_argument", f"`{_name(path)}` has no `{key}`; did you mean `{meant}`?"
+        elif shape and isinstance(item, dict | list):
+            yield from _misspelt(tool, item, (*path, key))
 
 
 def _blanked(value: Any) -> Any:

@@ -41,6 +41,9 @@ def normalise(schema: object) -> Schema:
     for node in nodes:
         if "$ref" in node and (lookup(root, node["$ref"]) is None or _loops(root, node)):
             del node["$ref"]
+    for node in nodes[1:]:
+        if node.get("properties") == {} and "type" in node:
+            del node["properties"]
     if not _compiles(root):
         for node in reversed(nodes):
             _drop_broken(node)

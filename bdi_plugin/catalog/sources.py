@@ -9,14 +9,20 @@ import typing
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from bdi_plugin.catalog.dialects import normalise
+from bdi_plugin.catalog.dialects import Schema, normalise
 from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.catalog.traits import ATTRIBUTE, Traits
 
 if TYPE_CHECKING:
     from langchain_core.tools import BaseTool
 
-_PARAMETERS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema")
+_PARAMETERS = (
+    "parameters",
+    "input_schema",
+    "inputSchema",
+    "parametersJsonSchema",
+    "parameters_json_schema",
+)
 _RETURNS = ("returns", "outputSchema", "output_schema")
 
 
@@ -51,7 +57,7 @@ def read_tool(source: Any, by_name: Mapping[str, Mapping[str, Any]]) -> Tool:
             name,
             str(spec.get("description") or ""),
             normalise(parameters or {"type": "object", "properties": {}}),
-            normalise(returns) or None,
+            _open_if_empty(normalise(returns)) or None,
             traits,
             runnable,
         )
@@ -61,6 +67,11 @@ def read_tool(source: Any, by_name: Mapping[str, Mapping[str, Any]]) -> Tool:
     except (ValueError, TypeError) as error:
         raise ValueError(f"tool `{name}`: {error}") from None
     return tool
+
+
+def _open_if_empty(returns: Schema) -> Schema:
+    """A result that lists no fields is undescribed, where a tool that lists none takes none."""
+    return {key: value for key, value in returns.items() if (key, value) != ("properties", {})}
 
 
 def _check(tool: Tool) -> None:

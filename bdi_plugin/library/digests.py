@@ -1,19 +1,22 @@
 """What the library keeps of a run: nothing that a customer typed as a value."""
 
+import dataclasses
 import json
 import re
 import secrets
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from bdi_plugin.catalog.arguments import shape_at
 from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.catalog.shapes import Shape
 from bdi_plugin.library.templates import Template, digest, template, wording
 from bdi_plugin.plans.graph import Graph, members
 from bdi_plugin.plans.identifiers import identifiers
 from bdi_plugin.plans.plan import Plan, Step
 from bdi_plugin.plans.stand_ins import Replacer, stand_in
-from bdi_plugin.plans.values import Ref, as_text, leaves, references
+from bdi_plugin.plans.values import Path, Ref, as_text, leaves, references
 from bdi_plugin.store.lessons import lesson
 from bdi_plugin.store.records import Run
 from bdi_plugin.store.redaction import rewrite_value
@@ -22,7 +25,13 @@ VERSION = 1
 """Raise it when a digest would come out differently; cached ones are then made again."""
 
 _LONGEST_REQUEST, _LONGEST_PLAN, _LARGEST_MOTIF = 2_000, 60, 6
-_PROPER_NOUN = re.compile(r"(?<=[\w,:] )[^\W\d_][^\W\dA-Z_]+")
+_WORD = re.compile(r"[^\W\d_]{2,}")
+# A capital at the start of a sentence may be a name's. These openers and next words say not.
+_OPENERS = frozenset(
+    "please can could would will what when where which who why how is are do does did don hi hello "
+    "hey thanks the my our this that we it if also then now and for in on".split()
+)
+_OBJECT = re.compile(r" (?:(?:the|an?|my|our|me|us|it|this|that|all|up|out|off)\b|\S*[\d@\"])")
 _ADDRESS = re.compile(r"(?<![\w.+\-])[\w.+\-]++@[\w.\-]+\w")
 
 
@@ -39,14 +48,16 @@ class Digest(NamedTuple):
     motifs: list[str]
     wording: str
     template: Template | None
+    refutes: str = ""
+    """If this is a correction: the key of the plan that it corrects."""
 
     def to_json(self) -> str:
         return json.dumps(self)
 
     @classmethod
     def from_json(cls, text: str) -> "Digest":
-        *fields, stored = json.loads(text)
-        return cls._make([*fields, stored and Template(*stored)])
+        *fields, stored, refutes = json.loads(text)
+        return cls._make([*fields, stored and Template(*stored), refutes])
 
 
 def meaning(request: str) -> str:
@@ -65,43 +76,79 @@ def digest_of(run: Run, catalog: Catalog) -> Digest | None:
         return None
     key = secrets.token_bytes(16)
     made = {value: stand_in(value, key) for value in _typed(run.request, plan, catalog)}
-    made |= {
-        value.title(): other.title() for value, other in made.items() if value.title() not in made
-    }
-    made |= {
-        value.lower(): other.lower() for value, other in made.items() if value.lower() not in made
-    }
+    for case in (str.title, str.lower, str.upper):
+        made = {case(value): case(other) for value, other in made.items()} | made
     replace = Replacer(made)
     reusable = None if run.history or run.revisions else template(run.request, plan, catalog)
     skeleton = wording_key(run.request, run.instructions)
     shape = json.dumps(reusable) if reusable else _abstract(plan).canonical().to_text()
     fixed = {(problem.code, problem.tool or "") for turn in run.turns for problem in turn.problems}
+    corrected = run.correction and run.plan and run.plan.canonical() != plan.canonical()
+    wrong = digest_of(run.but(feedback=[]), catalog) if corrected else None
     return Digest(
         run.namespace,
         digest(f"{skeleton if reusable else wording(run.request).skeleton}\0{shape}"),
         replace(run.request),
-        rewrite_value(plan, replace).to_text(),
+        _hidden(plan, replace).to_text(),
         meaning(run.request),
         [list(pair) for pair in sorted(fixed)],
         sorted(set(_motifs(plan))),
         skeleton,
         reusable,
+        wrong.key if wrong else "",
     )
 
 
 def _typed(request: str, plan: Plan, catalog: Catalog) -> set[str]:
     """The values to hide: all that the plan holds, and whatever in the request looks like one."""
     found = {*identifiers(request), *wording(request).values}
-    found |= {word for word in _PROPER_NOUN.findall(request) if word[0].isupper()}
+    found.update(_names(request, catalog))
     offered = set()
     for step in plan.steps:
         tool = catalog.get(step.tool)
         for path, leaf in leaves(step.args):
             shape = shape_at(tool.takes, path) if tool else None
+            found.update(_free_keys(tool.takes, path) if tool else ())
             if shape and (leaf in shape.choices or leaf == shape.note("default")):
                 offered.add(as_text(leaf))
         found.update(step.literals())
     return {value for value in found - offered if any(map(str.isalnum, value))}
+
+
+def _names(request: str, catalog: Catalog) -> Iterator[str]:
+    for word in _WORD.finditer(request):
+        if word[0][0].isupper():
+            opens = request[: word.start()].rstrip(" ")[-1:] in ("", ".", "!", "?", "\n")
+            plain = word[0].lower() in _OPENERS or word[0].lower() in _vocabulary(catalog)
+            if not (opens and (plain or _OBJECT.match(request, word.end()))):
+                yield word[0]
+
+
+@lru_cache(maxsize=16)
+def _vocabulary(catalog: Catalog) -> frozenset[str]:
+    return frozenset(_WORD.findall(" ".join(f"{t.name} {t.description}" for t in catalog).lower()))
+
+
+def _free_keys(takes: Shape, path: Path) -> Iterator[str]:
+    """The keys on a path that no schema names, which are data."""
+    for depth, key in enumerate(path):
+        holder = shape_at(takes, path[:depth])
+        if depth and isinstance(key, str) and not (holder and key in holder.fields):
+            yield key
+
+
+def _with_keys(value: Any, replace: Replacer) -> Any:
+    if isinstance(value, dict):
+        return {replace(key): _with_keys(item, replace) for key, item in value.items()}
+    return [_with_keys(item, replace) for item in value] if isinstance(value, list) else value
+
+
+def _hidden(plan: Plan, replace: Replacer) -> Plan:
+    plan = rewrite_value(plan, replace)
+    return plan.with_steps(
+        dataclasses.replace(step, args={k: _with_keys(v, replace) for k, v in step.args.items()})
+        for step in plan.steps
+    )
 
 
 def _abstract(plan: Plan) -> Plan:

@@ -1,5 +1,6 @@
 """Keeps shelves in step with the store, whichever process wrote to it."""
 
+import logging
 import threading
 from collections import defaultdict
 from typing import Any
@@ -15,6 +16,8 @@ from bdi_plugin.library.shelf import Shelf
 from bdi_plugin.store.entries import Standing
 from bdi_plugin.store.records import Run
 from bdi_plugin.store.store import Store
+
+log = logging.getLogger(__name__)
 
 _PAGE = 500
 _PROBE = "Send the monthly report to the finance team."
@@ -72,8 +75,11 @@ class Follower:
         with store._database.read() as connection:
             runs = store._fetch(connection, [c.run for c in wanted if c.body is None])
         for run in runs:
-            if digest := digest_of(run, self._catalog(run)):
-                made[run.id] = digest
+            try:
+                if digest := digest_of(run, self._catalog(run)):
+                    made[run.id] = digest
+            except Exception as error:
+                log.warning("Run %s is left out of the library: %s", run.id, error)
         return made
 
     def _catalog(self, run: Run) -> Catalog:

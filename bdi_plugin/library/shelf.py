@@ -38,6 +38,8 @@ class Shelf:
         self.rows: list[Entry] = []
 
     def put(self, run_id: str, standing: Standing, digest: Digest) -> None:
+        if digest.refutes:
+            self.put(run_id, Standing.REFUTED, digest._replace(key=digest.refutes, refutes=""))
         entry = self.entries[digest.key]
         entry.runs[run_id] = (standing, digest)
         self.by_wording[digest.wording][entry] = None
@@ -50,7 +52,8 @@ class Shelf:
 
     def remove(self, run_id: str, key: str) -> None:
         entry = self.entries[key]
-        entry.runs.pop(run_id, None)
+        if (held := entry.runs.pop(run_id, None)) and held[1].refutes:
+            self.remove(run_id, held[1].refutes)
         self._settle(entry)
 
     def _settle(self, entry: Entry) -> None:

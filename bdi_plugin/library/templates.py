@@ -18,6 +18,8 @@ from bdi_plugin.plans.values import Path, Ref, Text, as_text, interpolate, subst
 _TOKEN = re.compile(r'"[^"\n]{1,200}"|\w(?:[\w.@+\-/]*\w)?|\S')
 _NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,14})(?:\.[0-9]{1,6})?")
 _RUNS = re.compile(r"^([A-Za-z]{1,3})(?![A-Za-z])|[^\W\d_]+|\d+")
+# "12 pm" is 12 on any clock, but "3 pm" is not 3.
+_CLOCK = re.compile(r"(?i)\d\s*[ap]\.?m\b")
 _LONGEST = 2_000
 
 
@@ -26,6 +28,8 @@ class Template(NamedTuple):
     """By position, the hash of each value that the plan does not use, and that must not change."""
     plan: str
     """With a reference to `text_N` or `number_N` wherever the Nth value goes."""
+    words: str = ""
+    """If the plan copies words of the request: the hash of them all, in their own case."""
 
 
 class Wording(NamedTuple):
@@ -66,16 +70,19 @@ def digest(text: str) -> str:
 def template(request: str, plan: Plan, catalog: Catalog) -> Template | None:
     """None unless every value in the plan is accounted for by the request or a schema."""
     values = wording(request).values
-    if len(request) > _LONGEST or len(set(map(_same, values))) < len(values):
+    if (
+        len(request) > _LONGEST
+        or len(set(map(_same, values))) < len(values)
+        or _CLOCK.search(request)
+    ):
         return None
     maker = _Maker(request, values, catalog)
     try:
         text = plan.with_steps(map(maker.step, plan.steps)).to_text()
     except _NotReusableError:
         return None
-    return Template(
-        {str(at): digest(v) for at, v in enumerate(values) if at not in maker.used}, text
-    )
+    fixed = {str(at): digest(v) for at, v in enumerate(values) if at not in maker.used}
+    return Template(fixed, text, digest(maker.words) if maker.copies_words else "")
 
 
 def filled(given: Template, request: str) -> Plan | None:
@@ -84,6 +91,9 @@ def filled(given: Template, request: str) -> Plan | None:
     if len(request) > _LONGEST or len(set(map(_same, values))) < len(values):
         return None
     if any(digest(values[int(at)]) != fixed for at, fixed in given.fixed.items()):
+        return None
+
+    if given.words not in ("", digest(_words(request))):
         return None
 
     def fill(ref: Ref) -> Any:
@@ -99,6 +109,10 @@ def filled(given: Template, request: str) -> Plan | None:
     )
 
 
+def _words(request: str) -> str:
+    return " ".join(token for token in _TOKEN.findall(request) if not _form(token))
+
+
 def _same(value: str) -> str:
     return as_text(normal(float(value))) if _NUMBER.fullmatch(value) else value
 
@@ -109,7 +123,8 @@ class _NotReusableError(Exception):
 
 class _Maker:
     def __init__(self, request: str, values: list[str], catalog: Catalog) -> None:
-        self.request, self.values, self.catalog = request, values, catalog
+        self.values, self.catalog = values, catalog
+        self.words, self.copies_words = _words(request), False
         self.used: dict[int, Path] = {}
 
     def step(self, step: Step) -> Step:
@@ -128,10 +143,15 @@ class _Maker:
             return {key: self._value(item, tool, (*path, key)) for key, item in value.items()}
         if isinstance(value, list):
             return [self._value(item, tool, (*path, at)) for at, item in enumerate(value)]
-        if isinstance(value, Ref) or value is None or isinstance(value, bool):
+        if isinstance(value, Ref):
             return value
         shape = shape_at(self.catalog[tool].takes, path)
         default = shape is not None and value == shape.note("default")
+        if value is None or isinstance(value, bool):
+            # A switch may have been worked out from a number, as `on` is from a level of 0.
+            if not default and any(map(_NUMBER.fullmatch, self.values)):
+                raise _NotReusableError
+            return value
         known = [_same(one) if not isinstance(value, str) else one for one in self.values]
         if not isinstance(value, Text) and (text := as_text(normal(value))) in known:
             at = known.index(text)
@@ -141,7 +161,7 @@ class _Maker:
             self.used[at] = path
             return Ref(f"{'text' if isinstance(value, str) else 'number'}_{at}")
         if default or (
-            shape is not None and value in shape.choices and mentions(self.request, as_text(value))
+            shape is not None and value in shape.choices and mentions(self.words, as_text(value))
         ):
             return value
         return self._text(value)
@@ -160,8 +180,9 @@ class _Maker:
                     self.used.setdefault(at, ())
                     piece = Ref(f"text_{at}")
                 elif isinstance(piece, str) and not all(
-                    mentions(self.request, w) for w in re.findall(r"\w+", piece)
+                    mentions(self.words, w) for w in re.findall(r"\w+", piece)
                 ):
                     raise _NotReusableError
+                self.copies_words |= isinstance(piece, str) and any(map(str.isalpha, piece))
                 parts.append(piece)
         return interpolate(parts)

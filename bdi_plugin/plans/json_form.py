@@ -12,6 +12,7 @@ from bdi_plugin.plans.text_reader import read_data
 from bdi_plugin.plans.values import (
     COMPARISONS,
     ITEM,
+    NOT_A_CONDITION,
     OPERATORS,
     UNARY,
     Condition,
@@ -31,6 +32,8 @@ _ALIASES = {
 }
 # Any other key is refused: dropping an unknown "condition" would change what the plan does.
 _COMMENTARY = frozenset({"description", "reason", "reasoning", "thought", "comment", "label"})
+_PLAN_KEYS = _COMMENTARY | {"steps", "nodes", "edges", "metadata", "notes", "graph", "goal"}
+_EDGE_KEYS = _COMMENTARY | {"source", "target", "from", "to", "id", "key", "type"}
 _CALL_TYPES = ("function", "tool_call", "tool_use", "tool")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -91,6 +94,9 @@ class _Decoder:
             self.reading.forgive("layout", 'a JSON plan needs "steps"', 'added the "steps" key')
             data = data.get("plan", [data])
         whole: Mapping[str, Any] = data if isinstance(data, Mapping) else {"steps": data}
+        for key, value in whole.items():
+            if key not in _PLAN_KEYS and isinstance(value, Mapping | list) and value:
+                raise PlanSyntaxError(f"a plan cannot have the key {str(key)[:40]!r}")
         rows = _list(whole.get("steps", whole.get("nodes")), '"steps"')
         self.reading.count(len(rows))
         virtual = {row["id"] for row in rows if _is_virtual(row)}
@@ -140,6 +146,8 @@ class _Decoder:
         return [name or fresh_id(f"s{number}", taken) for number, name in enumerate(given, 1)]
 
     def _edge(self, edge: object) -> tuple[str, str]:
+        for key in edge.keys() - _EDGE_KEYS if isinstance(edge, Mapping) else ():
+            raise PlanSyntaxError(f"an edge cannot have the key {str(key)[:40]!r}")
         if isinstance(edge, Mapping) and "source" in edge and "target" in edge:
             return _id(edge["source"]), _id(edge["target"])
         pair = [edge.get("from"), edge.get("to")] if isinstance(edge, Mapping) else edge
@@ -169,6 +177,8 @@ class _Decoder:
         )
         if step.each is not None and not isinstance(step.each, Ref | list):
             raise PlanSyntaxError(f'"for_each" of step {name} must be a list or a reference')
+        if isinstance(step.when, NOT_A_CONDITION):
+            raise PlanSyntaxError(f'"when" of step {name} must be a reference or an "$op"')
         if ITEM in step.inputs or any(ref.step == ITEM for ref in references(step.each)):
             raise PlanSyntaxError(f'step {name} uses "{ITEM}" outside its "for_each"')
         return step

@@ -8,7 +8,7 @@ from bdi_plugin.errors import PlanSyntaxError
 from bdi_plugin.plans.expressions import KEYWORDS, NAME, Expressions
 from bdi_plugin.plans.options import Reading
 from bdi_plugin.plans.plan import STEP_ID, Plan, Step, fresh_id
-from bdi_plugin.plans.values import ITEM, Ref, interpolate, substitute
+from bdi_plugin.plans.values import ITEM, NOT_A_CONDITION, Ref, interpolate, substitute
 
 TOOL = re.compile(r"\w[\w.\-/:]*+")
 PARAMETER = re.compile(r"[\w$@][\w.\-]*+")
@@ -121,7 +121,8 @@ class _Steps(Expressions):
         if not self.match(_IF):
             return None
         self._refuse_hoisting(hoisted)
-        when = self.condition()
+        if isinstance(when := self.condition(), NOT_A_CONDITION):
+            self.fail("a condition has no quotes or brackets around it")
         self._refuse_hoisting(hoisted)
         self.match(_ELSE_NONE)
         return False if when is None else when

@@ -53,6 +53,10 @@ UNARY: dict[str, Callable[[Any], Any]] = {"not": operator.not_, "len": len}
 OPERATORS = (*COMPARISONS, *UNARY, "and", "or")
 
 
+NOT_A_CONDITION = (str, Text, dict, list)
+"""These would be true whatever the results are."""
+
+
 def interpolate(parts: Iterable[Any]) -> str | Text:
     """Join parts into the one normal spelling: a plain string unless a reference remains."""
     joined: list[str | Ref] = []

@@ -11,12 +11,14 @@ from typing import Any
 from pluggy import PluginManager
 
 from bdi_plugin.plans.plan import Plan, Step
-from bdi_plugin.plans.values import Condition, Text, as_text, interpolate, leaves
+from bdi_plugin.plans.values import Condition, Text, as_text, interpolate
 from bdi_plugin.store.records import Call, Finding, Message, Run, Turn
 
 log = logging.getLogger(__name__)
 
 Rewriter = Callable[[Any], Any]
+Names = tuple[str, ...]
+_LABELS, _VALUES = ("name", "Name", "key", "Key"), ("value", "Value")
 
 
 class Redactor:
@@ -42,6 +44,28 @@ class Redactor:
             return metadata_only(run)
         # Cutting comes last, so that it cannot leave half of a secret behind.
         return redacted.but(steps=[self._cut(call) for call in redacted.steps])
+
+    def shared(self, value: Any, name: str = "") -> Any:
+        """A briefing or a catalog. Of a schema, only prose and example values can change."""
+        if isinstance(value, str):
+            return self._alone("", value) or ""
+        if isinstance(value, list):
+            return [item if isinstance(item, str) else self.shared(item, name) for item in value]
+        if not isinstance(value, dict):
+            return value
+
+        def entry(key: str, item: Any) -> Any:
+            if key in ("default", "examples", "example") and not name.endswith("properties"):
+                return self._alone(name, item)
+            return (
+                item if isinstance(item, str) and key != "description" else self.shared(item, key)
+            )
+
+        return {key: entry(key, item) for key, item in value.items()}
+
+    def _alone(self, name: str, value: Any) -> Any:
+        [call] = self(Run(steps=[Call(tool="", args={name: value})])).steps
+        return next(iter(call.args.values()), None)
 
     def _cut(self, call: Call) -> Call:
         text = as_text(call.result).encode()
@@ -70,18 +94,14 @@ class Redactor:
         return key
 
 
-def contents(run: Run) -> Iterator[tuple[str, Any]]:
-    """Each string and number in a run, with the name of the field that holds it, if any."""
+def contents(run: Run) -> Iterator[tuple[Names, Any]]:
+    """Each string and number in a run, with the names of the fields around it."""
     plans = [run.plan, run.shadow and run.shadow.plan, *(one.plan for one in run.feedback)]
     data = [
         *([call.args, call.result, call.error, call.reasoning] for call in run.steps),
         *([step.args] for plan in plans if plan for step in plan.steps),
     ]
-    for path, leaf in leaves(data):
-        if isinstance(leaf, Text):
-            yield from (("", part) for part in leaf.parts if isinstance(part, str))
-        elif type(leaf) in (str, int, float):
-            yield next((key for key in reversed(path) if isinstance(key, str)), ""), leaf
+    yield from _named(data, ())
     texts = [
         *(run.request, run.instructions, run.answer, run.error),
         *(message.content for message in run.history),
@@ -89,7 +109,20 @@ def contents(run: Run) -> Iterator[tuple[str, Any]]:
         *(turn.output for turn in run.turns),
         *(one.comment for one in run.feedback),
     ]
-    yield from (("", text) for text in texts if text)
+    yield from (((), text) for text in texts if text)
+
+
+def _named(value: Any, names: Names) -> Iterator[tuple[Names, Any]]:
+    if isinstance(value, dict):
+        # Settings and headers often come as pairs of a name and a value.
+        label = next((value[k] for k in _LABELS if isinstance(value.get(k), str)), None)
+        for key, item in value.items():
+            yield from _named(item, (*names, label if label and key in _VALUES else key))
+    elif isinstance(value, list | Text):
+        for item in value.parts if isinstance(value, Text) else value:
+            yield from _named(item, () if isinstance(value, Text) else names)
+    elif type(value) in (str, int, float):
+        yield names, value
 
 
 def rewrite(run: Run, change: Rewriter) -> Run:

@@ -12,16 +12,15 @@ import sqlalchemy as sa
 from bdi_plugin.errors import BDIError
 from bdi_plugin.home import Location, home_path, store_location
 from bdi_plugin.limits import DEFAULT_LIMITS
-from bdi_plugin.plans.identifiers import mentions
 from bdi_plugin.plans.plan import Plan
-from bdi_plugin.plans.values import as_text
 from bdi_plugin.plugins.manager import REDACTING, make_manager
 from bdi_plugin.store import tables
+from bdi_plugin.store.corrections import check_correction, with_copied_values
 from bdi_plugin.store.database import Database
 from bdi_plugin.store.entries import Entries, Standing, standing_of
 from bdi_plugin.store.learned import LearnedResults
-from bdi_plugin.store.records import Call, Feedback, Run
-from bdi_plugin.store.redaction import Redactor, rewrite_value
+from bdi_plugin.store.records import Feedback, Run
+from bdi_plugin.store.redaction import Redactor
 from bdi_plugin.store.rows import Rows, plain
 from bdi_plugin.store.spool import Spool
 
@@ -58,7 +57,7 @@ class Store:
         self._database = Database(self._location)
         manager = make_manager(REDACTING, plugins)
         self._redact = Redactor(manager, self._home, DEFAULT_LIMITS.result_bytes)
-        self._rows = Rows(self._clean)
+        self._rows = Rows(self._redact.shared)
         self._stored_texts: set[str] = set()
         self._entries = Entries(self._database)
         self._learned = LearnedResults(self._database)
@@ -145,6 +144,8 @@ class Store:
             raise BDIError(f"several namespaces have a thread {thread}; say which")
         if corrected is not None and len(runs) > 1:
             raise BDIError("a corrected plan belongs to one run; give its id")
+        if corrected is not None:
+            check_correction(corrected, runs[0])
         given = {}
         for run in runs:
             one = self._redacted(Feedback(score=score, comment=comment, plan=corrected), run)
@@ -257,19 +258,6 @@ class Store:
     def _redacted(self, feedback: Feedback, run: Run) -> Feedback:
         """Feedback as it may be stored beside its run, which is redacted already."""
         [cleaned] = self._redact(Run(privacy=run.privacy, feedback=[feedback])).feedback
-        if run.privacy == "stand-ins" and feedback.plan is not None:
-            # A reviewer who copies values from the stored request is writing stand-ins already.
-            def keep_or_redact(value: Any) -> Any:
-                if mentions(run.request, as_text(value)):
-                    return value
-                holder = Run(privacy=run.privacy, steps=[Call(tool="", result=value)])
-                return self._redact(holder).steps[0].result
-
-            return cleaned.but(plan=rewrite_value(feedback.plan, keep_or_redact))
+        if run.privacy == "stand-ins" and feedback.plan is not None and cleaned.plan is not None:
+            return cleaned.but(plan=with_copied_values(feedback.plan, cleaned.plan, run.request))
         return cleaned
-
-    def _clean(self, shared: Any) -> Any:
-        """Take secrets out of a catalog or a briefing. If that fails, it is not stored."""
-        holder = Call(tool="", result=shared, cut=True)
-        cleaned = self._redact(Run(steps=[holder])).steps
-        return cleaned[0].result if cleaned and cleaned[0].result else type(shared)()

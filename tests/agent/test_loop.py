@@ -304,3 +304,8 @@ def test_progress_is_streamed_and_the_planner_s_tokens_are_not(agent, shop):
     assert events == ["plan", *["step_started", "step_finished"] * 3, "finished"]
     spoken = [chunk[0] for mode, chunk in chunks if mode == "messages"]
     assert "".join(m.text for m in spoken if isinstance(m, AIMessage)) == "Done."
+
+
+def test_a_reference_in_quotes_goes_back_to_the_planner(agent, shop):
+    agent([PLAN.replace("s2.id", '"{{s2.id}}"'), PLAN], shop.tools)()
+    assert shop.calls[2:] == [("refund", "O-ana", 42.5)]

@@ -157,3 +157,41 @@ def test_a_large_index_finds_what_exact_search_does():
         index.add(block)
     for query in unit(rng.normal(size=(20, 32))):
         assert [row for row, _ in index.search(query, 5)] == list(np.argsort(-vectors @ query)[:5])
+
+
+def anything(a: object = None, b: object = None):
+    """Takes it."""
+
+
+def proven(request, args):
+    Store().feedback(Agent("nodes", "sync", [f"s1 = anything({args})"], [anything])(request).id, 1)
+
+
+@pytest.mark.parametrize(
+    ("request_", "args", "other"),
+    [
+        ("Upload public/q1.csv", 'a="public/q1.csv", b="public"', "Upload payroll/q2.csv"),
+        ("Delete Backup", 'a="Backup"', "Delete backup"),
+        ("Wake me at 12:30 pm", 'a="12:30"', "Wake me at 3:30 pm"),
+        ("Set the lamp to 0", "a=0, b=False", "Set the lamp to 80"),
+    ],
+)
+def test_a_plan_whose_values_were_worked_out_is_not_reused(request_, args, other):
+    proven(request_, args)
+    agent = Agent("nodes", "sync", ["pass"], [anything], library=Library(reuse=True))
+    assert agent(other).planned_by == "planner"
+
+
+def test_names_are_hidden_in_any_case_and_place():
+    proven("Kowalczyk wants it. Marta and McDonald, and JOHN. Book the room", 'a={"Gus": 2}')
+    [entry] = Library().entries()
+    shown = f"{entry.request} {entry.plan}"
+    assert [n for n in ("Kowalczyk", "Marta", "McDonald", "JOHN", "Gus") if n in shown] == []
+    assert "Book the room" in shown
+
+
+def test_a_correction_evicts_the_plan_that_it_corrects(log):
+    log(STOCK[0], 's1 = email(to="MUG-1")')
+    twin = log(STOCK[0].replace("1", "2"), 's1 = email(to="MUG-2")', score=None)
+    Store().feedback(twin.id, 0, plan=STOCK[1].replace("G-1", "G-2"))
+    assert [entry.plan.steps[0].tool for entry in Library().entries()] == ["stock"]

@@ -60,6 +60,25 @@ def anthropic(key, name, args, result):
     }
 
 
+def bedrock(key, name, args, result):
+    use = {"toolUseId": key, "name": name, "input": args}
+    yield {"role": "assistant", "content": [{"toolUse": use}]}
+    yield {
+        "role": "user",
+        "content": [{"toolResult": {"toolUseId": key, "content": [{"json": result}]}}],
+    }
+
+
+def hosted(key, name, args, result):
+    yield {
+        "type": "mcp_call",
+        "id": key,
+        "name": name,
+        "arguments": text(args),
+        "output": text(result),
+    }
+
+
 def parts(key, name, args, result):
     asked = {"type": "tool_call", "id": key, "name": name, "arguments": args}
     yield {"role": "assistant", "parts": [asked]}
@@ -107,6 +126,8 @@ FORMATS = {
     "legacy": [{"messages": chat(legacy)}],
     "responses": [{"input": chat(responses)}],
     "anthropic": [{"messages": chat(anthropic)}],
+    "bedrock": [{"messages": chat(bedrock)}],
+    "hosted mcp": [{"input": chat(hosted)}],
     "transcript": [{"sessionId": "s", "message": message} for message in chat(anthropic)],
     "messages_to_dict": [messages_to_dict(LANGCHAIN)],
     "dumpd": [{"messages": dumpd(LANGCHAIN)}],

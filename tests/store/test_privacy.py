@@ -1,6 +1,7 @@
 import pytest
 
-from bdi_plugin import Store, hookimpl
+from bdi_plugin import Run, Store, hookimpl
+from bdi_plugin.extend import Call
 from tests.shop import CHAIN, PLAN, Agent
 
 
@@ -64,3 +65,51 @@ def test_metadata_only(home, shop, options):
 def test_what_is_forgotten_leaves_the_disk(home, shop):
     Store().forget([Agent("nodes", "sync", [PLAN], shop.tools)().id])
     assert b"ana@acme.com" not in on_disk(home)
+
+
+SECRET = "Zq8vKx2Lm9Tt"
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"name": "DB_PASSWORD", "value": SECRET},
+        {"password": {"value": SECRET}},
+        {"credentials": {"pass": SECRET}},
+        *({key: SECRET} for key in ("SecretString", "pwd", "SECRET_KEY_BASE", "token")),
+        {"api_keys": [SECRET]},
+        *(f"{start}{SECRET}" for start in ("Pwd=", "AccountKey=", "x --password ", "curl -u bob:")),
+        *(f"{start}{SECRET}" for start in ("Authorization: Token ", "Cookie: a=1; b=", "token: ")),
+        *(f"password={start}{SECRET}" for start in ("ab&", "basic")),
+    ],
+)
+def test_secrets_in_results(result):
+    assert SECRET not in str(Store()._redact(Run(steps=[Call(tool="t", result=result)])))
+
+
+def test_what_only_sounds_secret_is_kept():
+    def swap(from_token: str, username: str, api_key: str = SECRET):
+        """from_token: string, the ticker. password: username's own."""
+
+    run = Agent("nodes", "sync", ['a = swap(from_token="USDC", username="bo")'], [swap])()
+    assert run.steps[0].args["from_token"] == "USDC"
+    schema = run.tools[0]["parameters"]
+    assert schema["required"] == ["from_token", "username"]
+    assert schema["properties"]["api_key"] == {
+        "default": "[REDACTED]",
+        "title": "Api Key",
+        "type": "string",
+    }
+
+
+def test_a_correction_is_redacted_but_keeps_copied_stand_ins(home):
+    def enrol(email: str, name: str, password: str):
+        """Enrols."""
+
+    run = Agent("nodes", "sync", ["pass"], [enrol], privacy="stand-ins")("Enrol ana@acme.com")
+    shown = run.request.split()[1]
+    Store().feedback(
+        run.id, plan=f'a = enrol(email="{shown}", name="Marta K", password="{SECRET}")'
+    )
+    assert Store().get(run.id).correction.steps[0].args["email"] == shown
+    assert b"Marta" not in on_disk(home) and SECRET.encode() not in on_disk(home)

@@ -75,6 +75,8 @@ def test_bad_feedback_is_refused(store, agent):
         store.feedback("nope", 1)
     with pytest.raises(ValueError, match="from 0 to 1"):
         store.feedback(agent().id, float("nan"))
+    with pytest.raises(BDIError, match="did you mean `stock`"):
+        store.feedback(agent().id, plan="s1 = stok()")
 
 
 def test_filters_and_paging(store):

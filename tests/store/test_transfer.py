@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from bdi_adapters.registry import Registry
 from bdi_plugin import Library, Store
 from tests import shop as shop_
 from tests.conftest import ROOT
@@ -113,4 +114,18 @@ def test_a_store_of_format_1_opens_whole(bdi, home, minilm):
         assert run.model_dump(mode="json", exclude_unset=True) == fields
     assert {run["status"] for run in expected} == {"completed", "fallback", "waiting"}
     assert "refund" in Library().search("Pay back an order")[0].plan.to_text()
-    assert [a["live"] for a in bdi("adapters", "list", "--json").json] == [True]
+    assert bdi("adapters", "promote", "v0001", "--json").json["live"] == "v0001"
+    assert Registry().manifest("v0001").runs == [expected[0]["id"]]
+
+
+def test_a_transcript_keeps_its_times_and_a_request_made_beside_a_result(bdi):
+    records = [
+        {**r, "timestamp": "2023-01-01T00:00:00Z"} for r in copy.deepcopy(FORMATS["transcript"])
+    ]
+    records[2]["message"]["content"].append({"type": "text", "text": "Now do B-17"})
+    Path("log").write_text(jsonl(records), "utf-8")
+    bdi("import", "log")
+    assert [(run.request, run.created, len(run.steps)) for run in Store().runs()] == [
+        (REQUEST, 1672531200, 1),
+        ("Now do B-17", 1672531200, 1),
+    ]

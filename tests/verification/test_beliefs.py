@@ -171,3 +171,12 @@ def test_planbench_verdicts(public_data):
             assert not row["valid"]
         else:
             assert verify(plan, task.catalog, task.beliefs, task.goal).ok == row["valid"]
+
+
+def test_a_step_that_uses_a_conditional_one_may_not_run(shop):
+    declared = {"email": {"effects": ["told"]}, "refund": {"requires": ["told"]}}
+    catalog = Catalog(shop.tools, declare=declared)
+    plan = 'a = stock(sku="a")\nb = find_customer(email="a") if a\nc = email(to=b.name)\n'
+    last = 'd = refund(order="A", amount=1, _after=[c])'
+    assert "c, which makes it so, may not run" in verify(plan + last, catalog).problems[0].message
+    assert verify(f"{plan}{last} if a", catalog).ok

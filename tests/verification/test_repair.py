@@ -88,3 +88,38 @@ def test_fork_join_reaches_every_source_and_sink(shop):
     assert fixed.report.ok
     assert set(graph.successors("START")) == {"s1", "s5"}
     assert set(graph.predecessors("END")) == {"s3", "s4", "s5"}
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        f"{PLAN}\n    if s2.total",
+        f"{LINES[0]}\n{LINES[1]}\nif (s2.total) {{  # only then\n  {LINES[2]}\n}}",
+        f"{LINES[0]}\n{LINES[1]}\nassert s2.total\n{LINES[2]}",
+        'Option A:\na = stock(sku="a")\nOption B:\nb = stock(sku="b")',
+        'If it is late:\na = stock(sku="a")',
+        '1. stock(sku="a")\n2. latest_or',
+        '<tool_call>{"name": "stock", "arguments": {"sku": "a"}}</tool_call><tool_call>{"na',
+        f"```\n{LINES[0]}\n```\nThen:\n{LINES[1]}",
+        'a = stock(sku="a") if "ready"',
+        [{"id": "a", "tool": "stock", "args": {"sku": "a"}, "when": "ready == true"}],
+        {"nodes": [], "edges": [{"source": "START", "target": "END", "condition": "x"}]},
+        {"steps": [], "dependencies": {"b": ["a"]}},
+    ],
+    ids=range(12),
+)
+def test_nothing_that_bears_on_what_runs_is_dropped(shop, written):
+    assert repair(written, shop.catalog).report.problems[0].code == "syntax"
+
+
+def test_harmless_prose_between_and_after_steps_is_dropped(shop):
+    written = f"Here it is, if you like:\n{LINES[0]}\nThen the order:\n{LINES[1]}\n{LINES[2]}\n"
+    fixed = repair(written + "\n" * 500_000 + "If you need more, just ask.", shop.catalog)
+    assert fixed.plan == Plan.parse(PLAN)
+
+
+def test_a_nested_name_is_respelt():
+    spec = {"type": "object", "properties": {"dry_run": {"type": "boolean"}}}
+    tools = [{"name": "t", "parameters": {"properties": {"spec": spec}}}]
+    fixed = repair('a = t(spec={"dryRun": True, "more": 1})', tools)
+    assert fixed.plan.steps[0].args == {"spec": {"dry_run": True, "more": 1}}

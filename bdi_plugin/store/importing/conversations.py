@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
@@ -60,7 +61,7 @@ def _tools(text: str) -> list[dict[str, Any]]:
 
 def runs_in(given: Sequence[Any], tools: list[dict[str, Any]]) -> Iterator[Run]:
     """A run's id comes from everything said up to its end, so the layout makes no difference."""
-    messages = _merged([said for said in map(read_message, given) if said])
+    messages = _merged([part for said in map(read_message, given) if said for part in _apart(said)])
     instructions = "\n\n".join(m.text for m in messages if m.role == "system")
     messages = [message for message in messages if message.role != "system"]
     starts = [at for at, m in enumerate(messages) if m.role == "user" and not m.results]
@@ -79,6 +80,7 @@ def runs_in(given: Sequence[Any], tools: list[dict[str, Any]]) -> Iterator[Run]:
             failed = calls[-1].error if calls and calls[-1].status == "error" else None
             yield Run(
                 id=digest.hexdigest()[:28],
+                created=messages[start].time or time.time(),
                 mode="import",
                 status="failed" if failed else "completed",
                 error=failed,
@@ -105,6 +107,18 @@ def runs_in(given: Sequence[Any], tools: list[dict[str, Any]]) -> Iterator[Run]:
         history.append(Message(role="user", content=request))
         if spoken:
             history.append(Message(role="assistant", content="\n".join([*lines, answer]).strip()))
+
+
+def _apart(said: Said) -> list[Said]:
+    """Text beside a tool's result is a request of its own, unless a harness put it there."""
+    if (
+        said.role == "user"
+        and said.results
+        and said.text.strip()
+        and said.text.lstrip()[0] not in "<["
+    ):
+        return [Said("tool", results=said.results), Said("user", said.text, time=said.time)]
+    return [said]
 
 
 def _merged(messages: list[Said]) -> list[Said]:

@@ -54,7 +54,9 @@ def _lines(file: TextIO) -> Iterator[str]:
 
 
 def _is_blank(line: str) -> bool:
-    return not (text := line.lstrip("\ufeff \t\r\n\x1a\x00\xa0")) or text.startswith(("#", "//"))
+    return not (text := line.lstrip("\ufeff \t\r\n\x1a\x00\xa0")) or text.startswith(
+        ("#", "//", "```")
+    )
 
 
 def _depth(line: str) -> int:

@@ -18,8 +18,9 @@ from bdi_plugin.store.exporting import FORMAT
 from bdi_plugin.store.importing.conversations import messages_in, runs_in, tools_in
 from bdi_plugin.store.importing.documents import documents
 from bdi_plugin.store.importing.langsmith import langsmith_spans
-from bdi_plugin.store.importing.messages import is_message, layout_of
+from bdi_plugin.store.importing.messages import TIME, is_message, layout_of
 from bdi_plugin.store.importing.otel import otel_spans
+from bdi_plugin.store.importing.spans import timestamp
 from bdi_plugin.store.importing.traces import run_of
 from bdi_plugin.store.lifting import lift, shape_of
 from bdi_plugin.store.records import Feedback, Privacy, Run
@@ -134,9 +135,8 @@ class Importer:
             self._conversation(messages, tools_in(record))
         elif is_message(record.get("message")):
             if not record.get("isMeta") and not record.get("isSidechain"):
-                self._keep(
-                    "transcript", str(record.get("sessionId") or ""), line, record["message"]
-                )
+                message = {**record["message"], TIME: timestamp(record.get("timestamp"))}
+                self._keep("transcript", str(record.get("sessionId") or ""), line, message)
         elif "sessionId" in record or record.get("type") in _TRANSCRIPT_NOISE:
             return
         elif is_message(record):

@@ -8,6 +8,9 @@ from typing import Any
 from bdi_plugin.execution.results import decode, jsonable
 from bdi_plugin.plans.values import as_text
 
+TIME = "bdi_time"
+"""Where the importer puts a time that a transcript gives beside its message."""
+
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
@@ -46,6 +49,7 @@ class Said:
     usage: tuple[int, int] = (0, 0)
     model: str = ""
     id: str | None = None
+    time: float = 0.0
 
 
 def loaded(value: Any) -> Any:
@@ -81,6 +85,15 @@ def read_message(given: Any) -> Said | None:
         raise ValueError(f"{as_text(given)[:60]} is not a chat message")
     message = _unwrapped(given)
     kind = _kind(message)
+    if kind == "mcp_call":
+        failed = message.get("error")
+        result = Answered(
+            str(message.get("id") or ""),
+            "",
+            failed or result_in(message.get("output")),
+            bool(failed),
+        )
+        return Said("assistant", calls=[_call(message)], results=[result])
     if kind in _CALLS:
         return Said("assistant", calls=[_call(message)])
     if kind in _RESULTS:
@@ -89,9 +102,11 @@ def read_message(given: Any) -> Said | None:
         return None
     content = message.get("parts", message.get("content"))
     blocks = (
-        [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
+        [_typed(block) for block in content if isinstance(block, dict)]
+        if isinstance(content, list)
+        else []
     )
-    said = Said(_ROLES[kind], text_in(content), id=message.get("id"))
+    said = Said(_ROLES[kind], text_in(content), id=message.get("id"), time=message.get(TIME, 0.0))
     said.results = [_result(block) for block in blocks if block.get("type") in _RESULTS]
     if said.role == "tool" and not said.results:
         said.results = [_result(message)]
@@ -107,6 +122,25 @@ def read_message(given: Any) -> Said | None:
             message.get("model") or (message.get("response_metadata") or {}).get("model_name") or ""
         )
     return said
+
+
+def _typed(block: dict[str, Any]) -> dict[str, Any]:
+    """Bedrock and Gemini say what a block is by its one key."""
+    if call := block.get("toolUse") or block.get("functionCall"):
+        return {"id": call.get("toolUseId"), **call, "type": "tool_use"}
+    if result := block.get("functionResponse"):
+        return {**result, "type": "tool_call_response"}
+    if result := block.get("toolResult"):
+        content = "\n".join(
+            as_text(part.get("json", part.get("text", ""))) for part in result["content"]
+        )
+        return {
+            **result,
+            "type": "tool_result",
+            "tool_use_id": result["toolUseId"],
+            "content": content,
+        }
+    return block
 
 
 def _unwrapped(message: dict[str, Any]) -> dict[str, Any]:

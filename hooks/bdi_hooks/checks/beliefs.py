@@ -66,6 +66,13 @@ class _Orders:
                 self.makers[Literal(fact, False)] |= 1 << index
         self.undoers = {(fact, not sign): bits for (fact, sign), bits in self.makers.items()}
         self.guarded = self._where(lambda step: step.when is not None or step.each is not None)
+        # A step is skipped along with any whose result it uses, and so has their conditions too.
+        self.inherited = [0] * len(self.steps)
+        for index, step in enumerate(self.steps) if self.guarded else ():
+            for at in (self.graph.position[n] for n in step.inputs if n in self.graph.position):
+                skippable = self.steps[at].when is not None and self.steps[at].each is None
+                self.inherited[index] |= self.inherited[at] | skippable << at
+            self.guarded |= bool(self.inherited[index]) << index
         self.unwritten = self._where(lambda step: step.tool == SUBGOAL)
 
     @cached_property
@@ -144,7 +151,10 @@ class _Orders:
             return False
         first, second = self.steps[maker], self.steps[index]
         used = first.id in second.inputs and first.each is None
-        return used or (first.each == second.each and first.when in (None, second.when))
+        shared = [second.when, *(self.steps[at].when for at in members(self.inherited[index]))]
+        own = [first.when, *(self.steps[at].when for at in members(self.inherited[maker]))]
+        looped = first.each not in (None, second.each)
+        return used or (not looped and all(when is None or when in shared for when in own))
 
     def _may_hold(self, wanted: Literal, earlier: int) -> bool:
         """Whether values that arrive at run time could make it hold after all."""

@@ -12,12 +12,13 @@ from bdi_plugin.catalog.shapes import Shape
 from bdi_plugin.plans.plan import ASK, CONTROL, LLM, REPLAN, Step
 from bdi_plugin.plans.text_writer import write_value
 from bdi_plugin.plans.values import Ref, leaves
+from bdi_plugin.verification.context import Context
 
-_QUOTED = re.compile(r"\$\{?(\w+)[\w.\[\]]*\}?|(\w+)\.[\w.\[\]]+|.*\{(\w+)\.[\w.\[\]]+\}.*")
+_QUOTED = re.compile(r"\$\{?(\w+)[\w.\[\]]*\}?|(\w+)\.[\w.\[\]]+|.*\{ ?(\w+)\.[\w.\[\]]+ ?\}.*")
 
 
 @hookimpl
-def bdi_check(plan: Plan, catalog: Catalog) -> Iterator[Problem]:
+def bdi_check(plan: Plan, catalog: Catalog, context: Context) -> Iterator[Problem]:
     results = Results(plan, catalog)
     yield from _past_a_stop(plan, catalog)
     for step in plan.steps:
@@ -47,7 +48,8 @@ def bdi_check(plan: Plan, catalog: Catalog) -> Iterator[Problem]:
                     yield Problem("type_mismatch", step.id, message)
             elif _looks_like_reference(leaf, plan):
                 message = f"{write_value(leaf)} is passed as plain text; a reference has no quotes"
-                yield Problem("quoted_reference", step.id, message, notice=True)
+                meant = not context.in_agent or leaf in (context.request or "")
+                yield Problem("quoted_reference", step.id, message, notice=meant)
 
 
 def _control(step: Step, plan: Plan) -> Iterator[Problem]:

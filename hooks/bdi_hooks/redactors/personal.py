@@ -16,6 +16,7 @@ _SHAPES = re.compile(
     r"(?<![\w.+\-])[\w.+\-]++@[\w\-]+(?:\.[\w\-]+)+"  # email address
     r"|\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){3,7}(?: ?[A-Z0-9]{1,3})?\b"  # IBAN
     r"|\b\d{4}(?:[ \-]?\d{4}){2}[ \-]?\d{3,4}\b"  # card number
+    r"|\b3\d{3}[ \-]\d{6}[ \-]\d{5}\b"  # American Express
     r"|\b\d{3}-\d{2}-\d{4}\b"  # US social security number
     r"|\b(?:\d{1,3}\.){3}\d{1,3}\b"  # IPv4 address
     r"|\+\d[\d ().\-]{6,18}\d|(?:\(\d{3}\) ?|\b\d{3}[ .\-])\d{3}[ .\-]\d{4}\b"  # telephone number
@@ -26,6 +27,9 @@ _NAME = re.compile(
 _FIELD = re.compile(
     r"(?i)e-?mail|phone|mobile|address|street|post_?code|zip|birth|passport|ssn|iban"
 )
+
+
+_PART = re.compile(r"(?i)^(?:line_?\d?|number|value|house|unit|apartment|postal_?code)$")
 
 
 @hookimpl
@@ -45,14 +49,12 @@ def bdi_redact(run: Run, key: bytes) -> Run | None:
 
 
 def _personal(run: Run) -> Iterator[str]:
-    for field, value in contents(run):
-        text = as_text(value)
-        if (
-            field
-            and 2 < len(text) < 200
-            and text != MARK
-            and (_NAME.search(field) or _FIELD.search(field))
-        ):
+    for names, value in contents(run):
+        text, field = as_text(value), names[-1] if names else ""
+        # The parts of an address are personal whatever they are called, unlike its kind or country.
+        part = any(map(_FIELD.search, names[-2:-1])) and _PART.search(field)
+        named = field and (_NAME.search(field) or _FIELD.search(field) or part)
+        if named and 2 - isinstance(value, str) < len(text) < 200 and text != MARK:
             yield text
         elif isinstance(value, str):
             yield from _SHAPES.findall(value)

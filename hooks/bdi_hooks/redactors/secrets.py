@@ -2,22 +2,31 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from bdi_plugin import Run, hookimpl
 from bdi_plugin.plans.stand_ins import Replacer
 from bdi_plugin.plans.values import as_text
-from bdi_plugin.store.redaction import contents, rewrite
+from bdi_plugin.store.redaction import Names, contents, rewrite
 
 MARK = "[REDACTED]"
 
-_NAME = (
-    r"(?:pass(?:word|wd|phrase)|secret(?:[_\- ]?(?:access[_\-]?)?key)?"
-    r"|(?:api|private|access)[_\- ]?key"
-    r"|(?<!page)(?<!page_)(?<!next)(?<!next_)(?<!continuation_)token"
-    r"|authorization|cookie|credentials?|cvv)"
+_STRONG = (
+    r"(?:pass(?:word|wd|phrase)|(?<![a-z])pwd"
+    r"|secret(?:[_\- ]?(?:access[_\-]?)?key(?:_base)?|_?string)?"
+    r"|(?:api|private|access|account)[_\- ]?key|credential)s?"
 )
+# Tokens are also coins, counts and places in a list, so only some names are enough by themselves.
+_NAME = (
+    rf"(?:{_STRONG}|(?:access|auth|refresh|api|session|bearer|bot)[_\- ]?token"
+    r"|authorization|cookie|cvv)"
+)
+_ANY_TOKEN = r"(?<!page)(?<!page_)(?<!next)(?<!next_)(?<!continuation_)token"
 _FIELD = re.compile(rf"{_NAME}$", re.IGNORECASE)
+_TOKEN_FIELD = re.compile(rf"{_ANY_TOKEN}$", re.IGNORECASE)
+_HOLDER = re.compile(rf"{_STRONG}$", re.IGNORECASE)
+_HELD = ("value", "pass", "key", "token", "data", "text")
 # In each, the group is the secret.
 _SHAPES = [
     re.compile(pattern)
@@ -27,10 +36,14 @@ _SHAPES = [
         r"\b((?:AKIA|ASIA)[A-Z0-9]{16})\b",
         r"\b(eyJ[\w\-]{8,}+\.[\w\-]{8,}+\.[\w\-]+)",
         r"(?i)\bbearer\s+((?=[\w.~+/\-]*\d)[\w.~+/\-]{8,}=*)",
-        r"(?i)authorization\W{1,5}basic\s+([\w+/]{8,}=*)",
+        r"(?i)authorization\W{1,5}(?:basic|token)\s+([\w+/.\-]{8,}=*)",
+        r"(?i)\bcookie:[^\S\n]*([^\s=]+=[^\n\"'\\]+)",
         r"://[^\s/:@]*:([^\s/@]+)@",
+        r"\s(?:-u|--user)[ =][\"']?[^\s:]+:([^\s\"'\\]{4,})",
+        rf"(?i)--[\w\-]{0, 30}?(?:{_NAME}|{_ANY_TOKEN}) +[\"']?([^\s\"'\\\-][^\s\"'\\]{{3,}})",
         rf"(?i){_NAME}\\?[\"']?\s*(?:[:=]|\bis\b)\s*\\?[\"']([^\"'\\\n]{{4,}})",
-        rf"(?i){_NAME}\s*(?:[:=]|\bis\b(?=\s+\S*\d))\s*(?!bearer|basic|str\b|s\d+[.\[,)]|None\b)([^\s\"',;&(){{}}\[\]\\]{{3,}}[^\s\"',;&(){{}}\[\]\\.])",
+        rf"(?i){_ANY_TOKEN}\\?[\"']?\s*(?:[:=]|\bis\b)\s*\\?[\"']?(?!s\d+\.)((?=\S{0, 99}\d)[\w.\-]{{7,}}\w)",
+        rf"(?i){_NAME}\s*(?:[:=]|\bis\b(?=\s+\S{0, 99}\d))\s*(?!(?:bearer|basic|token|str|string|None)\b|s\d+[.\[,)])((?:(?!&\w+=)[^\s\"',;(){{}}\[\]\\]){{3,}}[^\s\"',;&(){{}}\[\]\\.])",
     )
 ]
 # Nearly every run holds no secret, and looking for these is far quicker than the patterns are.
@@ -38,6 +51,7 @@ _CUES = (
     *("passw", "passph", "secret", "key", "token", "authoriz", "cookie", "credential", "cvv"),
     *("sk-", "k_live", "k_test", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat", "glpat-"),
     *("xox", "hf_", "aiza", "lsv2_", "akia", "asia", "eyj", "bearer", "://"),
+    *("pwd", " -u", "--user"),
 )
 
 
@@ -58,10 +72,24 @@ def bdi_redact(run: Run) -> Run | None:
     return rewrite(run, change)
 
 
+def _is_secret(names: Names, text: str) -> bool:
+    kind = _kind(names[-2:])
+    return len(text) >= 3 and (
+        kind == "secret" or (kind == "token" and len(text) >= 8 and not text.isalpha())
+    )
+
+
+@lru_cache(maxsize=4096)
+def _kind(names: Names) -> str:
+    if _FIELD.search(names[-1]) or (names[-1].lower() in _HELD and _HOLDER.search(names[0])):
+        return "secret"
+    return "token" if _TOKEN_FIELD.search(names[-1]) else ""
+
+
 def _secrets(run: Run) -> Iterator[str]:
     texts = []
-    for name, value in contents(run):
-        if name and _FIELD.search(name) and len(as_text(value)) >= 3:
+    for names, value in contents(run):
+        if names and _is_secret(names, as_text(value)):
             yield as_text(value)
         elif isinstance(value, str):
             texts.append(value)

@@ -1,0 +1,35 @@
+"""Plans that a reviewer gives as what should have been done."""
+
+from dataclasses import replace
+from typing import Any
+
+from bdi_plugin.errors import BDIError
+from bdi_plugin.plans.identifiers import mentions
+from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.values import as_text
+from bdi_plugin.store.records import Run
+from bdi_plugin.verification.drivers import verify
+
+
+def check_correction(plan: Plan, run: Run) -> None:
+    """It will be learned from. A run's beliefs are not stored, and neither are its real values."""
+    excused = {"precondition", "conflict", *(() if run.tools else ("unknown_tool",))}
+    excused |= set() if run.privacy == "full" else {"invalid_argument"}
+    if problems := [str(p) for p in verify(plan, run.tools).problems if p.code not in excused]:
+        raise BDIError(f"the corrected plan is not valid for this run: {'; '.join(problems[:5])}")
+
+
+def with_copied_values(written: Plan, redacted: Plan, request: str) -> Plan:
+    """A reviewer who copies values from the stored request is writing stand-ins already."""
+
+    def merged(ours: Any, clean: Any) -> Any:
+        if isinstance(ours, dict | list) and len(ours) != len(clean):
+            return clean
+        if isinstance(ours, dict):
+            return dict(zip(clean, map(merged, ours.values(), clean.values()), strict=True))
+        if isinstance(ours, list):
+            return list(map(merged, ours, clean))
+        return ours if mentions(request, as_text(ours)) else clean
+
+    pairs = zip(written.steps, redacted.steps, strict=True)
+    return redacted.with_steps(replace(new, args=merged(old.args, new.args)) for old, new in pairs)
