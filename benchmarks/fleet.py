@@ -18,7 +18,6 @@ from bdi_plugin import BDIMiddleware, Store
 from bdi_plugin.testing import ScriptedModel
 from bdi_training.demo.hosts import clerk
 from bdi_training.environments.episodes import play, switchboard
-from bdi_training.screen import take_over_process
 from benchmarks.harness import report
 from examples.sandbox import Loans
 from tests.models import BASE, first, observe
@@ -28,7 +27,6 @@ from tests.servers import Postgres
 def serve(number: int, orders: Any) -> None:
     """Logs its half of the runs, then acts on test tasks whenever it is told to."""
     with tempfile.TemporaryDirectory() as os.environ["BDI_HOME"]:
-        take_over_process()
         store, tasks = Store(), first(Loans(), "test", 60)[number::2]
         observe(Loans(), first(Loans(), "train", 60)[number::2], store)
         # The big model does nothing, so every success is the adapter's.

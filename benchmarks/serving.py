@@ -3,11 +3,12 @@
 import argparse
 from pathlib import Path
 
+from transformers.utils.logging import disable_progress_bar
+
 from bdi_adapters.backend import Weights
 from bdi_adapters.registry import Registry
 from bdi_plugin import Catalog
 from bdi_training.environments.desk.environment import SupportDesk
-from bdi_training.screen import take_over_process
 
 DESK = SupportDesk()
 CATALOG = Catalog(DESK.start(DESK.tasks("dev")[0]).tools)
@@ -19,6 +20,6 @@ def demo_adapter() -> tuple[Registry, Weights]:
     registry = Registry(home=parser.parse_args().home)
     if (live := registry.live()) is None:
         parser.error("there is no live adapter there; run `bdi demo` first")
-    take_over_process()
+    disable_progress_bar()
     manifest = registry.manifest(live)
     return registry, Weights(manifest.base, manifest.revision, registry.fetch(manifest), live)

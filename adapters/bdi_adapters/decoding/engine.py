@@ -12,7 +12,7 @@ from bdi_adapters.decoding.batch import Batch
 from bdi_adapters.decoding.cursor import Cursor, Grammars
 from bdi_adapters.decoding.drafting import Drafter
 from bdi_adapters.decoding.sequence import Sequence
-from bdi_adapters.decoding.weights import default_device, load_merged, prepare
+from bdi_adapters.decoding.weights import default_device, load_merged, prepare, release_memory
 from bdi_adapters.tokens import Tokens, tokens_of
 from bdi_plugin.errors import BDIError
 
@@ -35,6 +35,7 @@ class Engine:
         self.tokens = tokens_of(weights.base, weights.revision)
         device = device or default_device()
         model = prepare(load_merged(weights.base, weights.adapter, device, weights.revision))
+        release_memory()
         ends = model.generation_config.eos_token_id
         stops = {self.tokens.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self._stops = frozenset(stops - {None})

@@ -1,5 +1,8 @@
 """Loads a model for decoding: adapter merged in, and weights laid out for the processor."""
 
+import ctypes
+import gc
+import platform
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -82,3 +85,10 @@ def _can_pack() -> bool:
             return torch.allclose(_PackedLinear(linear)(inputs), linear(inputs), atol=1e-2)
     except (AttributeError, RuntimeError):
         return False
+
+
+def release_memory() -> None:
+    """Loading leaves the unpacked weights behind, and glibc would keep their pages for good."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
