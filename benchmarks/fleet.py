@@ -49,7 +49,7 @@ def serve(number: int, orders: Any) -> None:
 def bdi(command: str) -> None:
     with tempfile.TemporaryDirectory() as home:
         words = [sys.executable, "-m", "bdi_plugin", *command.split(), "--home", home]
-        subprocess.run(words, check=True, capture_output=True)
+        subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
 
 
 def measure() -> None:

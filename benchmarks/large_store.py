@@ -1,10 +1,9 @@
-"""What logging adds to a run, and a store of 1,000,000 runs beside one of 10,000."""
+"""A store of 1,000,000 runs beside one of 10,000."""
 
 import random
 import subprocess
 import sys
 import tempfile
-from functools import partial
 
 import sqlalchemy as sa
 
@@ -21,17 +20,6 @@ status = pathlib.Path("/proc/self/status")
 atexit.register(lambda: print(status.read_text().split("VmHWM:")[1].split()[0]))
 runpy.run_module("bdi_plugin")
 """
-
-
-def logging_cost(name: str, store: Store) -> Run:
-    for shell in ("middleware", "nodes"):
-        graphs = {
-            key: Agent(shell, "sync", lambda _: PLAN, Shop().tools, store=given).graph
-            for key, given in {"logged": store, "unlogged": False}.items()
-        }
-        took = medians({key: partial(graph.invoke, ASKED) for key, graph in graphs.items()}, 400)
-        report(f"{name}, ms a run of the {shell}", **took, added=took["logged"] - took["unlogged"])
-    return next(store.runs(status="completed"))
 
 
 def fill(store: Store, run: Run, start: int, stop: int) -> None:
@@ -76,7 +64,8 @@ def queries(name: str, store: Store, size: int) -> None:
 
 
 def measure(name: str, store: Store) -> None:
-    run = logging_cost(name, store)
+    graph = Agent("nodes", "sync", [PLAN], Shop().tools, store=store).graph
+    run = store.get(graph.invoke(ASKED)["bdi_run_id"])
     for start, stop in ((0, 10_000), (10_000, 1_000_000)):
         fill(store, run, start, stop)
         queries(name, store, stop)

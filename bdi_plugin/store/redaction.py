@@ -94,14 +94,13 @@ class Redactor:
         return key
 
 
-def contents(run: Run) -> Iterator[tuple[Names, Any]]:
-    """Each string and number in a run, with the names of the fields around it."""
+def payload(run: Run) -> list[Any]:
+    """Everything in a run that came from a user, a model or a tool."""
     plans = [run.plan, run.shadow and run.shadow.plan, *(one.plan for one in run.feedback)]
     data = [
         *([call.args, call.result, call.error, call.reasoning] for call in run.steps),
         *([step.args] for plan in plans if plan for step in plan.steps),
     ]
-    yield from _named(data, ())
     texts = [
         *(run.request, run.instructions, run.answer, run.error),
         *(message.content for message in run.history),
@@ -109,7 +108,12 @@ def contents(run: Run) -> Iterator[tuple[Names, Any]]:
         *(turn.output for turn in run.turns),
         *(one.comment for one in run.feedback),
     ]
-    yield from (((), text) for text in texts if text)
+    return [*data, *filter(None, texts)]
+
+
+def contents(run: Run) -> Iterator[tuple[Names, Any]]:
+    """Each string and number in the payload, with the names of the fields around it."""
+    return _named(payload(run), ())
 
 
 def _named(value: Any, names: Names) -> Iterator[tuple[Names, Any]]:

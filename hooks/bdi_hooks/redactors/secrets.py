@@ -8,7 +8,7 @@ from typing import Any
 from bdi_plugin import Run, hookimpl
 from bdi_plugin.plans.stand_ins import Replacer
 from bdi_plugin.plans.values import as_text
-from bdi_plugin.store.redaction import Names, contents, rewrite
+from bdi_plugin.store.redaction import Names, contents, payload, rewrite
 
 MARK = "[REDACTED]"
 
@@ -54,7 +54,7 @@ _CUES = (
     *("passw", "passph", "secret", "key", "token", "authoriz", "cookie", "credential", "cvv"),
     *("sk-", "k_live", "k_test", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat", "glpat-"),
     *("xox", "hf_", "aiza", "lsv2_", "akia", "asia", "eyj", "bearer", "://"),
-    *("pwd", " -u", "--user"),
+    *("pwd", "-u ", "-u=", "--user"),
 )
 
 
@@ -89,16 +89,14 @@ def _kind(names: Names) -> str:
     return "token" if _TOKEN_FIELD.search(names[-1]) else ""
 
 
+def _has_cue(text: str) -> bool:
+    lowered = text.lower()
+    return any(cue in lowered for cue in _CUES)
+
+
 def _secrets(run: Run) -> Iterator[str]:
-    texts = []
-    for names, value in contents(run):
+    for names, value in dict.fromkeys(contents(run)) if _has_cue(repr(payload(run))) else ():
         if names and _is_secret(names, as_text(value)):
             yield as_text(value)
-        elif isinstance(value, str):
-            texts.append(value)
-    everything = "\0".join(texts).lower()
-    if any(cue in everything for cue in _CUES):
-        for text in dict.fromkeys(texts):
-            lowered = text.lower()
-            if any(cue in lowered for cue in _CUES):
-                yield from (secret for shape in _SHAPES for secret in shape.findall(text))
+        elif isinstance(value, str) and _has_cue(value):
+            yield from (secret for shape in _SHAPES for secret in shape.findall(value))
