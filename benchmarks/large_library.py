@@ -11,12 +11,14 @@ from functools import partial
 
 import faiss
 import numpy as np
+from huggingface_hub import cached_assets_path
 from langchain_core.embeddings import Embeddings
 
 from bdi_plugin import Library, Store
 from bdi_plugin.library.digests import Digest
-from bdi_plugin.library.embedder import MiniLM, unit
+from bdi_plugin.library.embedder import MiniLM, Vectors, unit
 from bdi_plugin.library.shelf import Shelf
+from bdi_plugin.library.templates import digest
 from bdi_plugin.store.entries import Standing
 from benchmarks.harness import data_set, report, timed
 from tests.shop import PLAN
@@ -44,10 +46,17 @@ def requests() -> list[str]:
     return list(dict.fromkeys(made))[: SIZE + QUERIES]
 
 
+def embedded(texts: list[str]) -> Vectors:
+    """This takes minutes, so it is kept for the next time."""
+    saved = cached_assets_path("bdi-plugin") / f"{digest(str(texts))}.npy"
+    if not saved.exists():
+        blocks = (texts[at : at + 5000] for at in range(0, len(texts), 5000))
+        np.save(saved, np.concatenate([unit(MiniLM().embed_documents(block)) for block in blocks]))
+    return np.load(saved)
+
+
 def measure(folder: str) -> None:
-    texts, embedder = requests(), MiniLM()
-    blocks = (embedder.embed_documents(texts[at : at + 5000]) for at in range(0, len(texts), 5000))
-    vectors = np.concatenate([unit(block) for block in blocks])
+    vectors = embedded(texts := requests())
     library, shelf = Library(Store(folder), embeddings=(given := Given())), Shelf(Standing.PROVEN)
     library._follower.shelves[""] = shelf
     for n, text in enumerate(texts[:SIZE]):
