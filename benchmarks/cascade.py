@@ -1,5 +1,6 @@
 """The cascade's coverage and precision, on familiar, rephrased and off-topic requests."""
 
+import logging
 import random
 from dataclasses import replace
 
@@ -63,4 +64,5 @@ def measure() -> None:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)
     measure()

@@ -144,10 +144,10 @@ def _with_keys(value: Any, replace: Replacer) -> Any:
 
 
 def _hidden(plan: Plan, replace: Replacer) -> Plan:
-    plan = rewrite_value(plan, replace)
+    hidden: Plan = rewrite_value(plan, replace)
     return plan.with_steps(
         dataclasses.replace(step, args={k: _with_keys(v, replace) for k, v in step.args.items()})
-        for step in plan.steps
+        for step in hidden.steps
     )
 
 

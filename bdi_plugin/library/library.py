@@ -1,6 +1,7 @@
 """The success library."""
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -12,10 +13,9 @@ from langchain_core.embeddings import Embeddings
 
 from bdi_plugin.execution.effects import in_thread
 from bdi_plugin.home import Location
-from bdi_plugin.library.digests import meaning, wording_key
+from bdi_plugin.library.digests import Digest, meaning, wording_key
 from bdi_plugin.library.embedder import MiniLM, Vectors, unit
 from bdi_plugin.library.follower import Follower
-from bdi_plugin.library.shelf import Entry
 from bdi_plugin.library.templates import filled
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.store.entries import Standing
@@ -23,6 +23,7 @@ from bdi_plugin.store.store import Store
 
 log = logging.getLogger(__name__)
 
+_CALLED = re.compile(r"^[^=\n]*= \[?([^(\n]*)", re.MULTILINE)
 _CANDIDATES = 24
 _REPEAT_PENALTY = 0.3
 _RECURRING = 3
@@ -129,13 +130,22 @@ class Library:
             return []
         query = self._query(request)
         with self._follower.lock:
-            near = _examples(shelf.near(query, max(_CANDIDATES, 2 * count)))
+            found = shelf.near(query, max(_CANDIDATES, 2 * count))
+            near = [(entry.shown, score) for entry, score in found if entry.shown]
+        # Parsing every candidate would take longer than the search.
+        tools = {run: set(_CALLED.findall(digest.plan)) for (run, digest), _ in near}
         chosen: list[Example] = []
+
+        def worth(candidate: tuple[tuple[str, Digest], float]) -> float:
+            (run, _), score = candidate
+            overlaps = (_overlap(tools[run], tools[other.run_id]) for other in chosen)
+            return score - _REPEAT_PENALTY * max(overlaps, default=0.0)
+
         while near and len(chosen) < count:
-            best = max(near, key=lambda e: e.similarity - _REPEAT_PENALTY * _overlap(e, chosen))
-            near.remove(best)
-            if usable is None or usable(best):
-                chosen.append(best)
+            near.remove(best := max(near, key=worth))
+            example = _example(*best)
+            if usable is None or usable(example):
+                chosen.append(example)
         return chosen
 
     def _fixers(
@@ -149,7 +159,7 @@ class Library:
         query = self._query(request)
         with self._follower.lock:
             found = [pair for fault in faults for pair in list(shelf.fixers(query, *fault))[:2]]
-            return _examples(dict(found).items())
+            return [_example(e.shown, score) for e, score in dict(found).items() if e.shown]
 
     def _motifs_near(self, namespace: str, tools: set[str]) -> list[Plan]:
         with self._follower.lock:
@@ -170,13 +180,10 @@ class Library:
         return plans[0] if len({plan.canonical().to_text() for plan in plans}) == 1 else None
 
 
-def _examples(found: Iterable[tuple[Entry, float]]) -> list[Example]:
-    shown = ((entry.shown, score) for entry, score in found)
-    return [Example(s[0], s[1].request, Plan.parse(s[1].plan), score) for s, score in shown if s]
+def _example(shown: tuple[str, Digest], similarity: float) -> Example:
+    run_id, digest = shown
+    return Example(run_id, digest.request, Plan.parse(digest.plan), similarity)
 
 
-def _overlap(example: Example, chosen: list[Example]) -> float:
-    """The most that its tools have in common with those of an example already chosen."""
-    ours = {step.tool for step in example.plan.steps}
-    others = ({step.tool for step in other.plan.steps} for other in chosen)
-    return max((len(ours & o) / len(ours | o) if ours | o else 1.0 for o in others), default=0.0)
+def _overlap(first: set[str], second: set[str]) -> float:
+    return len(first & second) / len(first | second) if first | second else 1.0

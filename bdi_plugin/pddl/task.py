@@ -100,19 +100,24 @@ def load_pddl(domain_text: str, problem_text: str) -> Task:
             raise PDDLError(f"the object `{name}` is not declared")
         return name
 
-    tools = []
-    for name, parameters, traits in domain.actions:
-        properties = {
-            parameter: {"enum": fit}
-            if (fit := [o for o in objects if objects[o] & {*kinds}])
-            else False
-            for parameter, kinds in parameters.items()
-        }
-        schema = {"type": "object", "properties": properties, "required": list(properties)}
-        tools.append(Tool(name, "", schema, traits=traits))
+    def fitting(kinds: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in objects if not objects[name].isdisjoint(kinds))
+
+    tools = [
+        _tool(name, tuple((key, fitting(kinds)) for key, kinds in parameters.items()), traits)
+        for name, parameters, traits in domain.actions
+    ]
     init = conjuncts(["and", *parts.get(":init", [])], domain.arity, declared)
     goal = conjuncts(["and", *parts[":goal"]], domain.arity, declared)
     return Task(Catalog(tools), tuple(fact for fact, positive in init if positive), tuple(goal))
+
+
+@lru_cache(maxsize=1024)
+def _tool(name: str, choices: tuple[tuple[str, tuple[str, ...]], ...], traits: Traits) -> Tool:
+    """Problems with the same objects share their tools, and so their compiled schemas."""
+    properties = {key: {"enum": list(fit)} if fit else False for key, fit in choices}
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    return Tool(name, "", schema, traits=traits)
 
 
 @lru_cache(maxsize=16)
