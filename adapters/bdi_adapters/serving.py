@@ -20,7 +20,8 @@ from bdi_plugin.planning.occasion import Occasion
 log = logging.getLogger(__name__)
 
 LIVE = "live"
-_REMOTE_POLL_SECONDS = 1.0
+_REMOTE_POLL_SECONDS = 0.5
+_UNREADABLE_SECONDS = 30.0
 _RETIRED_SECONDS = 30.0
 _REFUSED_SECONDS = 60.0
 _REVIEW_SECONDS = 2.0
@@ -46,7 +47,7 @@ class Serving:
         self._rollout, self._polled = Rollout(), -_REMOTE_POLL_SECONDS
         self._review: Future[None] | None = None
         self._reviewed = 0.0
-        self._loading, self._lock = threading.Lock(), threading.Lock()
+        self._loading, self._polling, self._lock = (threading.Lock() for _ in range(3))
 
     def version_for(self, occasion: Occasion | None) -> str | None:
         if self.wanted != LIVE:
@@ -105,16 +106,19 @@ class Serving:
         return Served(self.load(Weights(self.base, manifest.revision, folder, name)), manifest)
 
     def _current(self) -> Rollout:
-        if self.registry.storage.folder or time.monotonic() - self._polled >= _REMOTE_POLL_SECONDS:
-            self._polled = time.monotonic()
-            try:
-                self._rollout = self.registry.rollout()
-            except Exception as error:
-                if not self.loaded:
-                    self._polled = -_REMOTE_POLL_SECONDS
-                    raise
-                log.warning("The registry cannot be read, so nothing changes: %s", error)
-        return self._rollout
+        # Under a lock, so that after a quiet spell no request goes by what was read before it.
+        with self._polling:
+            began = time.monotonic()
+            if self.registry.storage.folder or began - self._polled >= _REMOTE_POLL_SECONDS:
+                try:
+                    self._rollout = self.registry.rollout()
+                except Exception as error:
+                    if not self.loaded:
+                        raise
+                    log.warning("The registry cannot be read, so nothing changes: %s", error)
+                    began = time.monotonic() + _UNREADABLE_SECONDS
+                self._polled = began
+            return self._rollout
 
     def _review_soon(self, store: Callable[[], Store]) -> None:
         """Off the request's path, and for at most a twentieth of the time."""

@@ -3,8 +3,9 @@
 import gc
 import random
 import time
+import uuid
 import weakref
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 
 import pytest
 from langchain.agents import create_agent
@@ -156,3 +157,13 @@ def test_a_canary_gets_no_credit_for_a_rescue(rescue):
 def test_a_damaged_registry_never_puts_the_bare_model_in_charge(build, shop):
     Registry().storage.create("rollout/00000001.json", b"{")
     assert "is damaged" in build()().error and shop.calls == []
+
+
+def test_no_request_goes_by_an_old_reading_of_object_storage(monkeypatch):
+    registry = Registry(f"memory://{uuid.uuid4()}")
+    following = serving.Serving("m", registry, serving.LIVE, Told)
+    registry.promote(publish(registry).version)
+    read = registry.rollout
+    monkeypatch.setattr(registry, "rollout", lambda: time.sleep(0.1) or read())
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(following.version_for, [None] * 4)) == ["v0001"] * 4
