@@ -1,11 +1,16 @@
 """The plan that a run teaches, for the library and the trainers alike."""
 
+import re
+
 from bdi_plugin.plans.identifiers import identifiers, mentions
 from bdi_plugin.plans.ordering import as_requested
-from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.plan import ASK, Plan, Step
 from bdi_plugin.plans.values import as_text
 from bdi_plugin.store.lifting import lift
 from bdi_plugin.store.records import Run
+
+# An answer that is one short question and nothing else asks for something that the request lacked.
+_QUESTION = re.compile(r"[^.!?\n\u3002\uff01\uff1f]{1,200}[?\uff1f]")
 
 
 def lesson(run: Run) -> Plan | None:
@@ -16,6 +21,8 @@ def lesson(run: Run) -> Plan | None:
         plan = lift(run) if revised else run.plan
         if plan is None or _copies_a_result(plan, run):
             return None
+        if not run.steps and not run.planned_by and _QUESTION.fullmatch(run.answer.strip()):
+            return Plan((Step("s1", ASK, {"question": run.answer.strip()}),))
     return as_requested(plan, run.request)
 
 

@@ -15,7 +15,7 @@ def test_splits_are_seeded_varied_and_disjoint():
     assert len(set.union(*splits)) == sum(map(len, splits))
     assert {task.request for task in SupportDesk().tasks("dev")} == splits[1]
     assert {task.category for task in DESK.tasks("test")} == {
-        *("no-tool", "single", "sequential", "parallel", "fork-join")
+        *("no-tool", "single", "sequential", "parallel", "fork-join", "multi-turn", "clarifying")
     }
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from bdi_plugin.execution.results import decode
+from bdi_plugin.plans.plan import ASK
 from bdi_plugin.plans.values import resolve
 from bdi_plugin.testing import ScriptedModel, calls
 from bdi_training.environments.types import Task
@@ -18,6 +19,9 @@ def reference_solver(tasks: Sequence[Task]) -> ScriptedModel:
         start = max(at for at, message in enumerate(messages) if message.type == "human")
         plan = references[str(messages[start].text)]
         assert plan is not None
+        for step in plan.steps:
+            if step.tool == ASK:
+                return AIMessage(step.args["question"])
         levels = plan.graph.levels
         in_waves = [plan.steps[at] for at in sorted(range(len(levels)), key=levels.__getitem__)]
         returned = [m for m in messages[start:] if isinstance(m, ToolMessage)]

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from bdi_plugin import Run
+from bdi_plugin.plans.plan import ASK
 from bdi_plugin.plans.values import resolve
 from bdi_training.environments.desk.requests import generate
 from bdi_training.environments.desk.world import World
@@ -17,16 +18,24 @@ _SIZES = {"train": 2000, "dev": 40, "test": 200, "unseen": 200}
 class SupportDesk:
     """Besides the usual three splits it has "unseen": test tasks in phrasings never trained on."""
 
+    drifted = False
+
     def __init__(self, seed: int = 0) -> None:
         self.seed = seed
 
     def tasks(self, split: str) -> list[Task]:
         if split not in _SIZES:
             raise ValueError(f"the support desk has no split {split!r}; it has {', '.join(_SIZES)}")
-        return list(islice(generate(split, self.seed), _SIZES[split]))
+        return list(islice(generate(split, self.seed, drifted=self.drifted), _SIZES[split]))
 
     def start(self, task: Task) -> "Shift":
         return Shift(task)
+
+
+class DriftedDesk(SupportDesk):
+    """The same desk, once people have taken to phrasings that `SupportDesk` never trains on."""
+
+    drifted = True
 
 
 class Shift:
@@ -42,11 +51,18 @@ class Shift:
 
         A further look-up does no harm, unless the request needed no tool at all.
         """
+        if self.task.category == "clarifying":
+            return float("?" in run.answer and not self.world.ledger)
         wanted, asked = self._solved()
         if not wanted.reads and not wanted.ledger:
-            return float(not self.world.reads and not self.world.ledger and not run.steps)
+            asks = run.plan is not None and any(step.tool == ASK for step in run.plan.steps)
+            return float(not (self.world.reads or self.world.ledger or run.steps or asks))
         changed = Counter(self.world.ledger) == Counter(wanted.ledger)
         return float(changed and asked <= set(self.world.reads))
+
+    def wrong_changes(self) -> int:
+        """How many changes were made that nobody asked for."""
+        return (Counter(self.world.ledger) - Counter(self._solved()[0].ledger)).total()
 
     def _solved(self) -> tuple[World, set[tuple[str, str]]]:
         """The world after the reference solution, and the look-ups that are ends in themselves."""
@@ -55,6 +71,8 @@ class Shift:
         asked = set()
         assert self.task.reference is not None
         for index, step in enumerate(self.task.reference.steps):
+            if step.tool == ASK:
+                break
             before = len(world.reads)
             results[step.id] = getattr(world, step.tool)(**resolve(step.args, results))
             if not self.task.reference.graph.children[index]:

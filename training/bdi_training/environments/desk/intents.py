@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Intent:
-    """`unseen` phrasings are never trained on."""
+    """`unseen` phrasings are kept for drifted traffic. `before` is an exchange that came first."""
 
     name: str
     solution: str
     phrasings: tuple[str, ...]
     unseen: tuple[str, ...]
+    before: tuple[str, ...] = ()
 
 
 _LATEST = 'a = find_customer(email="{email}")\nb = latest_order(customer=a.id)\n'
@@ -167,4 +168,56 @@ CHAT = Intent(
         "{name} in {city} says you were a great help",
     ),
     ("bye for now, {name} signing off in {city}", "hi, {name} speaking. How are you"),
+)
+
+_ORDER_SO_FAR = ("Who has {order} now?", "It is with the post.")
+_CUSTOMER_SO_FAR = ("Is {email} one of ours?", "Yes.")
+_SOLUTIONS = {intent.name: intent.solution for intent in INTENTS}
+
+# Each of these means nothing without the turn before it.
+FOLLOW_UPS = (
+    Intent(
+        "cancel-it",
+        _SOLUTIONS["cancel"],
+        ("then cancel it", "stop that order"),
+        ("in that case scrap it",),
+        _ORDER_SO_FAR,
+    ),
+    Intent(
+        "move-it",
+        _SOLUTIONS["address"],
+        ("send it to {city} instead", "change its address to {city}"),
+        ("redirect it to {city}",),
+        _ORDER_SO_FAR,
+    ),
+    Intent(
+        "credit-them",
+        _SOLUTIONS["credit"],
+        ("give them {amount} in store credit", "add a credit of {amount} for them"),
+        ("top up their balance by {amount}",),
+        _CUSTOMER_SO_FAR,
+    ),
+    Intent(
+        "that-one",
+        _SOLUTIONS["refund"],
+        ("it is {order}", "order {order}"),
+        ("sorry, I meant {order}",),
+        ("Refund my order.", "Which order?"),
+    ),
+)
+
+# Each of these lacks a value that only the user can give.
+UNCLEAR = (
+    Intent(
+        "which-order",
+        'a = bdi.ask(question="Which order?")',
+        ("refund my order", "cancel an order for me", "track a parcel", "send an invoice"),
+        ("one of the orders has to be cancelled", "I need tracking for something"),
+    ),
+    Intent(
+        "which-product",
+        'a = bdi.ask(question="Which product?")',
+        ("check the stock", "see how many are left"),
+        ("find out whether we still have any",),
+    ),
 )

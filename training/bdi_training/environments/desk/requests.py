@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import get_args
 
 from bdi_plugin import Plan
-from bdi_training.environments.desk.intents import CHAT, INTENTS, Intent
+from bdi_plugin.plans.plan import ASK
+from bdi_training.environments.desk.intents import CHAT, FOLLOW_UPS, INTENTS, UNCLEAR, Intent
 from bdi_training.environments.desk.world import Team, World
 from bdi_training.environments.types import Task
 
@@ -22,17 +23,27 @@ _PRODUCTS = "LAMP DESK MUG PEN BAG FAN RUG CAP".split()
 _WAREHOUSES = ("north-depot", "harbour-depot", "airport-depot", "central-depot")
 _OPENINGS = ("", "", "", "please ", "hi, ", "quick one: ")
 _JOINS = (" and ", ", and ", ". Also, ", "; ", ". ")
+_SIGNATURES = (". Thanks, {name}", ". {name}", ", says {name}", " ({name} here)")
+# How often a request has so many intents of a kind.
+_KINDS = {
+    ((CHAT,), 1): 6,
+    (UNCLEAR, 1): 5,
+    (FOLLOW_UPS, 1): 9,
+    (INTENTS, 1): 43,
+    (INTENTS, 2): 27,
+    (INTENTS, 3): 10,
+}
 
 
-def generate(split: str, seed: int) -> Iterator[Task]:
+def generate(split: str, seed: int, *, drifted: bool = False) -> Iterator[Task]:
     """Endless distinct tasks. A request's text decides its split, so no two splits share one."""
     rng = random.Random(f"{split}/{seed}")
     seen = set()
     while True:
-        count = rng.choices((0, 1, 2, 3), weights=(7, 50, 31, 12))[0]
-        intents = rng.sample(INTENTS, count) or [CHAT]
+        [kind] = rng.choices(list(_KINDS), weights=list(_KINDS.values()))
+        intents = rng.sample(*kind)
         for _ in range(200):
-            task = _task(rng, intents, unseen=split == "unseen")
+            task = _task(rng, intents, unseen=drifted or split == "unseen")
             if task.request not in seen and split in ("unseen", _split_of(task.request)):
                 seen.add(task.request)
                 yield task
@@ -53,13 +64,22 @@ def _task(rng: random.Random, intents: list[Intent], *, unseen: bool) -> Task:
         text += (rng.choice(_JOINS) if number else "") + clause
         solution = Plan.parse(intent.solution.format(**case) or "pass")
         steps += [s.renamed({n: f"{n}{number}" for n in solution.by_id}) for s in solution.steps]
+    if intents[0] in (*FOLLOW_UPS, *UNCLEAR):
+        text += rng.choice(_SIGNATURES).format(name=rng.choice(_NAMES).title())
     if "@" not in text.split()[0]:
         text = text[0].upper() + text[1:]
     reference = Plan(tuple(steps)).renumbered(range(len(steps)))
-    return Task(text + rng.choice((".", ".", "")), (), _category(reference), reference, world)
+    history = tuple(
+        {"role": role, "content": said.format(**cases[0])}
+        for role, said in zip(("user", "assistant"), intents[0].before, strict=False)
+    )
+    category = "multi-turn" if history else _category(reference)
+    return Task(text + rng.choice((".", ".", "")), history, category, reference, world)
 
 
 def _category(plan: Plan) -> str:
+    if any(step.tool == ASK for step in plan.steps):
+        return "clarifying"
     if len(plan.steps) < 2:
         return "single" if plan.steps else "no-tool"
     if len(plan.graph.parts()) > 1:
