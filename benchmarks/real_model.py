@@ -15,13 +15,14 @@ from pathlib import Path
 from typing import Any
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelCallLimitMiddleware, wrap_tool_call
+from langchain.agents.middleware import ModelCallLimitMiddleware, wrap_model_call, wrap_tool_call
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolMessage
 from langchain_openai import ChatOpenAI
 
 from bdi_adapters import LocalPlanner
 from bdi_plugin import BDIMiddleware, Library, Run
+from bdi_training.demo.hosts import reference_solver
 from bdi_training.environments.desk.environment import SupportDesk
 from bdi_training.environments.episodes import messages_of, play, switchboard
 from benchmarks.harness import report
@@ -41,6 +42,25 @@ def show_errors(request: Any, handler: Callable[[Any], Any]) -> Any:
         return handler(request)
     except ValueError as error:
         return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")
+
+
+def worked_examples(desk: SupportDesk) -> Any:
+    """Shows the plain agent, and only that, whole conversations that were right."""
+    wanted = ("sequential", "clarifying", "fork-join", "no-tool")
+    tasks = [next(t for t in desk.tasks("train") if t.category == kind) for kind in wanted]
+    shown = [
+        message
+        for task in tasks
+        for message in create_agent(reference_solver([task]), desk.start(task).tools).invoke(
+            {"messages": messages_of(task)}
+        )["messages"]
+    ]
+
+    @wrap_model_call
+    def examples(request: Any, handler: Callable[[Any], Any]) -> Any:
+        return handler(request.override(messages=[*shown, *request.messages]))
+
+    return examples
 
 
 class Meter(BaseCallbackHandler):
@@ -66,7 +86,7 @@ def setups(model: ChatOpenAI, home: Path) -> dict[str, Callable[[], list[Any]]]:
         return [BDIMiddleware(planner, store=False, library=library)]
 
     return {
-        "plain": list,
+        "plain": lambda: [worked_examples(SupportDesk())],
         "one-line": lambda: plugin(None),
         "planner": lambda: plugin(model),
         "library": lambda: plugin(model, Library(home)),

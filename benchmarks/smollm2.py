@@ -18,7 +18,8 @@ from tests.servers import free_port
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 # The model's own template knows nothing of tools. The agent's system prompt follows the card's, so
-# that the long part of every prompt is the same and stays in the cache.
+# that the long part of every prompt is the same and stays in the cache. Results are put as
+# prose, because the model only echoes them if they are in tags.
 _TEMPLATE = r"""
 {%- set system = messages[0].content if messages[0].role == 'system' else '' -%}
 {{- '<|im_start|>system\n' -}}
@@ -29,8 +30,10 @@ _TEMPLATE = r"""
 {%- for message in messages -%}
   {%- if message.role == 'tool' -%}
     {{- '' if messages[loop.index0 - 1].role == 'tool' else '<|im_start|>user\n' -}}
-    {{- '<tool_response>' + message.content + '</tool_response>' -}}
-    {{- '\n' if not loop.last and messages[loop.index0 + 1].role == 'tool' else '<|im_end|>\n' -}}
+    {{- 'The call returned: ' + message.content + '\n' -}}
+    {%- if loop.last or messages[loop.index0 + 1].role != 'tool' -%}
+      {{- 'Make the next call if the request needs one, or else answer.<|im_end|>\n' -}}
+    {%- endif -%}
   {%- elif message.role != 'system' -%}
     {{- '<|im_start|>' + message.role + '\n' + (message.content or '') -}}
     {%- if message.tool_calls -%}

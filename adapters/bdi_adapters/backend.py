@@ -1,5 +1,6 @@
 """What a `bdi_backends` plugin provides: a way to run one version of a model."""
 
+from collections.abc import Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -23,6 +24,10 @@ class Request(NamedTuple):
     temperature: float = 0.0
     language: Language | None = None
     """What may be written. A back end that cannot constrain leaves it to the verifier."""
+    seed: int | None = None
+    opening: str = ""
+    """Lines that the reply has begun with. Only training uses this, and `one_step`."""
+    one_step: bool = False
 
 
 class Completion(NamedTuple):
@@ -43,3 +48,9 @@ class Backend(Protocol):
 
     def complete(self, request: Request) -> Future[Completion]:
         """Called from many threads at once."""
+
+
+def complete_all(backend: Backend, requests: Sequence[Request]) -> list[Future[Completion]]:
+    """A back end that is given equal requests together can share their work."""
+    together = getattr(backend, "complete_all", None)
+    return list(together(requests) if together else map(backend.complete, requests))

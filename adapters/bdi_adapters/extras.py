@@ -5,13 +5,19 @@ from importlib.util import find_spec
 from bdi_plugin.errors import MissingExtraError
 
 _LOCAL = ("torch", "transformers", "peft", "llguidance")
-_MODULES = {
+EXTRAS = {
     "local": _LOCAL,
     "serve": ("httpx", "gguf", "transformers", "jinja2"),
     "train": (*_LOCAL, "trl", "accelerate", "datasets", "scipy"),
+    "ui": ("fastapi", "uvicorn", "jinja2"),
+    "postgres": ("psycopg",),
 }
 
 
+def is_installed(extra: str) -> bool:
+    return all(map(find_spec, EXTRAS[extra]))
+
+
 def require(extra: str, feature: str) -> None:
-    if not all(map(find_spec, _MODULES[extra])):
+    if not is_installed(extra):
         raise MissingExtraError(feature, extra)

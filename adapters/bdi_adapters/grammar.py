@@ -19,6 +19,7 @@ from bdi_plugin.plans.text_reader import PARAMETER
 from bdi_plugin.plans.text_writer import write_tool, write_value
 from bdi_plugin.plans.values import ITEM, Ref
 
+REASON_CHARACTERS = 120
 _NESTING, _PATH_DEPTH, _MOST_PATHS = 8, 5, 300
 _ANY = Shape.of(None)
 _COMMON = r"""
@@ -49,6 +50,8 @@ class Language(NamedTuple):
     """Those steps as plan text, with only what decides the shape of their results."""
     opening: bool = True
     stepwise: bool = False
+    reasoning: bool = False
+    """Whether a comment comes before each step."""
 
     def knowing(self, steps: Iterable[Step]) -> "Language":
         bare = (Step(s.id, s.tool, _fields(s), each=None if s.each is None else []) for s in steps)
@@ -150,6 +153,8 @@ class _Writer:
             f'"{name} = " {self.either(*bodies)} {more}', '"pass"' * self.language.opening
         )
         thought = r'("# " /[^\x00-\x1f]{1,400}/ "\n")? ' * self.language.stepwise
+        if self.language.reasoning and not thought:
+            thought = rf'"# " /[^\x00-\x1f]{{1,{REASON_CHARACTERS}}}/ "\n" '
         named = "\n".join(f"{name}: {body}" for body, name in self.terminals.items())
         return f"start: LINE\nLINE: {thought}{line}\n{named}{_COMMON}"
 

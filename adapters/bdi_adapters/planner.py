@@ -11,18 +11,17 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from pydantic import PrivateAttr
+from pydantic import Field, PrivateAttr
 
-from bdi_adapters.backend import Completion, Request
+from bdi_adapters.backend import Completion, Request, complete_all
 from bdi_adapters.extras import require
-from bdi_adapters.grammar import Language
 from bdi_adapters.manifest import Manifest
+from bdi_adapters.prompting import as_chat, planning_prompt
 from bdi_adapters.registry import Registry
 from bdi_adapters.serving import LIVE, Serving
-from bdi_adapters.style import Chat
+from bdi_adapters.voting import Poll
 from bdi_plugin.errors import BDIError
 from bdi_plugin.home import Location
-from bdi_plugin.planning.conversation import text_of
 from bdi_plugin.planning.occasion import Occasion, occasion_of
 from bdi_plugin.plugins.manager import choose, make_manager
 
@@ -50,6 +49,8 @@ class LocalPlanner(BaseChatModel):
     temperature: float = 0.0
     constrained: bool = True
     """Whether a plan is decoded under the grammar of its catalog."""
+    votes: int = Field(1, ge=1, le=64)
+    """Above 1, so many first plans are drawn, and the commonest valid, grounded one is kept."""
     _serving: Serving = PrivateAttr()
     _warned: set[str] = PrivateAttr(default_factory=set)
 
@@ -91,25 +92,26 @@ class LocalPlanner(BaseChatModel):
     def _generate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        future, manifest = self._start(messages, kwargs)
-        return self._result(future.result(), manifest)
+        futures, manifest = self._start(messages, kwargs)
+        return self._result(_elected([f.result() for f in futures], messages, manifest), manifest)
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        future, manifest = await asyncio.to_thread(self._start, messages, kwargs)
-        return self._result(await asyncio.wrap_future(future), manifest)
+        futures, manifest = await asyncio.to_thread(self._start, messages, kwargs)
+        made = await asyncio.gather(*map(asyncio.wrap_future, futures))
+        return self._result(_elected(made, messages, manifest), manifest)
 
     def _start(
         self, messages: list[BaseMessage], given: dict[str, Any]
-    ) -> tuple[Future[Completion], Manifest | None]:
+    ) -> tuple[list[Future[Completion]], Manifest | None]:
         occasion = occasion_of(messages)
         backend, manifest = self._serving.serve(self._serving.version_for(occasion))
-        roles = {"system": "system", "ai": "assistant"}
-        chat: Chat = [{"role": roles.get(m.type, "user"), "content": text_of(m)} for m in messages]
-        language = None
+        chat, language, votes = as_chat(messages), None, 1
         if occasion is not None:
-            chat, language = self._planning(chat, occasion, manifest)
+            self._warn_of_changes(occasion, manifest)
+            chat, language = planning_prompt(chat, occasion, manifest.style if manifest else None)
+            votes = 1 if occasion.run.turns or occasion.stepwise else self.votes
         elif manifest and messages[0].type != "system":
             chat = manifest.style.prompt({}, chat)
         request = Request(
@@ -118,31 +120,19 @@ class LocalPlanner(BaseChatModel):
             given.get("temperature", self.temperature),
             language if self.constrained else None,
         )
-        return backend.complete(request), manifest
+        sampled = request._replace(temperature=request.temperature or 1.0)
+        return complete_all(backend, [request, *[sampled] * (votes - 1)]), manifest
 
-    def _planning(
-        self, chat: Chat, occasion: Occasion, manifest: Manifest | None
-    ) -> tuple[Chat, Language | None]:
-        run, language = occasion.run, Language(occasion.catalog, stepwise=occasion.stepwise)
-        if manifest is None:
-            done = {call.step for call in run.steps if call.succeeded}
-            return chat, language.knowing(
-                s for s in run.plan.steps if s.id in done
-            ) if run.plan else language
-        changed = manifest.style.changed(occasion.outline["parameters"])
-        if changed and manifest.version not in self._warned:
+    def _warn_of_changes(self, occasion: Occasion, manifest: Manifest | None) -> None:
+        if manifest is None or manifest.version in self._warned:
+            return
+        if changed := manifest.style.changed(occasion.outline["parameters"]):
             self._warned.add(manifest.version)
             log.warning(
                 "Tools have changed since adapter %s was trained (%s); train again",
                 manifest.version,
                 ", ".join(changed[:5]),
             )
-        # An adapter has been taught whole plans for requests, so it is shown nothing after one.
-        parts = {**occasion.outline, "instructions": run.instructions}
-        chat = manifest.style.prompt(parts, chat[1 : 2 + len(run.history)])
-        # A grammar would turn a call of a tool that has gone into a valid call of another.
-        outdated = any(name in (manifest.style.parameters or ()) for name in changed)
-        return chat, None if outdated else language
 
     def _result(self, made: Completion, manifest: Manifest | None) -> ChatResult:
         read, written = made.prompt_tokens, len(made.token_ids)
@@ -163,3 +153,14 @@ class LocalPlanner(BaseChatModel):
             },
         )
         return ChatResult(generations=[ChatGeneration(message=message)])
+
+
+def _elected(
+    made: list[Completion], messages: list[BaseMessage], manifest: Manifest | None
+) -> Completion:
+    """Where the vote settles nothing, the first, which is what it would have written alone."""
+    if len(made) == 1 or (occasion := occasion_of(messages)) is None:
+        return made[0]
+    texts = [None if one.cut_off else one.text for one in made]
+    poll = Poll(texts, occasion.run, occasion.catalog, manifest.style.ends if manifest else None)
+    return made[poll.winner or 0]

@@ -1,6 +1,7 @@
 """Text to tokens, in the one way that serving and training share."""
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -23,7 +24,7 @@ class Tokens:
             "|".join(re.escape(t.content) for t in added if t.special) or "(?!)"
         )
 
-    def prompt(self, chat: Chat) -> list[int]:
+    def prompt(self, chat: Chat, opening: str = "") -> list[int]:
         # A user's text must not be able to close its own turn and open another.
         safe = [
             {**m, "content": self._special.sub(lambda t: f"{t[0][0]} {t[0][1:]}", m["content"])}
@@ -32,7 +33,7 @@ class Tokens:
         text = self.tokenizer.apply_chat_template(
             safe, tokenize=False, add_generation_prompt=True, enable_thinking=False
         )
-        return self.encode(text)
+        return self.encode(text) + self.encode(opening)
 
     def encode(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False))
@@ -47,3 +48,9 @@ class Tokens:
 
 
 tokens_of = lru_cache(maxsize=4)(Tokens)
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many tokens both begin with."""
+    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differing, min(len(first), len(second)))

@@ -4,6 +4,7 @@ import logging
 import re
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
@@ -79,10 +80,7 @@ class Library:
     def entries(self, *, namespace: str = "") -> list[Example]:
         """Everything held, oldest first."""
         self._refresh()
-        with self._follower.lock:
-            shelf = self._follower.shelves.get(namespace)
-            held = [entry.shown for entry in shelf.entries.values()] if shelf else []
-        return [Example(run, d.request, Plan.parse(d.plan)) for run, d in filter(None, held)]
+        return [_example(shown, 1.0) for shown in self._held(namespace)]
 
     def motifs(self, *, namespace: str = "") -> list[tuple[Plan, int]]:
         """Chains of steps that recur, each with the number of entries it is in, commonest first."""
@@ -99,8 +97,8 @@ class Library:
             self._store = Store(self._store)
         return self._store
 
-    def _refresh(self, *, patient: bool = True) -> None:
-        """Catch up with the store. An agent waits only so long for a download or a backlog."""
+    def _refresh(self, *, patient: bool = True) -> bool:
+        """Whether it caught up. An agent waits only so long for a download or a backlog."""
         store = self._opened()
         wanted = store._entries.revision()
         while self._follower.revision < wanted:
@@ -113,8 +111,26 @@ class Library:
                 began, future = self._catching_up
             left = None if patient else max(began + _PATIENCE_SECONDS - time.monotonic(), 0)
             if not wait([future], left).done:
-                return
+                return False
             future.result()
+        return True
+
+    def _namespaces(self) -> list[str]:
+        with self._follower.lock:
+            return sorted(name for name, shelf in self._follower.shelves.items() if shelf.entries)
+
+    def _patterns(self, namespace: str, most: int) -> list[tuple[Example, int]]:
+        """The commonest sequences of tools, each with its newest entry and the number of them."""
+        alike = defaultdict(list)
+        for shown in self._held(namespace):
+            alike[tuple(_CALLED.findall(shown[1].plan))].append(shown)
+        commonest = sorted(alike.values(), key=len, reverse=True)[:most]
+        return [(_example(same[-1], 1.0), len(same)) for same in commonest]
+
+    def _held(self, namespace: str) -> list[tuple[str, Digest]]:
+        with self._follower.lock:
+            shelf = self._follower.shelves.get(namespace)
+            return [entry.shown for entry in shelf.entries.values() if entry.shown] if shelf else []
 
     def _query(self, request: str) -> Vectors:
         return unit(self._embeddings.embed_query(meaning(request)))

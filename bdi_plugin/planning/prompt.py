@@ -1,6 +1,7 @@
 """The planner's prompt. What never changes comes first, for providers that cache prefixes."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -176,6 +177,12 @@ def decomposition(so_far: str, step: str, args: Mapping[str, Any], *, last: bool
     return (
         f"{so_far}\nWrite the steps of subgoal {step} only: {args['goal']}{data}\n{choice}".lstrip()
     )
+
+
+def goal_in(message: str) -> str:
+    """The goal and its data, if `decomposition` wrote this message."""
+    found = re.search(r"^Write the steps of subgoal .*? only: (.*)\n.*\Z", message, re.M | re.S)
+    return found[1] if found else ""
 
 
 def model_step(args: Mapping[str, Any]) -> str:

@@ -30,7 +30,7 @@ CHECKING = (
 )
 REDACTING = ("bdi_hooks.redactors.personal", "bdi_hooks.redactors.secrets")
 RUNNING = (*CHECKING, *REDACTING, "bdi_plugin.planning.stages")
-OFFLINE = ("bdi_adapters.plugin", "bdi_training.plugin")
+OFFLINE = ("bdi_adapters.plugin", "bdi_training.plugin", "bdi_dashboard.plugin")
 
 
 def make_manager(

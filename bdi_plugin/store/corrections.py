@@ -9,14 +9,20 @@ from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.values import as_text
 from bdi_plugin.store.records import Run
 from bdi_plugin.verification.drivers import verify
+from bdi_plugin.verification.problems import Problem
+
+
+def problems_with(plan: Plan, run: Run) -> list[Problem]:
+    """A run's beliefs are not stored, and neither are its real values."""
+    excused = {"precondition", "conflict", *(() if run.tools else ("unknown_tool",))}
+    excused |= set() if run.privacy == "full" else {"invalid_argument"}
+    return [problem for problem in verify(plan, run.tools).problems if problem.code not in excused]
 
 
 def check_correction(plan: Plan, run: Run) -> None:
-    """It will be learned from. A run's beliefs are not stored, and neither are its real values."""
-    excused = {"precondition", "conflict", *(() if run.tools else ("unknown_tool",))}
-    excused |= set() if run.privacy == "full" else {"invalid_argument"}
-    if problems := [str(p) for p in verify(plan, run.tools).problems if p.code not in excused]:
-        raise BDIError(f"the corrected plan is not valid for this run: {'; '.join(problems[:5])}")
+    """It will be learned from."""
+    if problems := "; ".join(map(str, problems_with(plan, run)[:5])):
+        raise BDIError(f"the corrected plan is not valid for this run: {problems}")
 
 
 def with_copied_values(written: Plan, redacted: Plan, request: str) -> Plan:

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-HEAD = "0001"
+HEAD = "0002"
 
 metadata = sa.MetaData()
 _Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
@@ -33,6 +33,11 @@ runs = sa.Table(
     sa.Index("bdi_runs_status", "status", "created", "seq"),
     sa.Index("bdi_runs_mode", "mode", "created", "seq"),
     sa.Index("bdi_runs_rated", "rated", "created", "seq"),
+    # SQLite keeps a body in its row, so without this a search would read them all.
+    sa.Index(
+        "bdi_runs_search",
+        *("created", "seq", "namespace", "mode", "status", "score", "adapter", "request"),
+    ).ddl_if(dialect="sqlite"),
 )
 
 # Catalogs and briefings, each stored once under its hash.
@@ -88,4 +93,17 @@ results = sa.Table(
     sa.Column("namespace", sa.Text, primary_key=True),
     sa.Column("tool", sa.Text, primary_key=True),
     sa.Column("body", sa.Text, nullable=False),
+)
+
+# A training's figures at each step.
+curves = sa.Table(
+    "bdi_curves",
+    metadata,
+    sa.Column("seq", _Serial, primary_key=True),
+    sa.Column("training", sa.Text, nullable=False),
+    sa.Column("method", sa.Text, nullable=False),
+    sa.Column("step", sa.Integer, nullable=False),
+    sa.Column("created", sa.Double, nullable=False),
+    sa.Column("body", sa.Text, nullable=False),
+    sa.Index("bdi_curves_training", "training", "created"),
 )

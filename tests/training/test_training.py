@@ -12,8 +12,7 @@ from bdi_plugin.testing import ScriptedModel
 from bdi_training.dataset import collect
 from bdi_training.evaluation import Trial
 from bdi_training.gate import judge
-from bdi_training.trainers.muon import orthogonalised
-from bdi_training.trainers.sft import _pack
+from bdi_training.learning.muon import orthogonalised
 from examples.sandbox import Loans
 from tests.models import BASE, first, observe
 from tests.shop import ask
@@ -78,18 +77,6 @@ def test_evaluation_tasks_and_other_tenants_stay_out():
         collect(runs)
     dataset = collect(runs, reserved={"c"}, mixed=True)
     assert [example.request for example in dataset.examples] == ["a", "b"]
-
-
-def test_packed_examples_do_not_see_each_other(tiny):
-    model = AutoModelForCausalLM.from_pretrained(tiny)
-    rows = [{"index": n, "prompt_ids": [5, 6 + n], "plan_ids": [8, 9]} for n in range(2)]
-
-    def logits(some):
-        packed = _pack(some)
-        given = {key: packed[key] for key in ("input_ids", "position_ids")}
-        return model(**given, logits_to_keep=packed["predicting"], use_cache=False).logits[0]
-
-    assert torch.allclose(logits(rows), torch.cat([logits([row]) for row in rows]), atol=1e-4)
 
 
 def test_muon_levels_singular_values():

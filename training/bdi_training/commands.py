@@ -1,6 +1,10 @@
 """`bdi demo`, `bdi train` and `bdi eval`."""
 
-from typing import Annotated
+import json
+import time
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -47,7 +51,9 @@ def demo(
 
 
 def train(
-    method: Annotated[str, typer.Argument(help="auto, sft, or a plugin's method.")],
+    method: Annotated[
+        str, typer.Argument(help="auto, sft, srl, sdpo, ttrl, flow-grpo, or a plugin's method.")
+    ],
     base: Base,
     minutes: Minutes = 10,
     env: Env = None,
@@ -61,7 +67,16 @@ def train(
     unscored: Unscored = False,
     min_success: Annotated[float, typer.Option(min=0, max=1, help="The gate refuses less.")] = 0.0,
     gate_tasks: Annotated[int, typer.Option(min=1, help="The most tasks for the gate.")] = 200,
-    seed: int = 0,
+    seed: Annotated[
+        int, typer.Option(min=0, max=2**32 - 1, help="For weights, order and samples.")
+    ] = 0,
+    changes: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A method's setting.")
+    ] = None,
+    wandb: Annotated[bool, typer.Option("--wandb", help="Also send the curves to W&B.")] = False,
+    vllm: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="Sample on this vLLM server.")
+    ] = None,
     home: Home = None,
     store: StoreUrl = None,
     registry: RegistryUrl = None,
@@ -69,9 +84,14 @@ def train(
 ) -> None:
     """Train an adapter on the logs, and gate it. Exit 1 if the gate refuses.
 
+    After a kill, the same command goes on from its last checkpoint.
+
     Example: bdi train auto --base HuggingFaceTB/SmolLM2-135M-Instruct --promote
     """
     require("train", "bdi train")
+    if wandb and not find_spec("wandb"):
+        raise BDIError("--wandb needs its package; run: pip install wandb")
+    settings = _settings(changes or [])
     from bdi_adapters.registry import Registry
     from bdi_training.environments.loading import load_environment
     from bdi_training.pipeline import Order, run_training
@@ -91,23 +111,52 @@ def train(
         min_success=min_success,
         gate_tasks=gate_tasks,
         seed=seed,
+        settings=settings,
+        wandb=wandb,
+        vllm=vllm or (),
     )
     take_over_process()
     opened = Registry(registry, home)
-    manifest = run_training(order, open_store(store, home), opened, Screen(stderr=as_json))
+    runs = open_store(store, home, create=env is not None)
+    if (manifest := run_training(order, runs, opened, Screen(stderr=as_json))) is None:
+        return
     if as_json:
         print_json(described(opened, manifest))
     raise typer.Exit(0 if manifest.gate and manifest.gate["passed"] else 1)
 
 
+def _settings(changes: list[str]) -> dict[str, Any]:
+    """A dotted name goes into a nested dict. A value that is not JSON is text."""
+    settings: dict[str, Any] = {}
+    for change in changes:
+        name, equals, text = change.partition("=")
+        *outer, last = name.split(".")
+        place = settings
+        for key in outer:
+            place = place.setdefault(key, {}) if isinstance(place, dict) else place
+        if not (equals and last and isinstance(place, dict)):
+            raise BDIError(f"cannot read --set {change}; write it like --set group=4")
+        try:
+            place[last] = json.loads(text)
+        except ValueError:
+            place[last] = text
+    return settings
+
+
 def evaluate(
-    versions: Annotated[
-        list[str] | None, typer.Argument(help='Adapters, or "base". Default: the live one.')
+    planners: Annotated[
+        list[str] | None,
+        typer.Argument(
+            help='Adapters, "base", PROVIDER:MODEL, or MODULE:NAME of a chat model. Add +library '
+            "for recall, or +vote8 for a local vote. Default: the live adapter."
+        ),
     ] = None,
     base: Annotated[str | None, typer.Option(help="The model, if no adapter names it.")] = None,
     env: Env = None,
     split: Annotated[str, typer.Option(help="The environment's split.")] = "test",
     tasks: Annotated[int, typer.Option(min=1, help="The most tasks to use.")] = 200,
+    at_once: Annotated[int, typer.Option(min=1, max=256, help="Tasks in flight.")] = 64,
+    html: Annotated[Path | None, typer.Option(help="Also write the comparison here.")] = None,
     namespace: Namespace = None,
     all_namespaces: AllNamespaces = False,
     unscored: Unscored = False,
@@ -116,60 +165,42 @@ def evaluate(
     registry: RegistryUrl = None,
     as_json: Json = False,
 ) -> None:
-    """Measure adapters on the same held-out tasks. Example: bdi eval base v0001 --env my:Sandbox"""
+    """Compare planners on the same held-out tasks. Example: bdi eval base v0001 --env my:Sandbox"""
     require("train", "bdi eval")
-    from bdi_adapters.planner import LocalPlanner
     from bdi_adapters.registry import Registry
+    from bdi_plugin import Library
+    from bdi_training import comparison
+    from bdi_training.contestants import contestants
     from bdi_training.environments.loading import load_environment
-    from bdi_training.gate import rate
-    from bdi_training.heldout import HeldOut
-    from bdi_training.pipeline import Order, prepare
+    from bdi_training.heldout import HeldOut, Selection, divide
     from bdi_training.screen import Screen, take_over_process
 
+    if html and not html.absolute().parent.is_dir():
+        raise BDIError(f"cannot write {html}: its folder does not exist")
     opened, screen = Registry(registry, home), Screen()
-    names = versions or [opened.live() or "base"]
-    bases = {
-        name: opened.manifest(name).base
-        for name in [*names, opened.live()]
-        if name and name != "base"
-    }
-    if not (base := base or next(iter(bases.values()), None)):
-        raise BDIError("no adapter is live; name one, or give --base")
+    entered = contestants(planners or [opened.live() or "base"], base, opened)
+    recalls = any(one.recalls for one in entered)
+    if recalls and not env:
+        raise BDIError("+library needs --env: the library holds the very runs that are held out")
+    library = Library(open_store(store, home)) if recalls else None
     take_over_process()
     if env:
         held_out = HeldOut.of_environment(load_environment(env), split, tasks)
     else:
-        chosen = {"namespace": namespace, "all_namespaces": all_namespaces, "unscored": unscored}
-        order = Order(method="", base=base, minutes=0, gate_tasks=tasks, **chosen)  # type: ignore[arg-type]
-        held_out = prepare(order, open_store(store, home), opened, screen)[1]
-    results = {}
-    for name in names:
-        planner = LocalPlanner(
-            bases.get(name, base),
-            registry=opened.location,
-            home=home,
-            adapter=None if name == "base" else name,
+        chosen = Selection(
+            namespace=namespace, all_namespaces=all_namespaces, unscored=unscored, gate_tasks=tasks
         )
-        trials = screen.gather(name, held_out.trials(planner), len(held_out))
-        categories = sorted({trial.category for trial in trials} - {""})
-        results[name] = {
-            **rate(trials),
-            "categories": {c: rate([t for t in trials if t.category == c]) for c in categories},
-        }
+        held_out = divide(chosen, open_store(store, home), opened, screen)[1]
+    trials, seconds = {}, {}
+    for one in entered:
+        planner, began = one.load(), time.monotonic()
+        made = held_out.trials(planner, library if one.recalls else None, at_once)
+        trials[one.name] = screen.gather(one.name, made, len(held_out))
+        seconds[one.name] = time.monotonic() - began
+    results = comparison.compare(trials, seconds)
+    if html:
+        html.write_text(comparison.as_html(results, env or "held-out runs"), "utf-8")
     if as_json:
         print_json(results)
-        return
-    print_table(
-        ("planner", "category", "tasks", "success", "95% interval"),
-        [
-            (
-                name,
-                category,
-                one["tasks"],
-                f"{one['success']:.0%}",
-                f"{one['low']:.0%} to {one['high']:.0%}",
-            )
-            for name, result in results.items()
-            for category, one in {"all": result, **result["categories"]}.items()
-        ],
-    )
+    else:
+        print_table(comparison.COLUMNS, comparison.rows(results))

@@ -1,56 +1,39 @@
 """Turns logged runs into examples, and says why the others cannot be used."""
 
-import hashlib
-from collections import Counter
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bdi_adapters.grammar import in_schema_order
-from bdi_adapters.style import Chat, Style
-from bdi_plugin import Catalog, Plan, Run, verify
+from bdi_plugin import Catalog, Plan, PlanSyntaxError, Problem, Run, verify
 from bdi_plugin.errors import BDIError
-from bdi_plugin.planning.prompt import outline
+from bdi_plugin.planning.prompt import clipped, correction, goal_in
 from bdi_plugin.store.entries import Standing, standing_of
 from bdi_plugin.store.lessons import lesson
+from bdi_training.examples import Example
+from bdi_training.splits import Splitter, same_request
 
-_HELD_OUT_SHARE = 0.1
-_LEARNABLE_TOOLS = 100
-
-
-@dataclass(frozen=True)
-class Example:
-    run_id: str
-    said: Chat
-    """The history, then the request."""
-    instructions: str
-    catalog: Catalog
-    plan: Plan
-
-    @property
-    def request(self) -> str:
-        return self.said[-1]["content"]
-
-    def prompt(self, style: Style) -> Chat:
-        listed = outline(self.catalog) if style.tools == "listed" else {}
-        return style.prompt({**listed, "instructions": self.instructions}, self.said)
+_MOST_TRAFFIC = 20_000
 
 
 @dataclass
 class Dataset:
     examples: list[Example] = field(default_factory=list)
+    fixes: list[Example] = field(default_factory=list)
+    """Failed plans, each with the right one."""
+    traffic: list[Run] = field(default_factory=list)
+    """The newest runs that have a request, however they went."""
+    held: set[str] = field(default_factory=set)
+    """The runs on the gate's side of the split."""
     unusable: Counter[str] = field(default_factory=Counter)
 
     def describe(self) -> str:
-        total = len(self.examples) + self.unusable.total()
+        usable = len({example.run_id for example in self.examples})
         reasons = "".join(
             f"\n  {count:,} {reason}" for reason, count in self.unusable.most_common()
         )
-        return f"{len(self.examples):,} of {total:,} runs are usable.{reasons}"
-
-
-def same_request(request: str) -> str:
-    return " ".join(request.casefold().split())
+        return f"{usable:,} of {usable + self.unusable.total():,} runs are usable.{reasons}"
 
 
 def collect(
@@ -61,75 +44,115 @@ def collect(
     mixed: bool = False,
 ) -> Dataset:
     """`reserved` holds the requests of evaluation tasks. `mixed` allows several namespaces."""
-    dataset = Dataset()
+    dataset, splitter = Dataset(), Splitter()
     catalogs: dict[int, tuple[Any, Catalog]] = {}
-    namespaces = set()
-    latest: dict[tuple[str, ...], Example] = {}
+    latest: dict[tuple[str, ...], tuple[list[Example], list[Example]]] = {}
+    traffic = deque[Run](maxlen=_MOST_TRAFFIC)
     for run in runs:
-        reason, plan = _unusable(run, reserved, unscored), None
-        if reason is None and (plan := lesson(run)) is None:
-            reason = "copy a value out of a result that no reference can reach"
-        if plan is not None:
-            key = id(run.tools) if run.tools else 0
-            if key not in catalogs:
+        if (reason := _excluded(run, reserved)) is None:
+            traffic.append(run)
+            if splitter.holds_out(run):
+                dataset.held.add(run.id)
+            reason = _unproven(run, unscored)
+        if reason is None:
+            if (key := id(run.tools) if run.tools else 0) not in catalogs:
                 catalogs[key] = (run.tools, Catalog(run.tools))
-            catalog = catalogs[key][1]
-            problems = verify(plan, catalog).problems if run.tools else []
-            if any(problem.code not in ("precondition", "conflict") for problem in problems):
+            if (plan := lesson(run)) is None:
+                reason = "copy a value out of a result that no reference can reach"
+            elif (example := example_of(run, plan, catalogs[key][1])) is None:
                 reason = "have a plan that does not fit their tools"
             else:
-                said = [
-                    *(m.model_dump() for m in run.history),
-                    {"role": "user", "content": run.request},
-                ]
-                twin = (run.namespace, run.instructions, *(m["content"] for m in said))
+                twin = (run.namespace, run.instructions, *(m["content"] for m in example.said))
                 reason = "repeat another run's request" if twin in latest else None
-                latest[twin] = Example(
-                    run.id, said, run.instructions, catalog, in_schema_order(plan, catalog)
-                )
-                namespaces.add(run.namespace)
+                latest[twin] = (_by_subgoal(run, example) or [example], [*_fixes(run, example)])
         if reason is not None:
             dataset.unusable[reason] += 1
+    namespaces = {twin[0] for twin in latest} or {run.namespace for run in traffic}
     if len(namespaces) > 1 and not mixed:
         raise BDIError(
             f"the runs come from {len(namespaces)} namespaces, and an adapter can repeat what "
             "it was trained on; choose one with --namespace, or pass --all-namespaces"
         )
-    dataset.examples = list(latest.values())
+    dataset.examples = [example for examples, _ in latest.values() for example in examples]
+    dataset.fixes = [fix for _, fixes in latest.values() for fix in fixes]
+    dataset.traffic = [run for run in traffic if mixed or run.namespace in namespaces]
     return dataset
 
 
-def _unusable(run: Run, reserved: Collection[str], unscored: bool) -> str | None:
+def _excluded(run: Run, reserved: Collection[str]) -> str | None:
     if run.evaluation or same_request(run.request) in reserved:
         return "are evaluation tasks"
     if run.privacy == "metadata":
         return "were stored as metadata only"
     if not run.finished:
         return "never finished"
+    return None if run.request.strip() else "have no request"
+
+
+def _unproven(run: Run, unscored: bool) -> str | None:
     standing = standing_of(run)
     if standing == Standing.PROVEN or (unscored and standing == Standing.UNSCORED):
-        return None if run.request.strip() else "have no request"
+        return None
     if standing == Standing.UNSCORED:
         return "are unscored (score them with `bdi feedback`, or pass --unscored)"
     return "were scored as wrong" if standing == Standing.REFUTED else "had errors and no feedback"
 
 
-def is_held_out(example: Example) -> bool:
-    """Decided by the request alone, so that it never changes sides as the logs grow."""
-    return (
-        hashlib.sha256(same_request(example.request).encode()).digest()[0] < 256 * _HELD_OUT_SHARE
+def example_of(run: Run, plan: Plan, catalog: Catalog) -> Example | None:
+    """None if the plan does not fit the run's tools."""
+    if not _fits(plan, catalog):
+        return None
+    said = [*(m.model_dump() for m in run.history), {"role": "user", "content": run.request}]
+    reasons = {call.tool: call.reasoning for call in run.steps if call.reasoning.strip()}
+    ordered = in_schema_order(plan, catalog)
+    return Example(run.id, said, run.instructions, catalog, ordered, reasons=reasons)
+
+
+def _fits(plan: Plan, catalog: Catalog) -> bool:
+    """A run's beliefs are not stored, and some logs have no catalog."""
+    problems = verify(plan, catalog).problems if len(catalog) else []
+    return all(problem.code in ("precondition", "conflict") for problem in problems)
+
+
+def _by_subgoal(run: Run, whole: Example) -> list[Example]:
+    """A run that went right level by level teaches each turn, if they stand by themselves."""
+    if run.shape.levels < 2 or run.correction or any(t.kind == "replan" for t in run.turns):
+        return []
+    parts = []
+    for turn in (turn for turn in run.turns if turn.accepted):
+        try:
+            plan = Plan.parse(turn.output)
+        except PlanSyntaxError:
+            return []
+        asked = (goal_in(m.content) for m in reversed(turn.prompt) if turn.subgoal)
+        goal = next(filter(None, asked), "")
+        if not _fits(plan, whole.catalog) or bool(goal) != bool(turn.subgoal):
+            return []
+        plan = in_schema_order(plan.renumbered(plan.graph.order), whole.catalog)
+        parts.append(replace(whole, plan=plan, goal=goal))
+    return parts
+
+
+def _fixes(run: Run, right: Example) -> Iterator[Example]:
+    """As the retry that the agent would ask for."""
+    first = next((turn for turn in run.turns if turn.kind == "plan"), None)
+    if first and not first.accepted:
+        failed, problems = (
+            first.output,
+            [Problem(p.code, p.step, p.message) for p in first.problems],
+        )
+    elif run.plan and run.correction and run.plan.canonical() != run.correction.canonical():
+        comments = [one.comment for one in run.feedback if one.comment]
+        failed = run.plan.to_text()
+        problems = [
+            Problem("refused", None, text) for text in comments or ["it is not what was asked"]
+        ]
+    else:
+        return
+    yield replace(
+        right,
+        later=[
+            {"role": "assistant", "content": clipped(failed.strip()) or "(nothing)"},
+            {"role": "user", "content": correction(problems, None, ())},
+        ],
     )
-
-
-def style_for(examples: list[Example]) -> Style:
-    """Learn whatever stays the same from run to run, and keep in the prompt what does not."""
-    instructions = Counter(example.instructions for example in examples)
-    varying = len(instructions) > max(3, len(examples) // 20)
-    parameters: dict[str, list[str]] = {}
-    for catalog in dict.fromkeys(example.catalog for example in examples):
-        parameters |= outline(catalog)["parameters"]
-    catalogs = len({example.catalog.names for example in examples})
-    if len(parameters) > _LEARNABLE_TOOLS and catalogs > 3:
-        return Style(tools="listed", instructions=varying)
-    described = all(len(example.catalog) for example in examples)
-    return Style(parameters=parameters if described else None, instructions=varying)

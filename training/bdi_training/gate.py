@@ -23,26 +23,20 @@ def rate(trials: Sequence[Trial]) -> dict[str, Any]:
     }
 
 
-def _chance(first: Sequence[Trial], second: Sequence[Trial]) -> float:
-    """The one-sided p-value that `first` is better (McNemar's exact test)."""
+def chance(first: Sequence[Trial], second: Sequence[Trial], side: str = "greater") -> float:
+    """McNemar's exact test: by default, the one-sided p-value that `first` is better."""
     decided = [a.success for a, b in zip(first, second, strict=True) if a.success != b.success]
-    return (
-        float(binomtest(sum(decided), len(decided), alternative="greater").pvalue)
-        if decided
-        else 1.0
-    )
+    return float(binomtest(sum(decided), len(decided), alternative=side).pvalue) if decided else 1.0
 
 
 def judge(
     candidate: Sequence[Trial], incumbent: Sequence[Trial], floor: float = 0.0
 ) -> dict[str, Any]:
-    new, old, p = rate(candidate), rate(incumbent), _chance(candidate, incumbent)
+    new, old, p = rate(candidate), rate(incumbent), chance(candidate, incumbent)
     worse_in = [
         category
         for category in sorted({trial.category for trial in candidate} - {""})
-        if _chance(
-            *([t for t in side if t.category == category] for side in (incumbent, candidate))
-        )
+        if chance(*([t for t in side if t.category == category] for side in (incumbent, candidate)))
         < _SIGNIFICANCE
     ]
     if not new["success"] or new["success"] < floor:
@@ -52,7 +46,7 @@ def judge(
     elif p < _SIGNIFICANCE:
         passed, verdict = True, "better"
     elif (
-        new["success"] >= old["success"] - MARGIN and _chance(incumbent, candidate) >= _SIGNIFICANCE
+        new["success"] >= old["success"] - MARGIN and chance(incumbent, candidate) >= _SIGNIFICANCE
     ):
         passed, verdict = True, f"no worse, within {MARGIN:.0%}"
     else:

@@ -1,18 +1,21 @@
 """The tasks that a planner is measured on: an environment's, or else held-out logged runs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
-from langchain_core.language_models import BaseChatModel
-
-from bdi_plugin import Catalog
+from bdi_adapters.registry import Registry
+from bdi_plugin import Catalog, Library, Store
 from bdi_plugin.errors import BDIError
-from bdi_plugin.plans.plan import CONTROL
-from bdi_training.dataset import Example, same_request
+from bdi_training.dataset import Dataset, collect
+from bdi_training.environments.replay import open_tools
 from bdi_training.environments.types import Environment, Task
-from bdi_training.evaluation import Trial, against_logs, in_environment
+from bdi_training.evaluation import AT_ONCE, Trial, against_logs, in_environment
+from bdi_training.examples import Example
+from bdi_training.screen import Screen
+from bdi_training.splits import same_request
+from bdi_training.trainers.job import NO_EXAMPLES
 
 _MOST_RESERVED = 100_000
 
@@ -30,33 +33,65 @@ class HeldOut:
             raise BDIError(f'the environment has no "{split}" tasks')
         return cls(environment, tasks)
 
-    @classmethod
-    def of_logs(
-        cls, held: Sequence[Example], everything: Sequence[Example], most: int
-    ) -> "HeldOut":
-        if not held:
-            raise BDIError(
-                f"{len(everything)} usable runs are too few to hold a tenth out for the gate; "
-                "log and score at least 50, or give --env"
-            )
-        names = dict.fromkeys(
-            s.tool for e in everything for s in e.plan.steps if s.tool not in CONTROL
-        )
-        unchecked: list[Any] = [{"name": name, "parameters": {"type": "object"}} for name in names]
-        return cls(None, (), held[-most:], Catalog(unchecked))
-
     def __len__(self) -> int:
         return len(self.tasks) + len(self.examples)
 
-    def trials(self, planner: BaseChatModel) -> Iterator[Trial]:
+    def trials(
+        self, planner: Any, library: Library | None = None, at_once: int = AT_ONCE
+    ) -> Iterator[Trial]:
         if self.environment is not None:
-            return in_environment(planner, self.environment, self.tasks)
-        return against_logs(planner, self.examples, self.known or Catalog())
+            return in_environment(planner, self.environment, self.tasks, library, at_once)
+        return against_logs(planner, self.examples, self.known or Catalog(), library, at_once)
 
 
-def reserved_requests(environment: Environment | None) -> set[str]:
-    """The requests that must never be trained on, even if they turn up in the logs."""
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    """Which runs and tasks to use."""
+
+    environment: Environment | None = None
+    namespace: str | None = None
+    all_namespaces: bool = False
+    unscored: bool = False
+    gate_tasks: int = 200
+
+
+def divide(
+    chosen: Selection, store: Store, registry: Registry, screen: Screen, *, unlabelled: bool = False
+) -> tuple[Dataset, HeldOut, set[str]]:
+    """What may be trained on, the gate's tasks, and the requests of all evaluation tasks.
+
+    `unlabelled` is for methods that can do without a run that is scored as right.
+    """
+    environment, mixed = chosen.environment, chosen.all_namespaces
     splits = [environment.tasks(split) for split in ("dev", "test")] if environment else []
-    return {
-        same_request(task.request) for tasks in splits for task in islice(tasks, _MOST_RESERVED)
-    }
+    reserved = {same_request(t.request) for tasks in splits for t in islice(tasks, _MOST_RESERVED)}
+    runs = store.runs(namespace=chosen.namespace)
+    whole = collect(runs, reserved=reserved, unscored=chosen.unscored, mixed=mixed)
+    screen.say(whole.describe())
+    if environment is not None:
+        return whole, HeldOut.of_environment(environment, "dev", chosen.gate_tasks), reserved
+    if not whole.examples and not (unlabelled and whole.traffic):
+        raise BDIError(f"there is nothing to train on; {NO_EXAMPLES}")
+    dataset = replace(
+        whole,
+        examples=[example for example in whole.examples if example.run_id not in whole.held],
+        fixes=[fix for fix in whole.fixes if fix.run_id not in whole.held],
+        traffic=[run for run in whole.traffic if run.id not in whole.held],
+    )
+    learned = {run for manifest in registry.lineage(registry.live()) for run in manifest.runs}
+
+    unseen = whole.held - learned
+
+    def fresh(examples: Sequence[Example]) -> list[Example]:
+        return [e for e in examples if e.run_id in unseen and not e.goal]
+
+    if not (held := fresh(whole.examples)) and unlabelled:
+        screen.say("No held-out run is scored as right, so the gate goes by those with no error.")
+        held = fresh(collect(whole.traffic, unscored=True, mixed=True).examples)
+    if not held or not (dataset.traffic if unlabelled else dataset.examples):
+        raise BDIError(
+            f"{len(whole.examples)} usable runs are too few to hold a tenth out for the gate; "
+            "log and score at least 50, or give --env"
+        )
+    known = Catalog(open_tools(s.tool for e in (*whole.examples, *held) for s in e.plan.steps))
+    return dataset, HeldOut(None, (), held[-chosen.gate_tasks :], known), reserved

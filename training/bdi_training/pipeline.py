@@ -1,112 +1,133 @@
 """From logs to a live adapter: collect, train, gate, publish, promote."""
 
+import hashlib
+import shutil
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
 
 from bdi_adapters.calibration import calibrate
 from bdi_adapters.manifest import Manifest
 from bdi_adapters.planner import LocalPlanner
-from bdi_adapters.registry import Registry
+from bdi_adapters.registry import Registry, fingerprint
 from bdi_adapters.serving import model_name, same_model
+from bdi_adapters.tokens import tokens_of
 from bdi_plugin import Store
 from bdi_plugin.errors import BDIError
 from bdi_plugin.plugins.manager import OFFLINE, choose, make_manager
-from bdi_training.dataset import Example, collect, is_held_out, style_for
-from bdi_training.environments.types import Environment
+from bdi_plugin.store.curves import Curves
+from bdi_plugin.store.records import new_id
+from bdi_training.environments.references import references
+from bdi_training.evaluation import Trial
+from bdi_training.examples import room_for, style_for
 from bdi_training.gate import judge
-from bdi_training.heldout import HeldOut, reserved_requests
+from bdi_training.heldout import HeldOut, Selection, divide
+from bdi_training.learning.ranks import Ranks
 from bdi_training.screen import Screen
-from bdi_training.trainers.job import Job
+from bdi_training.trainers.job import Job, Trained
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class Order(Selection):
     """What `bdi train` was asked for."""
 
     method: str
     base: str
     minutes: float
-    environment: Environment | None = None
     promote: bool = False
     canary: float | None = None
     fresh: bool = False
-    namespace: str | None = None
-    all_namespaces: bool = False
-    unscored: bool = False
     min_success: float = 0.0
-    gate_tasks: int = 200
     seed: int = 0
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    wandb: bool = False
+    vllm: Sequence[str] = ()
 
 
-def run_training(order: Order, store: Store, registry: Registry, screen: Screen) -> Manifest:
-    """The candidate is published whatever the gate says, with the verdict in its manifest."""
+def run_training(order: Order, store: Store, registry: Registry, screen: Screen) -> Manifest | None:
+    """The candidate is published whatever the gate says, with the verdict in its manifest.
+
+    Of several ranks, only the first gates and publishes. The others return None.
+    """
     trainer = choose(make_manager(OFFLINE).hook.bdi_trainers(), order.method, "training method")
     if order.canary is not None and not 0 < order.canary < 1:
         raise BDIError("a canary's share is between 0 and 1")
-    live = registry.live()
+    ranks = Ranks()
+    screen.console.quiet = bool(ranks.index)
+    live = ranks.first(registry.live())
     incumbent = registry.manifest(live) if live else None
     if incumbent and not order.fresh and not same_model(incumbent.base, order.base):
         raise BDIError(
             f"the live adapter is for {incumbent.base}; pass --fresh to start on {order.base}"
         )
     parent = None if order.fresh else incumbent
-    examples, held_out = prepare(order, store, registry, screen)
-    style = style_for(examples)
+    unlabelled = order.method in ("ttrl", "sdpo") or (order.method == "auto" and bool(parent))
+    dataset, held_out, reserved = divide(order, store, registry, screen, unlabelled=unlabelled)
+    given = references(order.environment, reserved) if order.environment else []
 
-    with tempfile.TemporaryDirectory() as scratch:
-        output = Path(scratch) / "adapter"
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        _workshop(order, parent, registry, ranks) as kept,
+    ):
+        checkpoints, name = kept
+        curves = Curves(store)
         with screen.bar("Training") as progress:
-            trained = trainer(
-                Job(
-                    base=order.base,
-                    revision=parent.revision if parent else None,
-                    parent=registry.fetch(parent) if parent else None,
-                    examples=examples,
-                    style=style,
-                    environment=order.environment,
-                    minutes=order.minutes,
-                    seed=order.seed,
-                    output=output,
-                    say=screen.say,
-                    progress=progress,
-                )
+            job = Job(
+                base=order.base,
+                revision=parent.revision if parent else None,
+                parent=registry.fetch(parent) if parent else None,
+                examples=dataset.examples,
+                style=style_for(dataset.examples or given, parent.style if parent else None),
+                environment=order.environment,
+                minutes=order.minutes,
+                seed=order.seed,
+                output=Path(scratch) / "adapter",
+                say=screen.say,
+                progress=progress,
+                references=given,
+                fixes=dataset.fixes,
+                traffic=dataset.traffic,
+                learned={
+                    run for m in registry.lineage(parent and parent.version) for run in m.runs
+                },
+                reserved=reserved,
+                settings=order.settings,
+                curves=lambda *point: None if ranks.index else curves.add(name, *point),
+                checkpoints=checkpoints,
+                tensorboard=registry.home / "tensorboard" / name,
+                wandb=order.wandb,
+                vllm=order.vllm,
             )
-        manifest = Manifest(
+            trained: Trained = trainer(job)
+        if ranks.index:
+            return None
+        candidate = Manifest(
             base=model_name(order.base),
+            revision=trained.revision,
             parent=parent.version if parent else None,
-            style=style,
-            **trained._asdict(),
+            method=trained.method,
+            settings={**trained.settings, "training": name},
+            style=trained.style or job.style,
+            runs=trained.runs,
         )
-        # The candidate is loaded from its files, just as an agent will load it.
-        staging = Registry(Path(scratch) / "staging")
-        staged = staging.publish(output, manifest).version
-        longest = max(len(example.plan.to_text()) for example in examples) // 2 + 32
-        planners = {
-            "the candidate": LocalPlanner(
-                order.base, registry=staging.location, adapter=staged, max_tokens=longest
-            ),
-            live or "the base model": LocalPlanner(
-                incumbent.base if incumbent else order.base,
-                registry=registry.location,
-                home=registry.home,
-                adapter=live,
-                max_tokens=longest,
-            ),
-        }
-        new, old = (
-            screen.gather(f"Gate: {name}", held_out.trials(planners.pop(name)), len(held_out))
-            for name in list(planners)
-        )
-        gate = {**judge(new, old, order.min_success), "against": live}
+        new, old = _trials(job, candidate, incumbent, registry, held_out, screen)
         seen = set(trained.runs)
+        taught = {
+            e.request: e.plan.to_text() for e in job.examples if e.run_id in seen and not e.goal
+        }
         calibration = calibrate(
-            ((e.request, e.plan.to_text()) for e in examples if e.run_id in seen),
+            {**dict(trained.practised), **taught}.items(),
             parent.calibration.words if parent else frozenset(),
             [(trial.request, trial.output, trial.confidence, trial.success) for trial in new],
         )
-        judged = manifest.model_copy(update={"gate": gate, "calibration": calibration})
-        manifest = registry.publish(output, judged)
+        gate = {**judge(new, old, order.min_success), "against": live}
+        judged = candidate.model_copy(update={"gate": gate, "calibration": calibration})
+        manifest = registry.publish(job.output, judged)
 
     screen.say(f"Gate for {manifest.version}: {gate['summary']}.")
     if gate["passed"] and (order.promote or order.canary):
@@ -117,25 +138,60 @@ def run_training(order: Order, store: Store, registry: Registry, screen: Screen)
     return manifest
 
 
-def prepare(
-    order: Order, store: Store, registry: Registry, screen: Screen
-) -> tuple[list[Example], HeldOut]:
-    """The examples to train on, and the tasks for the gate. No request is in both."""
-    dataset = collect(
-        store.runs(namespace=order.namespace),
-        reserved=reserved_requests(order.environment),
-        unscored=order.unscored,
-        mixed=order.all_namespaces,
-    )
-    screen.say(dataset.describe())
-    if not dataset.examples:
+@contextmanager
+def _workshop(
+    order: Order, parent: Manifest | None, registry: Registry, ranks: Ranks
+) -> Iterator[tuple[Path, str]]:
+    """The folder for checkpoints, and the training's id. The same order finds both again."""
+    environment = order.environment and type(order.environment).__qualname__
+    same = (order.method, model_name(order.base), parent and fingerprint(parent), environment)
+    chosen = (order.namespace, order.all_namespaces, order.unscored, order.seed, order.settings)
+    key = hashlib.sha256(repr((same, chosen)).encode()).hexdigest()[:12]
+    folder = registry.home / "checkpoints" / key
+    if ranks.index:
+        yield folder, ranks.first("")
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder.with_suffix(".lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
         raise BDIError(
-            'there is nothing to train on; log runs with BDIMiddleware(mode="observe") '
-            "or `bdi import`, then score the right ones with `bdi feedback`"
+            "the same training is under way; give another --seed to run a second"
+        ) from None
+    try:
+        if not any(folder.glob("**/*.pt")) or not (folder / "id").exists():
+            (folder / "id").write_text(new_id())
+        yield folder, ranks.first((folder / "id").read_text())
+        shutil.rmtree(folder)
+    finally:
+        lock.release()
+
+
+def _trials(
+    job: Job,
+    candidate: Manifest,
+    incumbent: Manifest | None,
+    registry: Registry,
+    held_out: HeldOut,
+    screen: Screen,
+) -> list[list[Trial]]:
+    """The candidate is loaded from its files, just as an agent will load it."""
+    staging = Registry(job.output.with_name("staging"))
+    known = [*job.examples, *job.references, *held_out.examples]
+    longest = room_for(known, candidate.style, tokens_of(job.base, job.revision).encode)
+    sides = {
+        "the candidate": (job.base, staging, staging.publish(job.output, candidate).version),
+        **(
+            {incumbent.version: (incumbent.base, registry, incumbent.version)}
+            if incumbent
+            else {"the base model": (job.base, registry, None)}
+        ),
+    }
+    found = []
+    for title, (base, place, version) in sides.items():
+        planner = LocalPlanner(
+            base, registry=place.location, home=registry.home, adapter=version, max_tokens=longest
         )
-    if order.environment is not None:
-        return dataset.examples, HeldOut.of_environment(order.environment, "dev", order.gate_tasks)
-    learned = {run for manifest in registry.lineage(registry.live()) for run in manifest.runs}
-    held = [e for e in dataset.examples if is_held_out(e) and e.run_id not in learned]
-    examples = [example for example in dataset.examples if not is_held_out(example)]
-    return examples, HeldOut.of_logs(held if examples else [], dataset.examples, order.gate_tasks)
+        found.append(screen.gather(f"Gate: {title}", held_out.trials(planner), len(held_out)))
+    return found

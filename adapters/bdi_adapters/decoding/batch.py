@@ -7,6 +7,7 @@ import torch
 
 from bdi_adapters.decoding.attention import Cache, Pass, Span
 from bdi_adapters.decoding.sequence import Sequence
+from bdi_adapters.tokens import common_length
 from bdi_plugin.errors import BDIError
 
 _PREFILL_TOKENS = 512
@@ -25,11 +26,11 @@ class Batch:
     def add(self, sequences: list[Sequence]) -> None:
         """Read each distinct prompt once, up to its last token."""
         opening, idle = sequences[0].prompt[:-1], not self.active
-        known = _common(self.cache.prefix, opening)
+        known = common_length(self.cache.prefix, opening)
         if idle and (not known or len(opening) - known > _SHORT_PROMPT):
             self._share(opening)
         for sequence in sequences:
-            sequence.shared = _common(self.cache.prefix, sequence.prompt[:-1])
+            sequence.shared = common_length(self.cache.prefix, sequence.prompt[:-1])
             sequence.skip_forced()
         if idle and len(sequences) == 1:
             # What is left of its prompt is read in the same pass as its first draft.
@@ -54,7 +55,7 @@ class Batch:
 
     def _share(self, tokens: list[int]) -> None:
         """Keep this prompt as the prefix: the next ones very likely begin the same way."""
-        kept = _common(self.cache.prefix, tokens)
+        kept = common_length(self.cache.prefix, tokens)
         for start in range(kept, len(tokens), _PREFILL_TOKENS):
             self._forward(0, [Span(kept, start - kept, tokens[start : start + _PREFILL_TOKENS])])
         if kept < len(tokens):
@@ -76,11 +77,16 @@ class Batch:
             start += len(unread) + len(draft)
             sequence.cached += len(unread)
         logits = self._forward(0, spans, keep).split([len(choices) for _, choices in drafts])
-        for sequence, rows, drafted in zip(self.active, logits, drafts, strict=True):
+        for row, (sequence, rows) in enumerate(zip(self.active[:], logits, strict=True)):
+            parted: list[Sequence] = []
             try:
-                sequence.cached += 0 if sequence.finish else sequence.advance(rows, *drafted)
+                if not sequence.finish:
+                    sequence.advance(rows, *drafts[row], parted)
             except BDIError as error:  # One caller's grammar must not fail the others.
                 sequence.finish, sequence.error = "stop", error
+            for twin in parted:
+                self.cache.copy(row, len(self.active), twin.cached)
+                self.active.append(twin)
         return self._release()
 
     def _release(self) -> list[Sequence]:
@@ -106,8 +112,3 @@ class Batch:
             return self.model.base_model(**given, use_cache=False)
         wanted = torch.tensor(keep, device=self.model.device)
         return self.model(**given, use_cache=False, logits_to_keep=wanted).logits[0]
-
-
-def _common(first: list[int], second: list[int]) -> int:
-    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differing, min(len(first), len(second)))

@@ -5,6 +5,7 @@ from copy import copy
 from functools import lru_cache
 from typing import Any, Self
 
+import torch
 from llguidance import LLMatcher, LLTokenizer
 from llguidance.hf import from_tokenizer
 
@@ -51,6 +52,9 @@ class Cursor:
         """A byte for each token, which is 0 if it cannot come next."""
         return self.matcher.compute_logit_bias()
 
+    def forbidden(self) -> torch.Tensor:
+        return torch.frombuffer(bytearray(self.allowed()), dtype=torch.uint8) == 0
+
     def allows(self, token: int) -> bool:
         return self.matcher.validate_tokens([token]) == 1
 
@@ -58,5 +62,6 @@ class Cursor:
         if not self.matcher.consume_token(token):
             raise BDIError(f"the grammar failed: {self.matcher.get_error()[:300]}")
         self.line += self.grammars.vocabulary.decode_bytes([token])
-        if self.line.endswith(b"\n") and not self.language.stepwise:
+        # A step's reasoning is on a line of its own, before the call.
+        if self.line.count(b"\n") > self.language.reasoning and not self.language.stepwise:
             self._begin(self.language.after(self.line.decode()))

@@ -1,11 +1,15 @@
 """The `local` back end: one model in this process, shared by every caller."""
 
 import math
+import random
 import threading
 import time
-from collections import deque
+from collections.abc import Hashable, Iterable
 from concurrent.futures import Future
 from functools import lru_cache
+from itertools import islice
+
+import torch
 
 from bdi_adapters.backend import Completion, Request, Weights
 from bdi_adapters.decoding.batch import Batch
@@ -44,41 +48,59 @@ class Engine:
         self._pass_cost = _PASS_COST.get(model.device.type, _PASS_COST["cuda"])
         self._batch = Batch(model)
         self._context = getattr(model.config, "max_position_embeddings", None) or 10**9
-        self._waiting: deque[Sequence] = deque()
+        self._waiting: dict[Hashable, Sequence] = {}
         self._futures: dict[Sequence, Future[Completion]] = {}
         self._lock = threading.Lock()
         self._working = False
 
     def complete(self, request: Request) -> Future[Completion]:
-        prompt = self.tokens.prompt(request.chat)
+        return self.complete_all([request])[0]
+
+    def complete_all(self, requests: Iterable[Request]) -> list[Future[Completion]]:
+        """Equal requests are decoded as one for as long as their samples agree."""
+        prompts: dict[Hashable, list[int]] = {}
+        joining: list[tuple[Hashable, Sequence, Future[Completion]]] = []
+        for request in requests:
+            chat = tuple((message["role"], message["content"]) for message in request.chat)
+            key = (chat, *request._replace(seed=None)[1:])
+            if key not in prompts:
+                prompts[key] = self.tokens.prompt(request.chat, request.opening)
+            joining.append((key, self._sequence(request, prompts[key]), Future()))
+        with self._lock:
+            for same, sequence, future in joining:
+                future.set_running_or_notify_cancel()
+                self._futures[sequence] = future
+                if (first := self._waiting.setdefault(same, sequence)) is not sequence:
+                    first.twins.append(sequence)
+            if not self._working:
+                self._working = True
+                threading.Thread(target=self._work, name="bdi-decoder").start()
+        return [future for _, _, future in joining]
+
+    def _sequence(self, request: Request, prompt: list[int]) -> Sequence:
         if len(prompt) >= self._context:
             raise BDIError(
                 f"the prompt has {len(prompt):,} tokens; the model reads {self._context:,}"
             )
-        sequence = Sequence(
+        seed = int(torch.randint(2**62, ())) if request.seed is None else request.seed
+        return Sequence(
             prompt,
             min(request.max_tokens, self._context - len(prompt)),
             self._stops,
             request.temperature,
             request.language and Cursor(self._grammars, request.language),
             request.chat[-1]["content"],
+            request.opening,
+            request.one_step,
+            random.Random(seed),
         )
-        future: Future[Completion] = Future()
-        future.set_running_or_notify_cancel()
-        with self._lock:
-            self._futures[sequence] = future
-            self._waiting.append(sequence)
-            if not self._working:
-                self._working = True
-                threading.Thread(target=self._work, name="bdi-decoder").start()
-        return future
 
     def _work(self) -> None:
         time.sleep(_GATHER_SECONDS)
         while True:
             with self._lock:
-                room = min(_MOST_AT_ONCE - len(self._batch.active), len(self._waiting))
-                joining = [self._waiting.popleft() for _ in range(room)]
+                room = max(_MOST_AT_ONCE - len(self._batch.active), 0)
+                joining = [self._waiting.pop(key) for key in [*islice(self._waiting, room)]]
                 if not joining and not self._batch.active:
                     self._working = False
                     return
@@ -89,7 +111,8 @@ class Engine:
                     self._deliver(done)
             except Exception as error:
                 with self._lock:
-                    lost = self._futures.keys() - set(self._waiting)
+                    waiting = self._waiting.values()
+                    lost = self._futures.keys() - {s for w in waiting for s in (w, *w.twins)}
                 for sequence in lost:
                     self._futures.pop(sequence).set_exception(error)
                 self._batch = Batch(self._batch.model)
@@ -99,18 +122,19 @@ class Engine:
             return []
         least = 1 / (1 + self._pass_cost / len(self._batch.active))
         written = self.tokens.text(sequence.tokens)
-        draft = self._drafter.draft(sequence.request, written, least)
+        draft = self._drafter.draft(sequence.request, sequence.opening + written, least)
         # The draft's last token might join with what comes after it.
         guess, count = self.tokens.encode(written + draft)[:-1], len(sequence.tokens)
         return guess[count:] if guess[:count] == sequence.tokens else []
 
     def _deliver(self, done: Sequence) -> None:
-        if done.error is not None:
-            self._futures.pop(done).set_exception(done.error)
-            return
         text, cut_off = self.tokens.text(done.tokens), done.finish == "length"
-        if self._drafter and not cut_off:
-            self._drafter.learn(text)
+        if self._drafter and not (cut_off or done.error):
+            self._drafter.learn(done.opening + text)
         confidence = math.exp(done.free_logprob)
         made = Completion(text, done.tokens, done.logprobs, confidence, len(done.prompt), cut_off)
-        self._futures.pop(done).set_result(made)
+        for future in map(self._futures.pop, (done, *done.twins)):
+            if done.error is None:
+                future.set_result(made)
+            else:
+                future.set_exception(done.error)

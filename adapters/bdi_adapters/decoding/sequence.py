@@ -1,5 +1,7 @@
 """One completion in the making: what is forced, what is drafted, and what the model chooses."""
 
+import random
+from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -10,7 +12,11 @@ from bdi_adapters.decoding.cursor import Cursor
 
 @dataclass(eq=False)
 class Sequence:
-    """`shared` and `cached` count its tokens in the batch's shared prefix and in its own row."""
+    """`shared` and `cached` count its tokens in the batch's shared prefix and in its own row.
+
+    `twins` are samples of the same request that have drawn the same tokens so far. They cost
+    nothing until one draws another token, and only then get a row and a state of their own.
+    """
 
     prompt: list[int]
     max_tokens: int
@@ -18,6 +24,10 @@ class Sequence:
     temperature: float = 0.0
     cursor: Cursor | None = None
     request: str = ""
+    opening: str = ""
+    one_step: bool = False
+    rng: random.Random = field(default_factory=random.Random)
+    twins: list["Sequence"] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     free_logprob: float = 0.0
@@ -54,29 +64,48 @@ class Sequence:
             choices.append(len(draft))
         return draft, choices
 
-    def advance(self, logits: torch.Tensor, draft: list[int], choices: list[int]) -> int:
-        """Choose just as with no draft, for as long as the draft was right. Says how long."""
+    def advance(
+        self, logits: torch.Tensor, draft: list[int], choices: list[int], parted: list["Sequence"]
+    ) -> None:
+        """Choose just as with no draft, for as long as it was right. Twins may join `parted`."""
+        read = self.cached
         for row, at in zip(logits, choices, strict=True):
-            token = self._choose(row)
-            self.skip_forced()
+            self.cached = read + at
+            token = self._choose(row, parted)
             if self.finish or draft[at : at + 1] != [token]:
                 break
-        return at
 
-    def _choose(self, logits: torch.Tensor) -> int:
+    def _choose(self, logits: torch.Tensor, parted: list["Sequence"]) -> int:
         free = logprobs = logits.float().log_softmax(0)
         if self.cursor is not None:
-            allowed = torch.frombuffer(bytearray(self.cursor.allowed()), dtype=torch.uint8)
-            logprobs = free.masked_fill(allowed.to(free.device) == 0, -torch.inf).log_softmax(0)
-        if self.temperature:
-            # One uniform number is far cheaper than `multinomial`, which draws one for each token.
-            bounds = (logprobs / self.temperature).softmax(0).double().cumsum(0)
-            token = int(torch.searchsorted(bounds, bounds[-1] * torch.rand(()).item(), right=True))
-        else:
-            token = int(logprobs.argmax())
-        self.free_logprob += float(free[token])
-        self._append(token, float(logprobs[token]))
+            logprobs = free.masked_fill(self.cursor.forbidden().to(free.device), -torch.inf)
+            logprobs = logprobs.log_softmax(0)
+        family, by_token = [self, *self.twins], defaultdict(list)
+        for member, token in zip(family, self._draw(logprobs, family), strict=True):
+            by_token[token].append(member)
+        # This one comes last, so that the others copy it as it was before the choice.
+        for token, (head, *rest) in reversed(by_token.items()):
+            head.twins = rest
+            if head is not self:
+                head._copy(self)
+                parted.append(head)
+            head.free_logprob += float(free[token])
+            head._append(token, float(logprobs[token]))
+            head.skip_forced()
         return token
+
+    def _draw(self, logprobs: torch.Tensor, family: list["Sequence"]) -> list[int]:
+        if not self.temperature:
+            return [int(logprobs.argmax())] * len(family)
+        # One uniform number is far cheaper than `multinomial`, which draws one for each token.
+        bounds = (logprobs / self.temperature).softmax(0).double().cumsum(0)
+        points = bounds.new_tensor([member.rng.random() for member in family]) * bounds[-1]
+        return torch.searchsorted(bounds, points, right=True).tolist()
+
+    def _copy(self, twin: "Sequence") -> None:
+        self.tokens, self.logprobs = twin.tokens[:], twin.logprobs[:]
+        self.free_logprob, self.shared, self.cached = twin.free_logprob, twin.shared, twin.cached
+        self.cursor = twin.cursor and twin.cursor.fork()
 
     def _append(self, token: int, logprob: float) -> None:
         self.tokens.append(token)
@@ -87,3 +116,5 @@ class Sequence:
             self.finish = "length"
         elif self.cursor is not None:
             self.cursor.take(token)
+            if self.one_step and not self.cursor.line:
+                self.finish = "stop"

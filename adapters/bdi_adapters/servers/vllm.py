@@ -63,12 +63,14 @@ class Replicas:
         return in_thread(lambda: self._complete(request))
 
     def _complete(self, request: Request) -> Completion:
-        prompt, first, cause = self.tokens.prompt(request.chat), next(self._turns), "there are none"
+        prompt = self.tokens.prompt(request.chat, request.opening)
+        first, cause = next(self._turns), "there are none"
         body = {
             "model": self.name,
             "prompt": prompt,
             "max_tokens": request.max_tokens,
             "temperature": request.temperature,
+            "seed": request.seed,
             "logprobs": 0,
             "return_token_ids": True,
         }

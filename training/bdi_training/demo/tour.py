@@ -167,7 +167,9 @@ class Tour:
             promote=True,
             gate_tasks=gate_tasks,
         )
-        return run_training(order, self.store, Registry(self.home / "adapters"), self.screen).gate
+        registry = Registry(self.home / "adapters", self.home)
+        manifest = run_training(order, self.store, registry, self.screen)
+        return manifest and manifest.gate
 
     def _show_refusal(self, outcomes: list[_Outcome], sample: Task) -> None:
         from bdi_plugin import Policy, verify

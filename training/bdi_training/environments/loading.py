@@ -3,6 +3,7 @@
 import pkgutil
 import sys
 from pathlib import Path
+from typing import Any
 
 from bdi_plugin.errors import BDIError
 from bdi_plugin.plugins.manager import OFFLINE, choose, make_manager
@@ -10,18 +11,23 @@ from bdi_training.environments.types import Environment
 
 
 def load_environment(name: str) -> Environment:
-    """A plugin's environment, or MODULE:NAME, which may be in the current folder."""
+    """A plugin's environment, or MODULE:NAME."""
     if ":" not in name:
         found = choose(make_manager(OFFLINE).hook.bdi_environments(), name, "environment")
     else:
-        if str(Path.cwd()) not in sys.path:
-            sys.path.insert(0, str(Path.cwd()))
-        try:
-            found = pkgutil.resolve_name(name)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise BDIError(f"cannot load the environment {name}: {error}") from error
+        found = imported(name, "environment")
     is_factory = isinstance(found, type) or (callable(found) and not hasattr(found, "tasks"))
     made: Environment = found() if is_factory else found
     if not (hasattr(made, "tasks") and hasattr(made, "start")):
         raise BDIError(f"{name} is no environment: it needs tasks(split) and start(task)")
     return made
+
+
+def imported(name: str, kind: str) -> Any:
+    """MODULE:NAME, which may be in the current folder."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise BDIError(f"cannot load the {kind} {name}: {error}") from error

@@ -1,12 +1,56 @@
-"""`auto`: picks a method for the data at hand, and says why."""
+"""`auto`: chains the methods that the data allows, and says why."""
 
-from bdi_training.trainers import sft
-from bdi_training.trainers.job import Job, Trained
+from dataclasses import replace
+
+from bdi_plugin.errors import BDIError
+from bdi_training.trainers import flow_grpo, sft, srl, ttrl
+from bdi_training.trainers.chain import Chain, Trainer
+from bdi_training.trainers.job import NO_EXAMPLES, Job, Trained
+
+_LEAST_MINUTES = 2.0
+_SRL_SHARE = 0.4
+_SETTINGS = {
+    "sft": sft.SftSettings,
+    "srl": srl.SrlSettings,
+    "flow-grpo": flow_grpo.FlowGrpoSettings,
+    "ttrl": ttrl.TtrlSettings,
+}
 
 
 def train(job: Job) -> Trained:
-    start = "the live adapter can go on from" if job.parent else "a warm start needs"
-    job.say(
-        f"auto chose sft: {len(job.examples):,} runs show the right plan, which is what {start}."
+    """The warm start may take all the time. Each later stage keeps its best weights."""
+    for name, given in job.settings.items():
+        if name not in _SETTINGS or not isinstance(given, dict):
+            raise BDIError(f"with auto, a setting names its method, as in --set sft.{name}=...")
+        _SETTINGS[name].of(given)  # type: ignore[attr-defined]
+    chain = Chain(replace(job, stop_when_solved=True))
+    experts = len(job.examples) + len(job.references)
+    new = len({example.run_id for example in job.examples} - set(job.learned))
+
+    def stage(name: str, trainer: Trainer, share: float, why: str, **usual: float) -> bool:
+        """Whether there is anything left to gain."""
+        if chain.stages and chain.minutes_left < _LEAST_MINUTES:
+            job.say(f"auto leaves out {name}: under {_LEAST_MINUTES:g} minutes are left.")
+            return False
+        job.say(f"auto chose {name}: {why}.")
+        checks = chain.run(trainer, share, {**usual, **job.settings.get(name, {})}).settings[
+            "checks"
+        ]
+        return checks[-1:] != [1]
+
+    if not job.parent and not experts:
+        raise BDIError(f"there is nothing to train on; {NO_EXAMPLES}")
+    if not job.parent:
+        shown = len(job.examples or job.references)
+        stage("sft", sft.train, 1, f"a warm start comes first, on {shown:,} right plans", epochs=2)
+    elif new:
+        stage("sft", sft.train, 1, f"{new:,} right runs are new to the live adapter", epochs=2)
+    more = not experts or stage(
+        "srl", srl.train, _SRL_SHARE, f"{experts:,} plans can be followed step by step"
     )
-    return sft.train(job)
+    if more and (job.environment or job.examples):
+        judge = "the environment" if job.environment else "a replay of the logs"
+        stage("flow-grpo", flow_grpo.train, 1, f"{judge} can judge outcomes")
+    elif more:
+        stage("ttrl", ttrl.train, 1, "no run is scored, so only a vote can say what is right")
+    return chain.result()

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from bdi_plugin import Plan
-from bdi_plugin.plans.plan import ASK
+from bdi_training.environments.categories import category_by_shape
 from bdi_training.environments.desk.intents import CHAT, FOLLOW_UPS, INTENTS, UNCLEAR, Intent
 from bdi_training.environments.desk.world import Team, World
 from bdi_training.environments.types import Task
@@ -73,18 +73,8 @@ def _task(rng: random.Random, intents: list[Intent], *, unseen: bool) -> Task:
         {"role": role, "content": said.format(**cases[0])}
         for role, said in zip(("user", "assistant"), intents[0].before, strict=False)
     )
-    category = "multi-turn" if history else _category(reference)
+    category = "multi-turn" if history else category_by_shape(reference)
     return Task(text + rng.choice((".", ".", "")), history, category, reference, world)
-
-
-def _category(plan: Plan) -> str:
-    if any(step.tool == ASK for step in plan.steps):
-        return "clarifying"
-    if len(plan.steps) < 2:
-        return "single" if plan.steps else "no-tool"
-    if len(plan.graph.parts()) > 1:
-        return "parallel"
-    return "sequential" if plan.graph.depth == len(plan.steps) else "fork-join"
 
 
 def _world(rng: random.Random) -> tuple[World, list[dict[str, object]]]:

@@ -1,0 +1,103 @@
+"""A vote among plans for one request. It needs no label, so it both picks a plan and teaches."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache
+
+from bdi_plugin import Catalog, Plan, PlanSyntaxError, Run, verify
+from bdi_plugin.catalog.arguments import shape_at
+from bdi_plugin.plans.canonical import label
+from bdi_plugin.plans.identifiers import identifiers, mentions
+from bdi_plugin.plans.plan import CONTROL
+from bdi_plugin.plans.values import leaves, literals
+
+_NUMBER = re.compile(r"(?<![\w.@:/,-])[0-9]+(?:\.[0-9]+)?(?![\w@:/-]|[.,][0-9])")
+# A run's beliefs are not known here.
+_EXCUSED = ("precondition", "conflict")
+
+
+def identical(first: Plan, second: Plan) -> float:
+    """Of canonical plans."""
+    return float(first == second)
+
+
+def similarity(first: Plan, second: Plan) -> float:
+    """Jaccard's index over steps and edges, named by tool and arguments, never by id."""
+    ours, theirs = _elements(first), _elements(second)
+    return (ours & theirs).total() / (ours | theirs).total() if ours or theirs else 1.0
+
+
+def _elements(plan: Plan) -> Counter[tuple[str, ...]]:
+    labels = [label(step) for step in plan.steps]
+    edges = [
+        (labels[p], labels[c]) for c, parents in enumerate(plan.graph.parents) for p in parents
+    ]
+    return Counter([*((one,) for one in labels), *edges])
+
+
+class Poll:
+    """Only valid, grounded plans vote. `winner` is one's position, or None on a tie.
+
+    `agreement` has each text's likeness to the winner, and is 0 for those that had no vote.
+    """
+
+    def __init__(
+        self,
+        texts: Sequence[str | None],
+        run: Run,
+        catalog: Catalog,
+        ends: Collection[str] | None,
+        likeness: Callable[[Plan, Plan], float] = identical,
+    ) -> None:
+        ballot = cache(lambda text: _ballot(text, run, catalog, ends))
+        self.plans: list[Plan | None] = [(text and ballot(text)) or None for text in texts]
+        voters = [plan for plan in self.plans if plan is not None]
+        firsts = {self.plans.index(plan): plan for plan in voters}
+        support = {at: round(sum(likeness(p, v) for v in voters), 9) for at, p in firsts.items()}
+        best = [at for at, votes in support.items() if votes == max(support.values())]
+        self.winner = best[0] if len(best) == 1 else None
+        self.agreement = [
+            0.0 if plan is None or self.winner is None else likeness(plan, firsts[self.winner])
+            for plan in self.plans
+        ]
+
+
+def _ballot(text: str, run: Run, catalog: Catalog, ends: Collection[str] | None) -> Plan | None:
+    try:
+        plan = Plan.parse(text)
+    except PlanSyntaxError:
+        return None
+    valid = all(problem.code in _EXCUSED for problem in verify(plan, catalog).problems)
+    return plan.canonical() if valid and is_grounded(plan, run, catalog, ends) else None
+
+
+def is_grounded(plan: Plan, run: Run, catalog: Catalog, ends: Collection[str] | None) -> bool:
+    """Whether it makes no value up, uses the request's values, and has no idle step.
+
+    A step is idle if it repeats another, or is a look-up that feeds nothing although its tool,
+    not being among `ends`, has only ever been called to feed another.
+    """
+    said = "\n".join([run.instructions, *(m.content for m in run.history), run.request])
+    if not all(mentions(said, value) for value in _copied(plan, catalog)):
+        return False
+    written = "\n".join(text for step in plan.steps for text in step.literals())
+    numbers = literals([float(number) for number in _NUMBER.findall(run.request)])
+    if not all(mentions(written, value) for value in [*identifiers(run.request), *numbers]):
+        return False
+    calls = Counter((label(step), step.inputs) for step in plan.steps)
+    used = {name for step in plan.steps for name in step.inputs}
+    unused = {s.tool for s in plan.steps if s.id not in used and not catalog.writes(s.tool)}
+    idle = ends is not None and unused - CONTROL - set(ends)
+    return not idle and max(calls.values(), default=1) == 1
+
+
+def _copied(plan: Plan, catalog: Catalog) -> Iterator[str]:
+    """The values that must come from the conversation: single words, numbers, and ids in prose."""
+    for step in plan.steps:
+        for path, leaf in leaves(step.args):
+            shape = shape_at(catalog[step.tool].takes, path) if step.tool in catalog else None
+            offered = shape and (leaf in shape.choices or leaf == shape.note("default"))
+            for text in () if offered or leaf in (0, 1) else literals(leaf):
+                alone = isinstance(leaf, str | int | float) and len(text.split()) == 1
+                yield from [text] if alone and shape else identifiers(text)

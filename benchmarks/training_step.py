@@ -1,0 +1,107 @@
+"""A whole training step beside stock `GRPOTrainer`'s: a 400-token prompt, 8 samples of 50 tokens.
+
+Both sample from the untrained model with no grammar, so the samples share little but the prompt.
+"""
+
+import random
+import statistics
+import tempfile
+import time
+from itertools import pairwise
+
+import torch
+from datasets import Dataset
+from peft import LoraConfig
+from transformers import PrinterCallback, TrainerCallback
+from trl import GRPOConfig, GRPOTrainer
+
+from bdi_adapters.backend import Request
+from bdi_adapters.style import Style
+from bdi_adapters.tokens import tokens_of
+from bdi_plugin import Limits
+from bdi_training.learning.decoders import LocalDecoder
+from bdi_training.learning.muon import Muon
+from bdi_training.learning.objectives import credited
+from bdi_training.learning.policy import Policy
+from bdi_training.learning.rollouts import Sampler
+from bdi_training.learning.update import Objective, backward
+from bdi_training.screen import take_over_process
+from benchmarks.harness import report
+from benchmarks.serving import DESK
+from tests.models import BASE
+
+GROUP, TOKENS, STEPS = 8, 50, 3
+
+
+def chat() -> list[dict[str, str]]:
+    tokens = tokens_of(BASE)
+    text = "Retell each of these requests at length. " + " ".join(
+        task.request for task in DESK.tasks("dev")
+    )
+    return [{"role": "user", "content": tokens.text(tokens.encode(text)[:370])}]
+
+
+def ours() -> tuple[list[float], float]:
+    policy, ends, lengths = Policy(BASE, None, None, 16, "cpu"), [], []
+    sampler = Sampler(LocalDecoder(policy), policy.tokens, Style(), TOKENS, Limits())
+    optimizer, rng = Muon(policy.trainable.values(), 1e-6, 0.5), random.Random(0)
+    for _ in range(STEPS):
+        asked = [Request(chat(), TOKENS, 1.0, seed=rng.getrandbits(32)) for _ in range(GROUP)]
+        samples = [[spoken.sample] for spoken in sampler.speak(asked)]
+        backward(policy, credited(samples, [rng.random() for _ in samples], 1), Objective())
+        torch.nn.utils.clip_grad_norm_(policy.trainable.values(), 1)
+        optimizer.step()
+        optimizer.zero_grad()
+        lengths += [len(sample.tokens) for [sample] in samples]
+        ends.append(time.perf_counter())
+    return ends, statistics.fmean(lengths)
+
+
+def stock() -> tuple[list[float], float]:
+    ends, lengths = [], []
+
+    class Clock(TrainerCallback):
+        def on_step_end(self, *_: object, **__: object) -> None:
+            ends.append(time.perf_counter())
+
+    def reward(completion_ids: list[list[int]], **_: object) -> list[float]:
+        lengths.extend(map(len, completion_ids))
+        return [random.random() for _ in completion_ids]
+
+    with tempfile.TemporaryDirectory() as folder:
+        config = GRPOConfig(
+            folder,
+            max_steps=STEPS,
+            per_device_train_batch_size=GROUP,
+            num_generations=GROUP,
+            max_completion_length=TOKENS,
+            use_cpu=True,
+            bf16=False,
+            activation_checkpointing=False,
+            model_init_kwargs={"dtype": torch.float32},
+            save_strategy="no",
+            report_to=[],
+            disable_tqdm=True,
+        )
+        trainer = GRPOTrainer(
+            BASE,
+            reward,
+            config,
+            Dataset.from_list([{"prompt": chat()}] * STEPS),
+            peft_config=LoraConfig(r=16, lora_alpha=32, target_modules="all-linear"),
+            callbacks=[Clock()],
+        )
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+    return ends, statistics.fmean(lengths)
+
+
+if __name__ == "__main__":
+    take_over_process()
+    seconds = {}
+    for name, train in {"ours": ours, "stock": stock}.items():
+        ends, length = train()
+        seconds[name] = statistics.fmean(after - before for before, after in pairwise(ends))
+        prompt = len(tokens_of(BASE).prompt(chat()))
+        report(name, seconds=seconds[name], prompt_tokens=prompt, sample_tokens=length)
+    report("a step, after the first", ratio=seconds["stock"] / seconds["ours"])

@@ -1,0 +1,48 @@
+"""A run's model calls and tool calls against the clock."""
+
+from typing import NamedTuple
+
+from bdi_plugin import Run
+
+_MOST_CALLS = 100
+
+
+class Bar(NamedTuple):
+    name: str
+    state: str
+    start: float
+    seconds: float
+
+
+def timeline(run: Run) -> tuple[list[Bar], float]:
+    """The bars and the whole length. A model call has no start, so it takes the first gap that fits."""
+    calls = [
+        Bar(
+            f"{call.step or ''} {call.tool}",
+            call.status,
+            max(call.started - run.created, 0),
+            call.seconds,
+        )
+        for call in run.steps[:_MOST_CALLS]
+        if call.started
+    ]
+    calls.sort(key=lambda bar: bar.start)
+    bars, free, before = list(calls), 0.0, None
+    for turn in (t for t in run.turns if t.seconds and t.kind not in ("shadow", "llm")):
+        if (
+            before
+            and before.kind == turn.kind == "subgoal"
+            and abs(before.seconds - turn.seconds) < 0.01
+        ):
+            start = bars[-1].start
+        else:
+            start = free
+            for call in calls:
+                if call.start < start + turn.seconds or turn.kind == "answer":
+                    start = max(start, call.start + call.seconds)
+        if turn is run.turns[-1] and turn.kind == "host" and run.answer:
+            start = max([start, *(call.start + call.seconds for call in calls)])
+        bars.append(Bar(f"model: {turn.kind}", "model", start, turn.seconds))
+        free, before = start + turn.seconds, turn
+    bars.sort(key=lambda bar: bar.start)
+    return bars, max([run.seconds, 1e-6, *(bar.start + bar.seconds for bar in bars)])

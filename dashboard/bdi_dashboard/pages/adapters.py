@@ -1,0 +1,43 @@
+"""Adapters, their lineage and gate results, and what is being served."""
+
+from datetime import datetime
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from bdi_adapters.canary import compare
+from bdi_dashboard.site import Data, Form, page
+from bdi_plugin.errors import BDIError
+
+router = APIRouter()
+
+
+@router.get("/adapters")
+def adapters(request: Request, site: Data) -> Response:
+    rollout, manifests = site.registry.rollout(), site.registry.manifests()
+    lineages: dict[str | None, list[str]] = {}
+    for manifest in manifests:
+        lineages[manifest.version] = [*lineages.get(manifest.parent, []), manifest.version]
+    standing = None
+    if rollout.canary:
+        since = datetime.fromtimestamp(rollout.canary.since)
+        standing = compare(rollout, site.store.runs(scored=True, since=since))
+    values = {"rollout": rollout, "lineages": lineages, "standing": standing}
+    return page(request, "adapters.html", manifests=manifests[::-1], **values)
+
+
+@router.post("/adapters")
+def change(site: Data, form: Form) -> Response:
+    registry, action, version = site.registry, form.get("action"), form.get("version", "")
+    # A second click, or an old tab, must not undo one more promotion than was meant.
+    if form.get("seen") != str(registry.rollout().number):
+        raise BDIError("what is served has changed since this page was shown; look again")
+    if action == "rollback":
+        registry.rollback()
+    elif action in ("promote", "force"):
+        registry.promote(version, force=action == "force")
+    elif action == "canary" and (percent := form.get("percent", "")).isdecimal():
+        registry.promote(version, share=int(percent[:4]) / 100)
+    else:
+        raise BDIError("promote, roll back, or give a canary a whole percentage")
+    return RedirectResponse("/adapters", 303)

@@ -1,0 +1,33 @@
+"""The patterns in past successes."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from bdi_dashboard.site import Data, page
+
+router = APIRouter()
+
+_SHOWN = 12
+
+
+@router.get("/library")
+def library(
+    request: Request,
+    site: Data,
+    namespace: str = "",
+    q: Annotated[str, Query(max_length=2000)] = "",
+) -> Response:
+    library, trouble = site.library, ""
+    found: dict[str, Any] = {"patterns": [], "motifs": [], "near": [], "namespaces": []}
+    try:
+        if library._refresh(patient=False):
+            found["namespaces"] = library._namespaces()
+            found["patterns"] = library._patterns(namespace, _SHOWN)
+            found["motifs"] = library.motifs(namespace=namespace)[:_SHOWN]
+            found["near"] = library.search(q, namespace=namespace, k=5) if q.strip() else []
+        else:
+            trouble = "The library is still reading the store. Reload in a moment."
+    except Exception as error:
+        trouble = f"The library cannot be read: {error}. `bdi doctor` checks its embedder."
+    return page(request, "library.html", namespace=namespace, q=q, trouble=trouble, **found)

@@ -1,0 +1,159 @@
+"""How the agent is doing, over time."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from statistics import fmean, median
+from typing import Literal, NamedTuple
+
+from fastapi import APIRouter, Request, Response
+
+from bdi_dashboard import queries
+from bdi_dashboard.figures.charts import Chart, chart
+from bdi_dashboard.site import Data, page
+from bdi_dashboard.wording import duration, number, share
+from bdi_plugin import Run, Store
+
+router = APIRouter()
+
+_PERIODS = {"day": 86_400, "week": 7 * 86_400, "month": 30 * 86_400, "all": float("inf")}
+_SLICES, _READ_WHOLE, _SAMPLED = 20, 1_000, 40
+
+
+class Slice(NamedTuple):
+    start: float
+    tally: queries.Tally
+    runs: list[Run]
+    """All of them, or a sample."""
+
+    @property
+    def scale(self) -> float:
+        return self.tally.runs / max(len(self.runs), 1)
+
+
+@router.get("/")
+def overview(
+    request: Request, site: Data, period: Literal["day", "week", "month", "all"] = "all"
+) -> Response:
+    span = queries.span(site.store)
+    slices = (
+        _slices(site.store, max(span[0], time.time() - _PERIODS[period]), span[1]) if span else []
+    )
+    total = sum(one.tally.runs for one in slices)
+    return page(
+        request,
+        "overview.html",
+        period=period,
+        periods=_PERIODS,
+        any_runs=span is not None,
+        total=total,
+        read=sum(len(one.runs) for one in slices),
+        charts=_charts(slices) if total else [],
+        problems=_problems(slices),
+    )
+
+
+def _slices(store: Store, first: float, last: float) -> list[Slice]:
+    if last < first:
+        return []
+    width = (last - first + 0.001) / _SLICES
+    edges = [first + n * width for n in range(_SLICES + 1)]
+    tallies = [queries.tally(store, *pair) for pair in pairwise(edges)]
+    most = _READ_WHOLE if sum(one.runs for one in tallies) <= _READ_WHOLE else _SAMPLED
+    return [
+        Slice(start, tally, queries.sample(store, start, end, tally.runs, most))
+        for (start, end), tally in zip(pairwise(edges), tallies, strict=True)
+    ]
+
+
+def savings(run: Run, tokens_a_call: float | None) -> tuple[int, float]:
+    """Calls and tokens of the big model, against a plain agent's one call a level and one to answer.
+
+    A plain call is taken to cost what observed ones do, or else what this run's answer did.
+    """
+    if run.mode != "plan":
+        return 0, 0
+    big = [turn for turn in run.turns if turn.kind != "shadow" and not turn.adapter]
+    spent = [turn.input_tokens + turn.output_tokens for turn in big]
+    planned = run.planned_by is not None and run.status == "completed"
+    plain = run.shape.depth + 1 if planned else sum(turn.kind in ("host", "answer") for turn in big)
+    return plain - len(big), plain * (tokens_a_call or (spent or [0])[-1]) - sum(spent)
+
+
+def _charts(slices: Sequence[Slice]) -> list[Chart]:
+    runs = [run for one in slices for run in one.runs]
+    observed = [run.tokens / run.model_calls for run in runs if run.mode != "plan" and run.tokens]
+    cost, days = fmean(observed) if observed else None, slices[-1].start - slices[0].start > 86_400
+
+    def drawn(
+        title: str,
+        figure: Callable[[Sequence[Slice]], float | None],
+        say: Callable[[float | None], str],
+        note: str,
+    ) -> Chart:
+        return chart(
+            title,
+            say(figure(slices)),
+            [(one.start, figure([one])) for one in slices],
+            lambda at: time.strftime("%d %b" if days else "%H:%M", time.localtime(at)),
+            say,
+            top=1 if say is share else None,
+            note=note,
+        )
+
+    def total(some: Sequence[Slice], each: Callable[[Run], float]) -> float:
+        return sum(one.scale * sum(map(each, one.runs)) for one in some)
+
+    def success(some: Sequence[Slice]) -> float | None:
+        scored = sum(one.tally.scored for one in some)
+        return sum(one.tally.right for one in some) / scored if scored else None
+
+    def latency(some: Sequence[Slice]) -> float | None:
+        times = [run.seconds for one in some for run in one.runs if run.finished and run.seconds]
+        return median(times) if times else None
+
+    def adapted(some: Sequence[Slice]) -> float | None:
+        count = sum(one.tally.runs for one in some)
+        return total(some, lambda run: run.planned_by == "adapter") / count if count else None
+
+    scored = f"of {sum(one.tally.scored for one in slices):,} scored runs"
+    plain = "estimated, against a plain agent"
+    return [
+        drawn("Success", success, share, scored),
+        drawn(
+            "Model calls saved",
+            lambda s: round(total(s, lambda r: savings(r, cost)[0])),
+            number,
+            plain,
+        ),
+        drawn(
+            "Tokens saved", lambda s: round(total(s, lambda r: savings(r, cost)[1])), number, plain
+        ),
+        drawn("Latency", latency, duration, "median of a whole run"),
+        drawn("Planned by the adapter", adapted, share, "of all runs"),
+        drawn("Runs", lambda some: sum(one.tally.runs for one in some), number, "in every mode"),
+    ]
+
+
+def _problems(slices: Sequence[Slice]) -> list[tuple[str, int, list[float], Run, str]]:
+    """Each code, the runs that had it, their share in each slice, and the latest with its message."""
+    counts: dict[str, Counter[int]] = defaultdict(Counter)
+    latest: dict[str, tuple[Run, str]] = {}
+    for at, one in enumerate(slices):
+        for run in reversed(one.runs):
+            found = {p.code: p.message for turn in run.turns for p in turn.problems}
+            found |= {f"tool {c.status}": f"{c.tool}: {c.error}" for c in run.steps if c.error}
+            for code, message in found.items():
+                counts[code][at] += 1
+                latest[code] = (run, message)
+    rows = [
+        (
+            code,
+            round(sum(slices[at].scale * count for at, count in by_slice.items())),
+            [by_slice[at] / max(len(one.runs), 1) for at, one in enumerate(slices)],
+            *latest[code],
+        )
+        for code, by_slice in counts.items()
+    ]
+    return sorted(rows, key=lambda row: -row[1])[:6]

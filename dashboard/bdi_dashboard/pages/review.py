@@ -1,0 +1,94 @@
+"""Marking runs right or wrong, and correcting their plans."""
+
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+
+from bdi_dashboard.figures.graph import states_of
+from bdi_dashboard.site import Data, Form, Site, page
+from bdi_plugin import Plan, PlanSyntaxError, Run
+from bdi_plugin.errors import BDIError
+from bdi_plugin.store.corrections import problems_with
+
+router = APIRouter()
+
+_CONSIDERED, _LISTED = 300, 12
+
+
+def doubt(run: Run) -> tuple[float, str]:
+    """How much a person's judgement would tell, from 0 to 1, and why."""
+    turns = run.turns
+    signs = [
+        (0.9 * bool(run.error), "it did not finish as planned"),
+        (0.7 * any(call.error for call in run.steps), "a call failed"),
+        (0.6 * any(turn.problems for turn in turns), "its first plan was refused"),
+        (
+            0.4 * any(turn.handover in ("unfamiliar", "unsure") for turn in turns),
+            "new to the adapter",
+        ),
+        *(
+            (1 - t.confidence, f"{t.confidence:.0%} confident")
+            for t in turns
+            if t.confidence is not None
+        ),
+        *([(0.8 * (1 - run.shadow.agreement), "the shadow plan differs")] if run.shadow else []),
+    ]
+    return max([(0.01, ""), *signs], key=lambda sign: sign[0])
+
+
+@router.get("/review")
+def review(request: Request, site: Data, run: str = "") -> Response:
+    return _shown(request, site, run)
+
+
+def _shown(
+    request: Request, site: Site, run_id: str, typed: Form | None = None, refusal: str = ""
+) -> Response:
+    unscored = site.store.runs(scored=False, newest_first=True, limit=_CONSIDERED)
+    waiting = [r for r in unscored if r.finished and not r.evaluation and r.privacy != "metadata"]
+    queue = sorted(((one, *doubt(one)) for one in waiting), key=lambda entry: -entry[1])
+    ids = [entry[0].id for entry in queue]
+    run = site.store.get(run_id) if run_id else queue[0][0] if queue else None
+    at = ids.index(run.id) if run and run.id in ids else -1
+    plan = run and (run.correction or run.plan)
+    return page(
+        request,
+        "review.html",
+        status=400 if refusal else 200,
+        run=run,
+        states=run and states_of(run),
+        reason=run and doubt(run)[1],
+        queue=queue[max(at - 2, 0) :][:_LISTED],
+        waiting=len(queue),
+        previous=ids[at - 1] if at > 0 else "",
+        following=ids[at + 1] if at + 1 < len(ids) else "",
+        typed={"comment": "", "plan": plan.to_text() if plan else "", **(typed or {})},
+        refusal=refusal,
+    )
+
+
+@router.post("/review")
+def judge(request: Request, site: Data, form: Form) -> Response:
+    run, verdict = site.store.get(form.get("run", "")), form.get("verdict")
+    if verdict not in ("right", "wrong", "corrected"):
+        raise BDIError("a verdict is right, wrong or corrected")
+    score, comment = {"right": 1, "wrong": 0}.get(verdict), form.get("comment", "").strip()
+    try:
+        plan = Plan.parse(form.get("plan", "")) if verdict == "corrected" else None
+        site.store.feedback(run.id, score, comment or None, plan)
+    except BDIError as error:
+        return _shown(request, site, run.id, form, str(error))
+    return RedirectResponse(f"/review?{urlencode({'run': form.get('following', '')})}", 303)
+
+
+@router.post("/review/verify")
+def verify(request: Request, site: Data, form: Form) -> Response:
+    run = site.store.get(form.get("run", ""))
+    try:
+        plan = Plan.parse(form.get("plan", ""))
+    except PlanSyntaxError as error:
+        return page(request, "verdict.html", plan=None, problems=[error], states={})
+    problems = problems_with(plan, run)
+    states = {problem.step: "error" for problem in problems}
+    return page(request, "verdict.html", plan=plan, problems=problems[:20], states=states)

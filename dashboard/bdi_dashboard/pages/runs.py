@@ -1,0 +1,46 @@
+"""The list of runs, and one run."""
+
+from typing import Annotated, get_args
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Query, Request, Response
+
+from bdi_dashboard import queries
+from bdi_dashboard.figures.graph import states_of
+from bdi_dashboard.figures.timeline import timeline
+from bdi_dashboard.site import Data, page
+from bdi_plugin.store.records import Status
+
+router = APIRouter()
+
+_CHOICES = {
+    "score": ("right", "wrong", "unscored"),
+    # A crashed run is stored as running.
+    "status": [status for status in get_args(Status) if status != "crashed"],
+    "mode": ("plan", "observe", "shadow", "import"),
+}
+
+
+@router.get("/runs")
+def listing(request: Request, site: Data, wanted: Annotated[queries.Search, Query()]) -> Response:
+    runs, before = queries.search(site.store, wanted)
+    given = wanted.model_dump(exclude_defaults=True)
+    return page(
+        request,
+        "runs.html",
+        runs=runs,
+        wanted=wanted.model_dump(),
+        filtered=bool(given),
+        choices=_CHOICES,
+        older=before is not None and urlencode({**given, "before": before}),
+    )
+
+
+@router.get("/runs/{run_id:path}")
+def one(request: Request, site: Data, run_id: str) -> Response:
+    run = site.store.get(run_id)
+    bars, length = timeline(run)
+    first = next((turn for turn in run.turns if turn.kind == "plan"), None)
+    return page(
+        request, "run.html", run=run, states=states_of(run), bars=bars, length=length, first=first
+    )

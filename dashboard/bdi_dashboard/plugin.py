@@ -1,0 +1,32 @@
+"""What this package adds through hooks."""
+
+from typing import Annotated, Any
+
+import typer
+
+from bdi_adapters.extras import require
+from bdi_plugin import hookimpl
+from bdi_plugin.cli.options import Home, RegistryUrl, StoreUrl, open_store
+
+
+@hookimpl
+def bdi_commands(app: Any) -> None:
+    app.command()(ui)
+
+
+def ui(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8765,
+    host: Annotated[str, typer.Option(help="Beyond loopback, a token is needed.")] = "127.0.0.1",
+    token: Annotated[
+        str | None, typer.Option(envvar="BDI_UI_TOKEN", help="Default: a new one, if it is needed.")
+    ] = None,
+    home: Home = None,
+    store: StoreUrl = None,
+    registry: RegistryUrl = None,
+) -> None:
+    """Open the dashboard: runs, review, library, training, adapters. Example: bdi ui --port 8765"""
+    require("ui", "bdi ui")
+    from bdi_adapters.registry import Registry
+    from bdi_dashboard.server import serve
+
+    serve(open_store(store, home, create=True), Registry(registry, home), host, port, token)

@@ -1,0 +1,71 @@
+"""The application, and the socket that it listens on."""
+
+import ipaddress
+import secrets
+import socket
+import sys
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlencode
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+from bdi_adapters.registry import Registry
+from bdi_dashboard.guard import Guard
+from bdi_dashboard.pages import adapters, library, overview, review, runs, training
+from bdi_dashboard.site import Site, page
+from bdi_plugin import Library, Store
+from bdi_plugin.cli.output import say
+from bdi_plugin.errors import BDIError
+from bdi_plugin.store.database import StoreError
+
+
+def make_app(store: Store, registry: Registry, token: str | None = None) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+    app.state.site = Site(store, registry, Library(store))
+    app.middleware("http")(Guard(token))
+    for module in (overview, runs, review, library, training, adapters):
+        app.include_router(module.router)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for kind in (BDIError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _explained)
+    return app
+
+
+def _explained(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        status, cause = error.status_code, error.detail
+    elif isinstance(error, RequestValidationError):
+        fault = error.errors()[0]
+        status, cause = 400, f"{fault['loc'][-1]}: {fault['msg']}"
+    else:
+        status = (
+            404 if isinstance(error, KeyError) else 503 if isinstance(error, StoreError) else 400
+        )
+        cause = str(error)
+    return page(request, "error.html", status=status, cause=cause)
+
+
+def serve(store: Store, registry: Registry, host: str, port: int, token: str | None) -> None:
+    try:
+        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        raise BDIError(
+            f"cannot listen on {host}:{port}: {error}; try another --port or --host"
+        ) from error
+    bound, port = listener.getsockname()[:2]
+    if not token and not ipaddress.ip_address(bound).is_loopback:
+        token = secrets.token_urlsafe(24)
+    query = f"?{urlencode({'token': token})}" if token else ""
+    say(f"The dashboard is at http://{f'[{bound}]' if ':' in bound else bound}:{port}/{query}")
+    sys.stdout.flush()
+    config = uvicorn.Config(
+        make_app(store, registry, token or None), log_level="warning", ws="none"
+    )
+    with listener, suppress(KeyboardInterrupt):
+        uvicorn.Server(config).run([listener])

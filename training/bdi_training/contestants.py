@@ -1,0 +1,62 @@
+"""The planners that `bdi eval` is asked to compare."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from bdi_adapters.planner import LocalPlanner
+from bdi_adapters.registry import Registry
+from bdi_plugin.errors import BDIError
+from bdi_training.environments.loading import imported
+
+_NAME = re.compile(r"(.+?)(\+library)?(?:\+vote([1-9][0-9]?))?(\+library)?")
+
+
+class Contestant(NamedTuple):
+    name: str
+    load: Callable[[], Any]
+    """A local model is loaded only for its own turn, and before its time counts."""
+    recalls: bool
+
+
+def contestants(names: Sequence[str], base: str | None, registry: Registry) -> list[Contestant]:
+    """Every name is checked before any planner runs."""
+    read = [found for name in dict.fromkeys(names) if (found := _NAME.fullmatch(name))]
+    versions = [found[1] for found in read if found[1] != "base" and ":" not in found[1]]
+    bases = {v: registry.manifest(v).base for v in [*versions, registry.live()] if v}
+    base, entered = base or next(iter(bases.values()), None), []
+    for found in read:
+        name, votes = found[1], int(found[3] or 1)
+        if ":" in name and votes > 1:
+            raise BDIError(f"only a local planner can vote, and {name} is none")
+        if ":" in name:
+            load: Callable[[], Any] = partial(lambda made: made, _chat_model(name))
+        elif model := bases.get(name, base):
+            load = partial(_local, model, registry, None if name == "base" else name, votes)
+        else:
+            raise BDIError("no adapter is live; name one, or give --base")
+        entered.append(Contestant(found[0], load, bool(found[2] or found[4])))
+    if not entered:
+        raise BDIError("name a planner, such as v0001")
+    return entered
+
+
+def _local(base: str, registry: Registry, version: str | None, votes: int) -> LocalPlanner:
+    where: dict[str, Any] = {"registry": registry.location, "home": registry.home}
+    planner = LocalPlanner(base, adapter=version, votes=votes, **where)
+    planner.invoke("Hello", max_tokens=1)
+    return planner
+
+
+def _chat_model(name: str) -> Any:
+    from langchain.chat_models import init_chat_model
+
+    try:
+        found = imported(name, "planner")
+    except BDIError as error:
+        try:
+            return init_chat_model(name)
+        except Exception as other:
+            raise BDIError(f"{error}; as a provider's model: {str(other)[:200]}") from other
+    return found if hasattr(found, "invoke") and not isinstance(found, type) else found()

@@ -1,0 +1,129 @@
+"""`bdi doctor`."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import typer
+
+from bdi_adapters.extras import EXTRAS, is_installed
+from bdi_plugin.cli.options import Home, Json, Namespace, RegistryUrl, StoreUrl, open_store
+from bdi_plugin.cli.output import print_json, print_table, when
+from bdi_plugin.errors import BDIError
+from bdi_plugin.home import store_location
+
+_ENOUGH, _PLENTY, _READ = 50, 300, 5_000
+
+
+class Finding(NamedTuple):
+    state: Literal["ok", "note", "failed"]
+    detail: str
+
+
+def doctor(
+    namespace: Namespace = None,
+    home: Home = None,
+    store: StoreUrl = None,
+    registry: RegistryUrl = None,
+    as_json: Json = False,
+) -> None:
+    """Check the setup, and whether there is enough to train on. Exit 1 if something is broken.
+
+    Example: bdi doctor
+    """
+    location = store_location(store, home)
+    stored = "://" in location or Path(location).exists()
+    no_store = Finding("note", f"there is none at {location} yet; run an agent or `bdi import`")
+    checks: dict[str, Callable[[], Finding]] = {
+        "extras": _extras,
+        "store": lambda: _store(store, home) if stored else no_store,
+        "embedder": _embedder,
+        "device": _device,
+        "adapter": lambda: _adapter(registry, home),
+        "data": lambda: _data(store, home, namespace) if stored else _verdict(0, ""),
+    }
+    found = {name: _tried(check) for name, check in checks.items()}
+    if as_json:
+        print_json({name: finding._asdict() for name, finding in found.items()})
+    else:
+        print_table(("check", "state", "detail"), [(name, *one) for name, one in found.items()])
+    raise typer.Exit(any(finding.state == "failed" for finding in found.values()))
+
+
+def _tried(check: Callable[[], Finding]) -> Finding:
+    try:
+        return check()
+    except Exception as error:
+        return Finding("failed", str(error) if isinstance(error, BDIError) else repr(error))
+
+
+def _extras() -> Finding:
+    missing = [extra for extra in EXTRAS if not is_installed(extra)]
+    have = f"installed: {', '.join(extra for extra in EXTRAS if extra not in missing) or 'none'}"
+    if not missing:
+        return Finding("ok", have)
+    return Finding("note", f"{have}; not installed: {', '.join(missing)}")
+
+
+def _store(store: str | None, home: str | None) -> Finding:
+    opened = open_store(store, home)
+    with opened._database.write():
+        pass
+    newest = next(opened.runs(newest_first=True, limit=1), None)
+    last = f"its last run is from {when(newest.created)}" if newest else "it has no runs"
+    return Finding("ok", f"{opened._database.name} can be written; {last}")
+
+
+def _embedder() -> Finding:
+    from bdi_plugin.library.embedder import MiniLM
+
+    embedder = MiniLM()
+    try:
+        embedder.embed_query("hello")
+    except Exception as error:
+        remedy = "agents plan without recall until it can be downloaded, or BDI_EMBEDDER names it"
+        raise BDIError(f"{embedder.model}: {str(error)[:200]}; {remedy}") from error
+    return Finding("ok", embedder.model)
+
+
+def _device() -> Finding:
+    if not find_spec("torch"):
+        return Finding("note", "torch is not installed; only a local planner and training need it")
+    import torch
+
+    if torch.cuda.is_available():
+        return Finding("ok", f"{torch.cuda.device_count()} GPUs: {torch.cuda.get_device_name()}")
+    return Finding(
+        "ok", f"the CPU, with {torch.get_num_threads()} threads; enough for a small model"
+    )
+
+
+def _adapter(registry: str | None, home: str | None) -> Finding:
+    from bdi_adapters.registry import Registry
+
+    opened = Registry(registry, home)
+    if (live := opened.live()) is None:
+        return Finding("note", f"none is live in {opened.location}")
+    opened.fetch(manifest := opened.manifest(live))
+    gate = manifest.gate["summary"] if manifest.gate else "never ran"
+    return Finding("ok", f"{live} is live and whole, for {manifest.base}; the gate {gate}")
+
+
+def _data(store: str | None, home: str | None, namespace: str | None) -> Finding:
+    from bdi_training.dataset import collect
+
+    runs = list(open_store(store, home).runs(namespace=namespace, newest_first=True, limit=_READ))
+    dataset = collect(reversed(runs), mixed=True)
+    counts = dataset.describe().replace(".\n  ", "; ").replace("\n  ", "; ").rstrip(".")
+    of_newest = f"of the newest {_READ:,}, " * (len(runs) == _READ)
+    return _verdict(len({example.run_id for example in dataset.examples}), f": {of_newest}{counts}")
+
+
+def _verdict(usable: int, counts: str) -> Finding:
+    if usable < _ENOUGH:
+        return Finding(
+            "note", f"not enough to train; score {_ENOUGH - usable} more runs as right{counts}"
+        )
+    better = f", though {_PLENTY} would do better" * (usable < _PLENTY)
+    return Finding("ok", f"enough to train{better}{counts}")

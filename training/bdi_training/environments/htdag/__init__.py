@@ -1,0 +1,1 @@
+"""HTDAG: software-delivery goals, decomposed level by level into atomic steps."""

@@ -1,0 +1,80 @@
+"""An environment made of logs: calls are answered from recorded results."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from langchain_core.tools import BaseTool, StructuredTool
+
+from bdi_plugin import Run
+from bdi_plugin.plans.canonical import normal
+from bdi_plugin.plans.plan import CONTROL
+from bdi_plugin.store.lessons import lesson
+from bdi_plugin.store.records import Call
+from bdi_training.environments.categories import category_by_tool
+from bdi_training.environments.stage import same_calls
+from bdi_training.environments.types import Task
+
+
+def open_tools(names: Iterable[str]) -> list[dict[str, Any]]:
+    """Stands in for the catalog of runs that were imported without one."""
+    wanted = (name for name in dict.fromkeys(names) if name not in CONTROL)
+    return [{"name": name, "parameters": {"type": "object"}} for name in wanted]
+
+
+class Replay:
+    """A task's `data` is its run, and it has a reference if that run is among the `right`."""
+
+    def __init__(self, runs: Sequence[Run], right: Iterable[str]) -> None:
+        self.runs, self.right = runs, set(right)
+        self.known = open_tools(call.tool for run in runs for call in run.steps)
+
+    def tasks(self, split: str) -> list[Task]:
+        return [self._task(run) for run in self.runs] if split == "train" else []
+
+    def start(self, task: Task) -> "Rerun":
+        return Rerun(task, task.data.tools or self.known)
+
+    def _task(self, run: Run) -> Task:
+        reference = lesson(run) if run.id in self.right else None
+        system = [{"role": "system", "content": run.instructions}] if run.instructions else []
+        history = [*system, *(message.model_dump() for message in run.history)]
+        return Task(run.request, history, category_by_tool(reference), reference, run)
+
+
+class Rerun:
+    """A call that the run did not make fails, since nobody knows what it would have returned."""
+
+    def __init__(self, task: Task, schemas: Sequence[dict[str, Any]]) -> None:
+        self.task, self.recorded = task, [call for call in task.data.steps if call.succeeded]
+        self.tools = [self._tool(schema) for schema in schemas]
+
+    def score(self, run: Run) -> float:
+        """1 for the reference's calls, or for other steps that came to just the recorded ones."""
+        if self.task.reference is None or run.plan is None:
+            return 0.0
+        if same_calls(run.plan, self.task.reference):
+            return 1.0
+        ran_as_logged = not run.error and self.recorded and self.task.data.correction is None
+        return float(bool(ran_as_logged) and _made(run.steps) == _made(self.recorded))
+
+    def _tool(self, schema: dict[str, Any]) -> BaseTool:
+        def answer(**args: Any) -> Any:
+            for call in self.recorded:
+                if call.same_as(schema["name"], args):
+                    return call.result
+            raise LookupError("the logged run did not make this call")
+
+        read_only = schema.get("bdi", {}).get("read_only", False)
+        return StructuredTool(
+            name=schema["name"],
+            description=schema.get("description", ""),
+            args_schema=schema["parameters"],
+            func=answer,
+            metadata={"bdi": {"read_only": read_only, "returns": schema.get("returns")}},
+        )
+
+
+def _made(calls: Iterable[Call]) -> Counter[str]:
+    return Counter(json.dumps([call.tool, normal(call.args)]) for call in calls)

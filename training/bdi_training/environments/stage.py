@@ -1,0 +1,90 @@
+"""The agent's own planning loop around an episode's tools. Nothing is logged."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from langgraph.graph import MessagesState, StateGraph
+
+from bdi_plugin import BDI, Catalog, Library, Limits, Plan, Run, hookimpl
+from bdi_plugin.execution.effects import drive
+from bdi_plugin.planning.conversation import read_conversation
+from bdi_plugin.planning.loop import Loop, Options
+from bdi_plugin.planning.session import ANSWER, EXECUTE
+from bdi_plugin.plans.plan import ASK
+from bdi_plugin.recent import Recent
+from bdi_plugin.store.lifting import shape_of
+from bdi_training.environments.episodes import interface, messages_of, switchboard
+from bdi_training.environments.types import Episode, Task
+
+
+class Stage:
+    """Episodes whose tools look the same share one graph. Call it inside `play`."""
+
+    def __init__(
+        self,
+        planner: Any,
+        limits: Limits,
+        *,
+        plugins: Sequence[object] = (),
+        library: Library | None = None,
+    ) -> None:
+        self._planner = planner
+        self._options = Options(
+            store=False, limits=limits, plugins=[self, *plugins], library=library or False
+        )
+        self._loop = Loop(planner, None, self._options)
+        self._built: Recent[Any, tuple[Any, Catalog]] = Recent(128)
+        self._building = threading.Lock()
+        self._finished: dict[str, Run] = {}
+
+    @hookimpl
+    def bdi_score(self, run: Run) -> None:
+        self._finished[run.id] = run
+
+    def act(self, task: Task, episode: Episode) -> Run:
+        # Each level of subgoals and each retry takes several of the graph's steps.
+        config = {"recursion_limit": 200}
+        result = self._for(episode)[0].invoke({"messages": messages_of(task)}, config)
+        return self._finished.pop(result["bdi_run_id"])
+
+    def catalog(self, episode: Episode) -> Catalog:
+        return self._for(episode)[1]
+
+    def draft(self, task: Task, episode: Episode) -> Run:
+        return self.plan(task, self.catalog(episode))
+
+    def plan(self, task: Task, catalog: Catalog) -> Run:
+        """Only as far as a verified plan. No tool is called."""
+        session = self._loop.begin(read_conversation(messages_of(task)), catalog, None, "plan")
+        while session.progress.next not in (EXECUTE, ANSWER):
+            drive(self._loop.stage(session.progress.next, session))
+        return session.run.but(shape=shape_of(session.plan))
+
+    def _for(self, episode: Episode) -> tuple[Any, Catalog]:
+        key = interface(episode)
+        with self._building:
+            if (built := self._built.get(key)) is None:
+                builder = StateGraph(MessagesState)
+                (bdi := BDI(self._planner, switchboard(episode), **self._options)).register(builder)
+                self._built.put(key, built := (builder.compile(), bdi._catalog))
+        return built
+
+
+def planned(run: Run) -> bool:
+    """A request that needs no tool is not solved by failing to plan it."""
+    return run.plan is not None and run.planned_by is not None
+
+
+def same_calls(first: Plan, second: Plan) -> bool:
+    """A log's ordering edges partly record the old agent's habits, so only the data flow counts.
+
+    Any question is as good as another.
+    """
+    return _calls(first) == _calls(second)
+
+
+def _calls(plan: Plan) -> Plan:
+    bare = (replace(s, after=(), args={} if s.tool == ASK else s.args) for s in plan.steps)
+    return plan.with_steps(bare).canonical()

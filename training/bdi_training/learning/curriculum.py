@@ -1,0 +1,36 @@
+"""Which tasks to practise next."""
+
+import random
+from collections.abc import Callable, Sequence
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_FIRST_SHARE, _ALL_BY = 0.5, 0.3
+_FLOOR, _MEMORY = 0.15, 0.7
+
+
+class Curriculum(Generic[T]):
+    """The simpler half at first, and everything from 30% of the way. Failing categories get more.
+
+    `failing` holds each category's recent share of failures, and is changed in place.
+    """
+
+    def __init__(
+        self,
+        items: Sequence[T],
+        size: Callable[[T], float],
+        category: Callable[[T], str],
+        failing: dict[str, float],
+    ) -> None:
+        self.items, self.category, self.failing = sorted(items, key=size), category, failing
+
+    def draw(self, count: int, done: float, rng: random.Random) -> list[T]:
+        share = min(_FIRST_SHARE + (1 - _FIRST_SHARE) * done / _ALL_BY, 1.0)
+        reached = self.items[: max(round(share * len(self.items)), count)]
+        weights = [_FLOOR + self.failing.get(self.category(item), 1.0) for item in reached]
+        return rng.choices(reached, weights, k=count)
+
+    def note(self, item: T, success: float) -> None:
+        before = self.failing.get(name := self.category(item), 1.0)
+        self.failing[name] = _MEMORY * before + (1 - _MEMORY) * (1 - success)

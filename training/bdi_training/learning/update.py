@@ -1,0 +1,98 @@
+"""The gradient of a step's samples."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from statistics import fmean
+
+import torch
+
+from bdi_training.learning import objectives
+from bdi_training.learning.policy import Choices, Lora, Policy, Reading
+from bdi_training.learning.samples import Sample
+from bdi_training.learning.trees import forests
+
+_MOST_RATIO = 2.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective:
+    clip: float = 0.2
+    beta: float = 0.0
+    reference: Lora | None = None
+    """With it, the KL from it is measured, and penalised by `beta`."""
+    teacher: Lora | None = None
+    top_k: int = 100
+    divergence: objectives.Divergence = "jensen-shannon"
+
+
+def backward(policy: Policy, samples: Sequence[Sample], objective: Objective) -> dict[str, float]:
+    """Add the loss's gradient to the policy's weights, a tree at a time, and return its figures."""
+    total, measured = 0.0, defaultdict[str, list[float]](list)
+    for batch in forests(samples):
+        choices_of = cache(policy.choices)
+        choices = [choices_of(Sample((), s.tokens, language=s.language)) for s in batch]
+        if any(choices):
+            loss, figures = _loss(policy, batch, choices, objective)
+            loss.backward()
+            total += float(loss.detach())
+            for name, values in figures.items():
+                measured[name] += values.tolist()
+    return {"loss": total, **{name: fmean(values) for name, values in measured.items() if values}}
+
+
+def _loss(
+    policy: Policy, samples: list[Sample], choices: list[Choices], objective: Objective
+) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
+    chosen = [(s, at) for s, positions in zip(samples, choices, strict=True) for at in positions]
+    tokens = [sample.tokens[at] for sample, at in chosen]
+    columns = [
+        (
+            s.weight / len(s.tokens),
+            s.advantage,
+            s.distil,
+            *((s.logprobs[at], 1) if s.logprobs else (0, 0)),
+        )
+        for s, at in chosen
+    ]
+    weight, advantage, distil, old, sampled = torch.tensor(columns, device=policy.device).unbind(1)
+
+    # The other adapters go first: the weights must not change between a pass and its gradient.
+    reference = taught = None
+    if objective.reference is not None:
+        with policy.wearing(objective.reference):
+            reading = policy.read(samples, choices)
+            reference = reading.logprobs[reading.rows, tokens]
+    if objective.teacher is not None and distil.any():
+        shown = [(s, c) for s, c in zip(samples, choices, strict=True) if s.distil and s.teacher]
+        with policy.wearing(objective.teacher):
+            told = [replace(s, prompt=s.teacher or ()) for s, _ in shown]
+            taught = policy.read(told, [c for _, c in shown])
+
+    reading = policy.read(samples, choices)
+    logprobs = reading.logprobs[reading.rows, tokens]
+    ratio = ((logprobs - old) * sampled).exp()
+    losses = torch.where(
+        sampled > 0, objectives.clipped(ratio, advantage, objective.clip), -advantage * logprobs
+    )
+    entropy = torch.special.entr(reading.logprobs.detach().exp()).sum(1)[reading.rows]
+    figures = {"entropy": entropy[sampled > 0] if sampled.any() else entropy}
+    if reference is not None:
+        drift = objectives.kl_estimate(logprobs, reference) * sampled
+        losses, figures["kl"] = losses + objective.beta * drift, drift.detach()[sampled > 0]
+    loss = (weight * losses).sum()
+    if taught is not None:
+        gaps = _gaps(reading, distil > 0, taught, objective)
+        scale = (weight * distil * ratio.detach().clamp(max=_MOST_RATIO))[distil > 0]
+        loss, figures["divergence"] = loss + (scale * gaps).sum(), gaps.detach()
+    return loss, figures
+
+
+def _gaps(
+    student: Reading, wanted: torch.Tensor, teacher: Reading, objective: Objective
+) -> torch.Tensor:
+    top = student.logprobs.topk(objective.top_k)
+    rows = student.rows[wanted]
+    theirs = teacher.logprobs[teacher.rows[:, None], top.indices[rows]]
+    return objectives.divergence(top.values[rows], theirs, objective.divergence)
