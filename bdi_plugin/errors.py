@@ -13,7 +13,4 @@ class MissingExtraError(BDIError, ImportError):
     """An optional dependency is not installed."""
 
     def __init__(self, feature: str, extra: str) -> None:
-        super().__init__(
-            f"{feature} needs the `{extra}` extra. In a clone of bdi-plugin, run: "
-            f'pip install ".[{extra}]"'
-        )
+        super().__init__(f'{feature} needs an extra; run: pip install "bdi-plugin[{extra}]"')

@@ -9,6 +9,7 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,10 @@ from bdi_adapters.manifest import Manifest
 from bdi_adapters.registry import Registry
 from bdi_plugin import Library, Store
 from bdi_plugin.plugins.manager import OFFLINE, choose, make_manager
+from bdi_training import Task
 from bdi_training.dataset import collect
 from bdi_training.environments.desk.environment import DriftedDesk, SupportDesk
+from bdi_training.environments.desk.requests import generate
 from bdi_training.environments.htdag.environment import Htdag
 from bdi_training.environments.references import references
 from bdi_training.evaluation import Trial, in_environment
@@ -75,6 +78,14 @@ class Bench:
         manifest = Manifest(base=BASE, style=trained.style, settings=trained.settings)
         self.registry(label).publish(job.output, manifest)
 
+    def tasks(self) -> list[Task]:
+        """Settings were chosen on the desk's own test split, so "fresh" is more of its kind."""
+        if self.split != "fresh":
+            return first(self.environment, self.split, self.count)
+        used = {task.request for task in self.environment.tasks("test")}
+        more = (task for task in generate("test", 1, drifted=True) if task.request not in used)
+        return list(islice(more, self.count))
+
     def trials(self, label: str) -> list[Trial]:
         path = self.home / f"{label}.{self.split}.json"
         if not path.exists():
@@ -86,8 +97,8 @@ class Bench:
                 votes=8 if label.endswith("+vote") else 1,
                 max_tokens=192,
             )
-            tasks, library = first(self.environment, self.split, self.count), Library(self.store)
-            made = in_environment(planner, self.environment, tasks, library if alone else None)
+            library = Library(self.store) if alone else None
+            made = in_environment(planner, self.environment, self.tasks(), library)
             path.write_text(json.dumps([t._replace(shape=None) for t in made]))
         return [Trial(*row) for row in json.loads(path.read_text())]
 
@@ -129,10 +140,11 @@ if __name__ == "__main__":
     parser.add_argument("labels", nargs="*", default=usual.split())
     parser.add_argument("--home", type=Path, default=".bdi-methods")
     parser.add_argument("--minutes", type=float, default=5)
-    parser.add_argument("--split", default="test")
+    parser.add_argument("--split", help='default: "fresh" on the desk, and "test" on HTDAG')
     parser.add_argument("--tasks", type=int, default=200)
     parser.add_argument("--settings", type=json.loads, default={}, help="as JSON")
     given = parser.parse_args()
     take_over_process()
-    bench = Bench(given.environment, given.home.absolute(), given.split, given.tasks)
+    split = given.split or ("fresh" if given.environment == "desk" else "test")
+    bench = Bench(given.environment, given.home.absolute(), split, given.tasks)
     run(bench, given.labels, given.minutes, given.settings)

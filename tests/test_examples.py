@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import shlex
 import subprocess
 import sys
 
@@ -9,6 +10,7 @@ import pytest
 
 from bdi_plugin import Plan
 from bdi_plugin.testing import ScriptedModel
+from docs.generate import commands, pages
 from tests.conftest import ROOT
 from tests.shop import PLAN, Agent
 
@@ -61,3 +63,18 @@ def test_the_pages_plans_and_links_are_real():
             assert Plan.parse(text).steps
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_generated_pages_are_current():
+    stale = [name for name, text in pages().items() if (ROOT / "docs" / name).read_text() != text]
+    assert stale == [], "run `make docs`"
+
+
+def test_the_pages_commands_are_real():
+    known = {tuple(path): command for path, command in commands()}
+    lines = [line for page in PAGES for code in blocks(page, "sh") for line in code.splitlines()]
+    typed = [shlex.split(line, comments=True) for line in lines if line.startswith("bdi ")]
+    assert len(typed) > 10
+    for words in typed:
+        [(path, command)] = [(p, c) for p, c in known.items() if tuple(words[: len(p)]) == p]
+        command.make_context(words[0], words[len(path) :])

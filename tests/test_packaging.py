@@ -25,17 +25,18 @@ def test_the_wheel_s_core_runs_outside_the_checkout_without_torch(tmp_path, monk
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall("site")
     packages = {path.parent.name for path in tmp_path.glob("site/*/py.typed")}
-    assert packages == {"bdi_plugin", "bdi_hooks", "bdi_adapters", "bdi_training"}
+    assert packages == {"bdi_plugin", "bdi_hooks", "bdi_adapters", "bdi_training", "bdi_dashboard"}
+    assert (tmp_path / "site/bdi_dashboard/templates/base.html").exists()
     monkeypatch.delenv("PYTHONPATH")
     command = [sys.executable, "-c", WITHOUT_TORCH, ROOT / "examples/existing_agent.py"]
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    assert "Emma is renewed" in printed and 'pip install ".[local]"' in printed
+    assert "Emma is renewed" in printed and 'pip install "bdi-plugin[local]"' in printed
 
 
 def test_only_the_support_desk_knows_its_tools():
     sources = [
         p
-        for f in ("bdi_plugin", "hooks", "adapters", "training")
+        for f in ("bdi_plugin", "hooks", "adapters", "training", "dashboard")
         for p in ROOT.glob(f"{f}/**/*.py")
     ]
     knowing = {path.parent.name for path in sources if "find_customer" in path.read_text()}

@@ -8,7 +8,7 @@ import typer
 
 from bdi_plugin.cli import library, runs, transfer, verify
 from bdi_plugin.cli.options import Home, Json
-from bdi_plugin.cli.output import print_json, print_table
+from bdi_plugin.cli.output import print_json, print_table, say
 from bdi_plugin.errors import BDIError
 from bdi_plugin.plugins.manager import OFFLINE, RUNNING, make_manager
 
@@ -48,11 +48,24 @@ def main() -> None:
     """Exit 1 is a verdict, so nothing that goes wrong may end with it."""
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     try:
-        build()(prog_name="bdi")
+        status = build()(prog_name="bdi", standalone_mode=False)
     except Exception as error:
         if os.environ.get("BDI_DEBUG"):
             raise
-        expected = isinstance(error, BDIError | ValueError | OSError)
-        cause = str(error) if expected else f"{error!r} (set BDI_DEBUG=1 for the traceback)"
-        print(f"Error: {' '.join(cause.split())}", file=sys.stderr)
-        sys.exit(2)
+        say(_explained(error), error=True)
+        status = 2
+    sys.exit(status or 0)
+
+
+def _explained(error: Exception) -> str:
+    # Typer keeps the classes of its usage errors to itself.
+    if hasattr(error, "format_message"):
+        cause, context = str(error.format_message()), getattr(error, "ctx", None)
+        if cause.startswith("Usage:"):
+            return cause
+        cause += f" See: {context.command_path if context else 'bdi'} --help"
+    elif isinstance(error, BDIError | ValueError | OSError):
+        cause = str(error)
+    else:
+        cause = f"{error!r} (set BDI_DEBUG=1 for the traceback)"
+    return f"Error: {' '.join(cause.split())}"

@@ -23,7 +23,7 @@ def runs(
     status: Annotated[
         str | None, typer.Option(help="Such as completed, failed or waiting.")
     ] = None,
-    scored: Annotated[bool | None, typer.Option("--scored/--unscored")] = None,
+    scored: Annotated[bool | None, typer.Option("--scored/--unscored", help="Only those.")] = None,
     since: Annotated[str | None, typer.Option(help="An age, such as 2h.")] = None,
     limit: Annotated[int, typer.Option(min=0, help="0 lists them all.")] = 50,
     home: Home = None,
@@ -125,7 +125,7 @@ def show(run_id: str, home: Home = None, store: StoreUrl = None, as_json: Json =
 def feedback(
     run_id: Annotated[str | None, typer.Argument()] = None,
     score: Annotated[float | None, typer.Option(help="From 0 (wrong) to 1 (right).")] = None,
-    comment: str | None = None,
+    comment: Annotated[str | None, typer.Option(help="What was wrong. SDPO reads it.")] = None,
     plan: Annotated[
         str | None, typer.Option(help="A file with what should have been done.")
     ] = None,

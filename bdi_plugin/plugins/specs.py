@@ -44,7 +44,8 @@ def bdi_check(plan: Plan, catalog: Catalog, context: Context) -> Iterable[Proble
 def bdi_repair(plan: Plan, catalog: Catalog, context: Context, report: Report) -> Fix | None:
     """Mend a plan that failed verification, or return None. The first result wins.
 
-    The result is verified, and the hook fires again for as long as problems remain.
+    The result is verified, and the hook fires again for as long as problems remain. If it raises,
+    the plan stays as it is.
     """
 
 
@@ -66,7 +67,10 @@ def bdi_after_step(call: Call, context: Context) -> str | None:
 
 @hookspec
 def bdi_score(run: Run) -> float | Feedback | None:
-    """Say how right a finished run was, from 0 to 1, or return None. The lowest score counts."""
+    """Say how right a finished run was, from 0 to 1, or return None. The lowest score counts.
+
+    One that raises is left out.
+    """
 
 
 @hookspec

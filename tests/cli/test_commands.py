@@ -1,10 +1,14 @@
 import json
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from docs.generate import commands
+from tests.conftest import ROOT
 from tests.shop import PLAN, Agent
 from tests.verification.test_beliefs import DOMAIN, PROBLEM
 
@@ -69,6 +73,10 @@ def test_runs_show_and_feedback(bdi, shop):
         ("adapters promote v0009", "no adapter v0009"),
         ("adapters rollback", "nothing to roll back"),
         ("train sft --base x --env nowhere:Env", "cannot load the environment"),
+        ("train sft", "bdi train --help"),
+        ("runs --limt 3", "--limit"),
+        ("runs --limit many", "bdi runs --help"),
+        ("docter", "doctor"),
     ],
 )
 def test_a_mistake_gets_one_line(bdi, home, command, remedy):
@@ -86,3 +94,25 @@ def test_help_imports_nothing_heavy():
     ran = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "train" in ran.stdout
     assert [name for name in ("torch", "langchain", "sqlalchemy") if name in ran.stderr] == []
+
+
+def test_every_command_s_help_has_an_example_that_it_accepts():
+    for path, command in commands():
+        words = shlex.split(command.help.partition("Example: ")[2])
+        assert words[: len(path)] == path
+        named = {name for option in command.params for name in option.opts}
+        assert {word for word in words if word.startswith("--")} <= named
+
+
+def test_the_doctor(bdi, home, shop, minilm):
+    found = bdi("doctor", "--json")
+    assert (found.code, found.json["store"]["state"], home.exists()) == (0, "note", False)
+    bdi("feedback", Agent("nodes", "sync", [PLAN], shop.tools)().id, "--score=1")
+    found = bdi("doctor", "--json").json
+    assert [found[name]["state"] for name in ("store", "embedder", "device")] == ["ok"] * 3
+    assert "score 49 more" in found["data"]["detail"]
+    shutil.copytree(ROOT / "tests/fixtures/format-1/home/adapters", home / "adapters")
+    assert "v0001 is live" in bdi("doctor").out
+    (home / "adapters/v0001/adapter_model.safetensors").write_text("?")
+    ran = bdi("doctor")
+    assert ran.code == 1 and "fails its checksum" in ran.out

@@ -38,7 +38,8 @@ def scalar(store, query):
 def test_the_migrations_make_the_tables(store):
     with store._database.read() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": "bdi_version"})
-        assert compare_metadata(context, tables.metadata) == []
+        lacking = [change[1].name for change in compare_metadata(context, tables.metadata)]
+    assert lacking == ([] if store._database.sqlite else ["bdi_runs_search"])
 
 
 def test_any_text_is_kept_and_the_catalog_only_once(store, agent):

@@ -1,6 +1,6 @@
 """The HTDAG reward: the outcome, shaped by how the run was decomposed and what it cost."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from bdi_plugin import Plan, PlanSyntaxError, Run
 
@@ -11,23 +11,23 @@ _MOST_UNNEEDED = 3
 class Weights(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    completed: float = 1.0
-    failed: float = -1.0
-    depth_1: float = -0.2
-    depth_2_to_4: float = 0.5
-    depth_5: float = 0.0
-    deeper: float = -0.3
-    parallel_30: float = 0.3
-    parallel_20: float = 0.2
-    calls_10: float = 0.2
-    calls_15: float = 0.1
-    more_calls: float = -0.1
-    seconds_10: float = 0.2
-    seconds_20: float = 0.1
-    cycle: float = -0.5
-    invalid: float = -1.0
-    unneeded: float = -0.3
-    decomposition: float = -0.01
+    completed: float = Field(1.0, description="The environment scores it 1.")
+    failed: float = Field(-1.0, description="It does not.")
+    depth_1: float = Field(-0.2, description="One level of decomposition.")
+    depth_2_to_4: float = Field(0.5, description="Two to four.")
+    depth_5: float = Field(0.0, description="Five.")
+    deeper: float = Field(-0.3, description="More.")
+    parallel_30: float = Field(0.3, description="30% of the steps can run beside another.")
+    parallel_20: float = Field(0.2, description="20% can.")
+    calls_10: float = Field(0.2, description="At most 10 model calls.")
+    calls_15: float = Field(0.1, description="At most 15.")
+    more_calls: float = Field(-0.1, description="More.")
+    seconds_10: float = Field(0.2, description="The tools took at most 10 seconds.")
+    seconds_20: float = Field(0.1, description="At most 20.")
+    cycle: float = Field(-0.5, description="A plan had a cycle.")
+    invalid: float = Field(-1.0, description="A plan had another problem.")
+    unneeded: float = Field(-0.3, description="Each of up to 3 needless steps or lone children.")
+    decomposition: float = Field(-0.01, description="Each subgoal's turn.")
 
 
 def htdag_reward(run: Run, success: bool, unneeded: int, weights: Weights) -> float:

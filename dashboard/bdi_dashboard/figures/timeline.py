@@ -15,7 +15,7 @@ class Bar(NamedTuple):
 
 
 def timeline(run: Run) -> tuple[list[Bar], float]:
-    """The bars and the whole length. A model call has no start, so it takes the first gap that fits."""
+    """The bars and their length. A model call has no start, so it takes the first gap that fits."""
     calls = [
         Bar(
             f"{call.step or ''} {call.tool}",

@@ -68,7 +68,7 @@ def _slices(store: Store, first: float, last: float) -> list[Slice]:
 
 
 def savings(run: Run, tokens_a_call: float | None) -> tuple[int, float]:
-    """Calls and tokens of the big model, against a plain agent's one call a level and one to answer.
+    """Calls and tokens of the big model. A plain agent makes a call a level, and one to answer.
 
     A plain call is taken to cost what observed ones do, or else what this run's answer did.
     """
@@ -137,7 +137,7 @@ def _charts(slices: Sequence[Slice]) -> list[Chart]:
 
 
 def _problems(slices: Sequence[Slice]) -> list[tuple[str, int, list[float], Run, str]]:
-    """Each code, the runs that had it, their share in each slice, and the latest with its message."""
+    """Each code, the runs that had it, their share in each slice, and the latest one's message."""
     counts: dict[str, Counter[int]] = defaultdict(Counter)
     latest: dict[str, tuple[Run, str]] = {}
     for at, one in enumerate(slices):

@@ -1,19 +1,21 @@
 """Which tasks to practise next."""
 
 import random
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-_FIRST_SHARE, _ALL_BY = 0.5, 0.3
+_FIRST_SHARE, _ALL_BY = 0.6, 0.4
 _FLOOR, _MEMORY = 0.15, 0.7
 
 
 class Curriculum(Generic[T]):
-    """The simpler half at first, and everything from 30% of the way. Failing categories get more.
+    """The simpler tasks at first, and all from 40% of the way. Failing categories get more.
 
-    `failing` holds each category's recent share of failures, and is changed in place.
+    So do rare categories, and short tasks, which teach as much in less time. `failing` holds each
+    category's recent share of failures, and is changed in place.
     """
 
     def __init__(
@@ -24,11 +26,16 @@ class Curriculum(Generic[T]):
         failing: dict[str, float],
     ) -> None:
         self.items, self.category, self.failing = sorted(items, key=size), category, failing
+        kinds = Counter(map(category, items))
+        self.priors = [1 / (1 + size(i)) / kinds[category(i)] ** 0.25 for i in self.items]
 
     def draw(self, count: int, done: float, rng: random.Random) -> list[T]:
         share = min(_FIRST_SHARE + (1 - _FIRST_SHARE) * done / _ALL_BY, 1.0)
         reached = self.items[: max(round(share * len(self.items)), count)]
-        weights = [_FLOOR + self.failing.get(self.category(item), 1.0) for item in reached]
+        weights = [
+            prior * (_FLOOR + self.failing.get(self.category(item), 1.0))
+            for item, prior in zip(reached, self.priors, strict=False)
+        ]
         return rng.choices(reached, weights, k=count)
 
     def note(self, item: T, success: float) -> None:

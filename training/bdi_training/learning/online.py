@@ -33,7 +33,7 @@ class OnlineSettings(Settings):
     momentum: float = Field(0.5, ge=0, lt=1, description="Muon's.")
     warmup_steps: int = Field(1, ge=1, description="Until the peak rate.")
     decay_share: float = Field(0.5, gt=0, le=1, description="The last part, in which it falls.")
-    prompts: int = Field(4, ge=1, le=64, description="Groups in a step, on each rank.")
+    prompts: int = Field(8, ge=1, le=64, description="Groups in a step, on each rank.")
     group: int = Field(8, ge=2, le=64, description="Samples in a group.")
     clip: float = Field(0.2, gt=0, lt=1, description="How far a token's ratio may go from 1.")
     beta: float = Field(0.0, ge=0, description="The weight of the KL from the starting adapter.")

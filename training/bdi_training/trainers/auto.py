@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 from bdi_plugin.errors import BDIError
+from bdi_training.learning.method import Settings
 from bdi_training.trainers import flow_grpo, sft, srl, ttrl
 from bdi_training.trainers.chain import Chain, Trainer
 from bdi_training.trainers.job import NO_EXAMPLES, Job, Trained
 
 _LEAST_MINUTES = 2.0
 _SRL_SHARE = 0.4
-_SETTINGS = {
+SETTINGS: dict[str, type[Settings]] = {
     "sft": sft.SftSettings,
     "srl": srl.SrlSettings,
     "flow-grpo": flow_grpo.FlowGrpoSettings,
@@ -20,9 +21,9 @@ _SETTINGS = {
 def train(job: Job) -> Trained:
     """The warm start may take all the time. Each later stage keeps its best weights."""
     for name, given in job.settings.items():
-        if name not in _SETTINGS or not isinstance(given, dict):
+        if name not in SETTINGS or not isinstance(given, dict):
             raise BDIError(f"with auto, a setting names its method, as in --set sft.{name}=...")
-        _SETTINGS[name].of(given)  # type: ignore[attr-defined]
+        SETTINGS[name].of(given)
     chain = Chain(replace(job, stop_when_solved=True))
     experts = len(job.examples) + len(job.references)
     new = len({example.run_id for example in job.examples} - set(job.learned))

@@ -1,0 +1,98 @@
+"""A one-step world, and a tiny model that has the form of its plans but cannot make up its mind."""
+
+import random
+import tempfile
+from pathlib import Path
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
+
+from bdi_adapters.manifest import Manifest
+from bdi_adapters.registry import Registry
+from bdi_adapters.style import Style
+from bdi_adapters.tokens import tokens_of
+from bdi_plugin import Catalog, Run, Store
+from bdi_plugin.store.records import Call, Feedback
+from bdi_training import Task
+
+RIGHT, WRONG = "s1 = heat()", "s1 = cool()"
+ROOMS = "hall attic cellar study kitchen porch garage lobby".split()
+REQUESTS = [f"The {room} is {how}" for room in ROOMS for how in ("cold", "icy", "chilly", "frosty")]
+
+
+class Rooms:
+    def tasks(self, split):
+        part = {"train": REQUESTS[:24], "dev": REQUESTS[24:28], "test": REQUESTS[28:]}[split]
+        return [Task(request, category=request.split()[-1]) for request in part]
+
+    def start(self, task):
+        return Room()
+
+
+class Room:
+    def __init__(self):
+        self.done, self.tools = [], [self.heat, self.cool]
+
+    def heat(self):
+        """Turn the heating up."""
+        self.done.append("heat")
+
+    def cool(self):
+        """Turn the heating down."""
+        self.done.append("cool")
+
+    def score(self, run):
+        return float(self.done == ["heat"])
+
+
+def tokens(base, request, plan):
+    chat = Style().prompt({}, [{"role": "user", "content": request}])
+    return tokens_of(base).prompt(chat), tokens_of(base).completion(plan)
+
+
+def logprob(model, prompt, completion):
+    ids = torch.tensor([prompt + completion[:-1]])
+    logprobs = model(ids, logits_to_keep=len(completion)).logits[0].log_softmax(1)
+    return logprobs[range(len(completion)), completion].sum()
+
+
+def make_undecided(tiny, folder):
+    """It writes the right plan about two times in three."""
+    model, rng, steps = AutoModelForCausalLM.from_pretrained(tiny), random.Random(0), 120
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    for step in range(steps):
+        optimizer.param_groups[0]["lr"] = 0.03 * (1 - step / steps)
+        request = rng.choice(REQUESTS)
+        right, wrong = (logprob(model, *tokens(tiny, request, plan)) for plan in (RIGHT, WRONG))
+        (-2 * right - wrong).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    model.save_pretrained(folder)
+    tokens_of(tiny).tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def chance_of_right(base, adapter=None):
+    model = AutoModelForCausalLM.from_pretrained(base)
+    if adapter:
+        model.load_adapter(str(adapter))
+    with torch.no_grad():
+        return sum(logprob(model, *tokens(base, r, RIGHT)).exp().item() for r in REQUESTS[28:]) / 4
+
+
+def furnish(base, home, *, scored=True):
+    """Logs of right runs, and a live adapter that changes nothing."""
+    shared = {
+        "plan": RIGHT,
+        "status": "completed",
+        "steps": [Call(tool="heat", status="ok")],
+        "tools": [tool.to_dict() for tool in Catalog(Room().tools)],
+    }
+    Store(home)._write(
+        [Run(request=r, feedback=[Feedback(score=1)] * scored, **shared) for r in REQUESTS[:28]]
+    )
+    lora, registry = LoraConfig(r=4, target_modules="all-linear"), Registry(home=home)
+    with tempfile.TemporaryDirectory() as folder:
+        get_peft_model(AutoModelForCausalLM.from_pretrained(base), lora).save_pretrained(folder)
+        registry.promote(registry.publish(Path(folder), Manifest(base=base)).version, force=True)

@@ -1,0 +1,180 @@
+"""Each method through `bdi train`, on a tiny model that really learns."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from safetensors.torch import load_file
+
+from bdi_adapters.backend import Request
+from bdi_adapters.registry import Registry
+from bdi_plugin import Run, Store
+from bdi_plugin.store.curves import Curves
+from bdi_plugin.store.records import Call, Feedback, Finding, Turn
+from bdi_training import Task
+from bdi_training.learning.samples import Rollout, Spoken
+from bdi_training.trainers.sdpo import teacher_chat
+from tests.adapters.vllm_stand_in import Replica
+from tests.conftest import ROOT
+from tests.servers import free_port
+from tests.training.rooms import chance_of_right, furnish
+
+METHODS = ("flow-grpo", "srl", "sdpo", "ttrl")
+QUICK = ["--set=learning_rate=0.01", "--set=max_tokens=16"]
+ROOMS = "--env=tests.training.rooms:Rooms"
+
+
+@pytest.fixture
+def train(bdi, undecided):
+    def run(method, *options, steps=6):
+        ran = bdi(
+            "train", method, "--base", undecided, f"--set=steps={steps}", *QUICK, *options, "--json"
+        )
+        assert ran.code in (0, 1), ran.err
+        return ran
+
+    return run
+
+
+def weights(folder):
+    return {n: w.tolist() for n, w in load_file(Path(folder, "adapter_model.safetensors")).items()}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *METHODS,
+        f"flow-grpo {ROOMS} --set=reward=htdag --set=weights.depth_1=0",
+        "sdpo --set=grpo=0.5 --set=divergence=reverse-kl --set=top_k=20",
+        "srl --set=outcome_weight=1",
+        "ttrl --set=vote=similar --set=group=8",
+    ],
+)
+def test_a_method_makes_the_right_plan_likelier(train, undecided, home, command):
+    """Without rehearsal, so that the gain is the method's own. TTRL is given no score."""
+    method = command.split()[0]
+    furnish(undecided, home, scored=method != "ttrl")
+    made = train(*command.split(), "--set=rehearsed=0").json
+    assert (made["method"], made["parent"], made["gate"]["passed"]) == (method, "v0001", True)
+    before, after = chance_of_right(undecided), chance_of_right(undecided, made["path"])
+    assert before < 0.75 and after > before + 0.1
+    curves = Curves(Store()).of(made["settings"]["training"])[method]
+    assert {"reward", "loss", "entropy", "grad_norm"} <= curves.keys()
+    assert list(home.glob(f"tensorboard/*/{method}/events.*"))
+
+
+def test_srl_can_reason_before_each_step(train, undecided, home):
+    furnish(undecided, home)
+    assert train("srl", "--set=reasoning=true", steps=1).json["style"]["reasoning"]
+
+
+def test_auto_says_what_it_chose(bdi, undecided, home):
+    furnish(undecided, home)
+    ran = bdi("train", "auto", "--base", undecided, "--set=sft.steps=2", "--json")
+    assert "auto chose sft: " in ran.err and "auto chose srl: " in ran.err
+    assert "solves every task that it is checked on" in ran.err
+    furnish(undecided, "unscored", scored=False)
+    options = ["--home=unscored", "--set=ttrl.steps=1", "--set=ttrl.max_tokens=16", "--json"]
+    ran = bdi("train", "auto", "--base", undecided, *options)
+    assert ran.json["method"] == "ttrl" and "only a vote" in ran.err
+
+
+def test_with_no_live_adapter_a_warm_start_comes_first(train, undecided, home):
+    furnish(undecided, home)
+    made = train("flow-grpo", "--fresh", steps=1).json
+    assert (made["parent"], [*made["settings"]["stages"]]) == (None, ["sft", "flow-grpo"])
+
+
+@pytest.mark.parametrize(
+    ("command", "remedy"),
+    [
+        ("ttrl --set=vots=3", "did you mean `votes`"),
+        ("srl --set=group=1", "the setting `group`"),
+        ("sdpo --set=group", "write it like"),
+        ("auto --set=group=4", "names its method"),
+    ],
+)
+def test_a_wrong_setting_is_named(bdi, undecided, home, command, remedy):
+    furnish(undecided, home)
+    ran = bdi("train", *command.split(), "--base", undecided)
+    assert ran.code == 2 and remedy in ran.err
+
+
+def test_a_killed_training_goes_on_to_the_same_weights(train, undecided, home):
+    furnish(undecided, home)
+    options = ["--set=checkpoint_seconds=0", "--set=watched=0", "--set=learning_rate=0.001"]
+    # A day, so that the learning rate goes by the steps and not by the clock.
+    options.append("--minutes=1440")
+    command = ["train", "flow-grpo", "--base", undecided, "--set=steps=8", *QUICK, *options]
+    with subprocess.Popen([sys.executable, "-m", "bdi_plugin", *command]) as process:
+        while process.poll() is None and not any(home.glob("checkpoints/*/*.pt")):
+            time.sleep(0.01)
+        process.kill()
+    resumed, whole = (train("flow-grpo", *options, steps=8) for _ in range(2))
+    assert "goes on from step" in resumed.err and "goes on" not in whole.err
+    assert weights(resumed.json["path"]) == weights(whole.json["path"])
+    other = train("flow-grpo", *options, "--seed=1", steps=8)
+    assert weights(other.json["path"]) != weights(whole.json["path"])
+    assert not any(home.glob("checkpoints/*/*"))
+
+
+ON_EACH_RANK = """
+import os, sys
+from bdi_plugin.cli.main import build
+from bdi_training.learning.policy import Policy
+
+save = Policy.save
+for method in sys.argv[2:]:
+    def save_twice(policy, folder):
+        save(policy, folder)
+        save(policy, f"{method}-{os.environ['RANK']}")
+    Policy.save = save_twice
+    options = "--set=steps=2 --set=max_tokens=64".split()
+    build()(["train", method, "--base", sys.argv[1], *options], standalone_mode=False)
+"""
+
+
+def test_two_ranks_train_one_adapter_with_every_method(undecided, home):
+    furnish(undecided, home)
+    Path("ranks.py").write_text(ON_EACH_RANK)
+    launch = [sys.executable, "-m", "accelerate.commands.launch"]
+    launch += [
+        f"--config_file={ROOT}/examples/accelerate.yaml",
+        f"--main_process_port={free_port()}",
+    ]
+    methods = ["sft", *METHODS]
+    subprocess.run([*launch, "ranks.py", undecided, *methods], check=True, timeout=300)
+    start, *made = Registry().manifests()
+    assert [manifest.method for manifest in made] == methods
+    for one in made:
+        published = weights(Registry().fetch(one))
+        assert weights(f"{one.method}-0") == weights(f"{one.method}-1") == published
+        assert published != weights(Registry().fetch(start))
+
+
+def test_rollouts_on_vllm_use_each_step_s_own_adapter(train, undecided, home):
+    furnish(undecided, home)
+    server = Replica(undecided)
+    try:
+        train("flow-grpo", f"--vllm={server.url}", "--set=watched=0", steps=2)
+    finally:
+        server.stop()
+    assert len(server.served) == 2 * 8 * 8 and len(set(server.served)) == 2
+
+
+def test_what_sdpo_s_teacher_is_shown():
+    def attempt(text, score=0.0, data=None, **run):
+        spoken = Spoken(Request([{"role": "user", "content": "Do"}], 9), text, False, None)
+        return Rollout(Task("Do", data=data), 0, [spoken], Run(**run), score=score)
+
+    def shown(rollout, *others):
+        return (chat := teacher_chat([rollout, *others], rollout, 0)) and chat[-1]["content"]
+
+    refused = attempt("mine", turns=[Turn(kind="plan", problems=[Finding(code="", message="why")])])
+    assert shown(refused, attempt("theirs", 1)) == "Do\nThis plan is right:\ntheirs"
+    assert shown(refused) == "Do\nAnother attempt went wrong:\n- why"
+    assert shown(attempt("mine", steps=[Call(tool="t", error="down")])).endswith("- t: down")
+    assert shown(attempt("mine", data=Run(feedback=[Feedback(comment="no")]))).endswith("- no")
+    assert shown(attempt("mine", 1)) is None and shown(attempt("mine")) is None
