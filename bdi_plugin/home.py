@@ -12,7 +12,7 @@ def home_path(home: Location | None = None) -> Path:
 
 def store_location(store: Location | None = None, home: Location | None = None) -> str:
     """A database URL, or the folder that holds the SQLite store."""
-    return str(store or os.environ.get("BDI_STORE") or home_path(home))
+    return os.path.expanduser(store or os.environ.get("BDI_STORE") or home_path(home))  # noqa: PTH111
 
 
 def registry_location(registry: Location | None = None, home: Location | None = None) -> str:

@@ -81,7 +81,7 @@ def _settings() -> Iterator[str]:
         own = (row for row in rows(kind) if row not in inherited)
         yield from (f"## {title}", _table(("Setting", "Default", "Meaning"), own))
     yield "## The HTDAG reward"
-    yield "With `flow-grpo --set reward=htdag`, change a term as `--set weights.cycle=-1`."
+    yield "With `flow-grpo --set reward=htdag`, change a term as `--set weights.unneeded=-1`."
     yield _table(("Term", "Default", "When"), rows(Weights))
 
 

@@ -101,7 +101,7 @@ def _report(rollout: "Rollout", as_json: bool, **more: Any) -> None:
 
 def described(registry: "Registry", manifest: "Manifest") -> dict[str, Any]:
     return {
-        **manifest.model_dump(exclude={"calibration"}),
+        **manifest.model_dump(mode="json", exclude={"calibration"}),
         "live": manifest.version == registry.live(),
         "path": f"{registry.location}/{manifest.version}",
     }
@@ -124,7 +124,7 @@ def forget(
     for run_id in run_ids or ():
         runs.get(run_id)
     age = None if older_than is None else duration(older_than)
-    gone = set(runs.forget(run_ids or (), namespace=namespace, older_than=age))
+    gone = set(runs.forget(run_ids or None, namespace=namespace, older_than=age))
     trained: list[str] = []
     for manifest in manifests:
         if manifest.parent in trained or not gone.isdisjoint(manifest.runs):

@@ -7,7 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from bdi_adapters.style import Style
 
-FORMAT = 1
+FORMAT = 2
+"""The newest that can be read. A record is written as the oldest that can hold it."""
 
 
 class _Record(BaseModel):
@@ -26,7 +27,7 @@ class Calibration(_Record):
 
 
 class Manifest(_Record):
-    format: int = FORMAT
+    format: int = 1
     version: str = ""
     created: float = Field(default_factory=time.time)
     base: str
@@ -51,7 +52,7 @@ class Canary(_Record):
 class Rollout(_Record):
     """What is being served. Each change is a new file, numbered one higher than the last."""
 
-    format: int = FORMAT
+    format: int = 1
     number: int = 0
     promoted: list[str] = Field(default_factory=list)
     """A stack, with the live version on top."""

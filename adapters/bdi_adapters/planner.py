@@ -93,14 +93,14 @@ class LocalPlanner(BaseChatModel):
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         futures, manifest = self._start(messages, kwargs)
-        return self._result(_elected([f.result() for f in futures], messages, manifest), manifest)
+        return self._result([future.result() for future in futures], messages, manifest)
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         futures, manifest = await asyncio.to_thread(self._start, messages, kwargs)
         made = await asyncio.gather(*map(asyncio.wrap_future, futures))
-        return self._result(_elected(made, messages, manifest), manifest)
+        return self._result(made, messages, manifest)
 
     def _start(
         self, messages: list[BaseMessage], given: dict[str, Any]
@@ -134,8 +134,11 @@ class LocalPlanner(BaseChatModel):
                 ", ".join(changed[:5]),
             )
 
-    def _result(self, made: Completion, manifest: Manifest | None) -> ChatResult:
-        read, written = made.prompt_tokens, len(made.token_ids)
+    def _result(
+        self, drawn: list[Completion], messages: list[BaseMessage], manifest: Manifest | None
+    ) -> ChatResult:
+        made = _elected(drawn, messages, manifest)
+        read, written = made.prompt_tokens, sum(len(one.token_ids) for one in drawn)
         message = AIMessage(
             made.text,
             usage_metadata={

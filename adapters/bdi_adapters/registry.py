@@ -79,7 +79,10 @@ class Registry:
                 break
         self.storage.create(f"{version}/{_FILES[1]}", weights)
         checksums = dict(zip(_FILES, map(_checksum, contents), strict=True))
-        manifest = manifest.model_copy(update={"version": version, "checksums": checksums})
+        # A release that knows only format 1 would serve these with the wrong prompt.
+        needs = 2 if manifest.style.reasoning or manifest.style.subgoals else manifest.format
+        made = {"version": version, "checksums": checksums, "format": needs}
+        manifest = manifest.model_copy(update=made)
         self.storage.create(f"{version}/manifest.json", manifest.model_dump_json(indent=1).encode())
         return manifest
 

@@ -5,16 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 
-from bdi_plugin import Catalog, Plan, PlanSyntaxError, Run, verify
+from bdi_plugin import Catalog, Plan, PlanSyntaxError, Run
 from bdi_plugin.catalog.arguments import shape_at
 from bdi_plugin.plans.canonical import label
 from bdi_plugin.plans.identifiers import identifiers, mentions
-from bdi_plugin.plans.plan import CONTROL
+from bdi_plugin.plans.plan import ASK, CONTROL
 from bdi_plugin.plans.values import leaves, literals
+from bdi_plugin.store.corrections import problems_with
 
 _NUMBER = re.compile(r"(?<![\w.@:/,-])[0-9]+(?:\.[0-9]+)?(?![\w@:/-]|[.,][0-9])")
-# A run's beliefs are not known here.
-_EXCUSED = ("precondition", "conflict")
 
 
 def identical(first: Plan, second: Plan) -> float:
@@ -52,6 +51,10 @@ class Poll:
     ) -> None:
         ballot = cache(lambda text: _ballot(text, run, catalog, ends))
         self.plans: list[Plan | None] = [(text and ballot(text)) or None for text in texts]
+        # A plan that does nothing is grounded for that very reason, so it needs half the samples.
+        idle = [plan for plan in self.plans if plan and {s.tool for s in plan.steps} <= {ASK}]
+        if 2 * len(idle) < len(texts):
+            self.plans = [None if plan in idle else plan for plan in self.plans]
         voters = [plan for plan in self.plans if plan is not None]
         firsts = {self.plans.index(plan): plan for plan in voters}
         support = {at: round(sum(likeness(p, v) for v in voters), 9) for at, p in firsts.items()}
@@ -68,7 +71,7 @@ def _ballot(text: str, run: Run, catalog: Catalog, ends: Collection[str] | None)
         plan = Plan.parse(text)
     except PlanSyntaxError:
         return None
-    valid = all(problem.code in _EXCUSED for problem in verify(plan, catalog).problems)
+    valid = not problems_with(plan, run, catalog)
     return plan.canonical() if valid and is_grounded(plan, run, catalog, ends) else None
 
 
@@ -78,8 +81,7 @@ def is_grounded(plan: Plan, run: Run, catalog: Catalog, ends: Collection[str] | 
     A step is idle if it repeats another, or is a look-up that feeds nothing although its tool,
     not being among `ends`, has only ever been called to feed another.
     """
-    said = "\n".join([run.instructions, *(m.content for m in run.history), run.request])
-    if not all(mentions(said, value) for value in _copied(plan, catalog)):
+    if not all(mentions(run.said, value) for value in _copied(plan, catalog)):
         return False
     written = "\n".join(text for step in plan.steps for text in step.literals())
     numbers = literals([float(number) for number in _NUMBER.findall(run.request)])
@@ -97,7 +99,7 @@ def _copied(plan: Plan, catalog: Catalog) -> Iterator[str]:
     for step in plan.steps:
         for path, leaf in leaves(step.args):
             shape = shape_at(catalog[step.tool].takes, path) if step.tool in catalog else None
-            offered = shape and (leaf in shape.choices or leaf == shape.note("default"))
+            offered = shape and shape.offers(leaf)
             for text in () if offered or leaf in (0, 1) else literals(leaf):
                 alone = isinstance(leaf, str | int | float) and len(text.split()) == 1
                 yield from [text] if alone and shape else identifiers(text)

@@ -81,9 +81,13 @@ class Shape:
             v for o in self.options for v in ([o["const"]] if "const" in o else o.get("enum", ()))
         ]
 
-    def note(self, key: str, default: Any = None) -> Any:
+    def note(self, key: str) -> Any:
         """An annotation, such as `description` or `default`."""
-        return next((option[key] for option in self.options if key in option), default)
+        return next((option[key] for option in self.options if key in option), None)
+
+    def offers(self, value: Any) -> bool:
+        """Whether the schema itself gives this value, as a choice or as the default."""
+        return value in self.choices or bool(value == self.note("default"))
 
     @cached_property
     def _children(self) -> dict[str | int, Shape | None]:

@@ -36,7 +36,7 @@ class Guard:
     """One call's guard. With no `before`, it only watches."""
 
     call: Call
-    tool: Tool | None
+    tool: Tool
     before: Veto | None = None
     after: Veto | None = None
     slots: Sequence[threading.Semaphore] = ()
@@ -51,7 +51,7 @@ class Guard:
         if self.before is not None:
             if reason := self.before(self.call):
                 return self._refusal("vetoed", f"Not run: {reason}")
-            if self.tool and self.tool.traits.approval and not self._approved():
+            if self.tool.traits.approval and not self._approved():
                 return self._refusal("rejected", "Not run: a person rejected this call.")
         if request.tool is None:
             self.reached(False)
@@ -100,7 +100,7 @@ class Guard:
             twin.args = error.args
         except (TypeError, AttributeError):
             twin = None
-        unsafe = is_timeout(error) and not (self.tool and self.tool.traits.read_only)
+        unsafe = is_timeout(error) and not self.tool.traits.read_only
         if twin is None or getattr(twin, "message", None) != text or unsafe:
             return self._refusal("timeout" if is_timeout(error) else "error", text)
         raise twin from error
@@ -115,7 +115,7 @@ class Guard:
         )
 
     def _call(self, tool: BaseTool, given: dict[str, Any], config: Any) -> Work[Any]:
-        call, declared = self.call, self.tool.takes.fields if self.tool else ()
+        call, declared = self.call, self.tool.takes.fields
         args = {k: v for k, v in given["args"].items() if k in call.args or k in declared}
         edited = args != call.args
         if edited and self.before and (reason := self.before(call.but(args=jsonable(args)))):
@@ -127,7 +127,7 @@ class Guard:
         token, started, clock = _KEY.set(call.id), time.time(), time.perf_counter()
         self.reached(False)
         try:
-            if call.step is None or self.tool is None:
+            if call.step is None:
                 result = yield invoking(tool, given, config)
             else:
                 result = yield from holding(

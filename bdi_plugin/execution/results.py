@@ -53,6 +53,17 @@ def value_note(message: ToolMessage, raw: list[Any]) -> dict[str, Any]:
     return note
 
 
+def is_structured(artifact: Any) -> bool:
+    return isinstance(artifact, dict) and set(artifact) == {"structured_content"}
+
+
+def structured(artifact: Any, content: Any, tool: Tool | None = None) -> Any:
+    """An MCP tool's result. MCP boxes one that is not an object."""
+    value = jsonable(artifact["structured_content"])
+    boxed = isinstance(value, dict) and set(value) == {"result"} and value != content
+    return value["result"] if boxed and not (tool and "result" in tool.gives.fields) else value
+
+
 def result_of(message: ToolMessage, tool: Tool | None) -> Any:
     """What the host would see counts: if middleware has changed the content, that is the result."""
     text, note = str(message.text), message.response_metadata.get(NOTE, {})
@@ -63,11 +74,8 @@ def result_of(message: ToolMessage, tool: Tool | None) -> Any:
     if intact and "check" in note:
         text = own
     artifact = message.artifact if intact else None
-    if isinstance(artifact, dict) and set(artifact) == {"structured_content"}:
-        value = jsonable(artifact["structured_content"])
-        # MCP boxes a result that is not an object.
-        boxed = isinstance(value, dict) and set(value) == {"result"} and value != decode(text)
-        return value["result"] if boxed and not (tool and "result" in tool.gives.fields) else value
+    if is_structured(artifact):
+        return structured(artifact, decode(text), tool)
     if tool and tool.gives.kinds == frozenset({"string"}):
         return jsonable(text)
     value = decode(text) if text or isinstance(message.content, str) else message.content

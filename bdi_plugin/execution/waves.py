@@ -59,7 +59,7 @@ def _prepare(session: Session) -> list[Call]:
         prepared = schedule.prepare(step, outcomes, results, fanned)
         if isinstance(prepared, str) or not prepared:
             outcomes[step.id] = prepared if isinstance(prepared, str) else "done"
-            results[step.id] = []
+            results |= {} if isinstance(prepared, str) else {step.id: []}
             announce(
                 session.run.id,
                 "step_finished",

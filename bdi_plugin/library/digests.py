@@ -109,7 +109,7 @@ def _typed(request: str, plan: Plan, catalog: Catalog) -> set[str]:
         for path, leaf in leaves(step.args):
             shape = shape_at(tool.takes, path) if tool else None
             found.update(_free_keys(tool.takes, path) if tool else ())
-            if shape and (leaf in shape.choices or leaf == shape.note("default")):
+            if shape and shape.offers(leaf):
                 offered.add(as_text(leaf))
         found.update(step.literals())
     return {value for value in found - offered if any(map(str.isalnum, value))}

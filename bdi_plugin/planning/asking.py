@@ -1,6 +1,7 @@
 """The plan stage: builds each open draft's prompt and calls the planner."""
 
 import time
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
@@ -18,7 +19,7 @@ QUIET: Any = {"tags": ["nostream"]}
 """Keeps a call's tokens out of the user's stream. Callbacks still see it."""
 
 
-_MOST_FACTS = 200
+_NOTHING_LEARNED: dict[str, Any] = {}
 
 
 def plan(session: Session) -> Work[None]:
@@ -65,7 +66,7 @@ def take(
 def particulars(session: Session, instructions: str) -> str:
     progress = session.progress
     facts = {
-        "Facts at the start": [show(fact) for fact in progress.beliefs[:_MOST_FACTS]],
+        "Facts at the start": [show(fact) for fact in progress.beliefs[: prompt.MOST_FACTS]],
         "The plan must end with": [str(Literal(*one)) for one in progress.goal],
     }
     return prompt.particulars(instructions, progress.examples, progress.motifs, facts)
@@ -75,14 +76,13 @@ def brief(session: Session, *, host: bool, wider: bool = False) -> Work[str]:
     """The stable start of the system message."""
     loop, namespace = session.loop, session.run.namespace
     box = loop.toolbox(session.catalog)
-    learned = loop.journal.learned(namespace) if loop.journal else {}
+    learned = loop.journal.learned(namespace) if loop.journal else _NOTHING_LEARNED
     tools = [tool for tool in box.catalog if loop.policy is None or loop.policy.permits(tool.name)]
     narrowed = len(tools) > (count := loop.max_tools * (3 if wider else 1))
     if narrowed:
         useful = {step.tool for _, text in session.examples for step in Plan.parse(text).steps}
         asked = " ".join([*(m.content for m in session.run.history[-2:]), session.run.request])
-        chosen = yield blocking(lambda: box.narrower.choose(asked, count, useful))
-        tools = [tool for tool in chosen if tool in tools]
+        tools = yield blocking(partial(box.narrower.choose, asked, count, useful, tools))
     elif (known := box.briefings.get((host, namespace))) and known[0] is learned:
         return known[1]
     text = (

@@ -9,13 +9,12 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from bdi_plugin.errors import PlanSyntaxError
 from bdi_plugin.execution.results import jsonable, settled
 from bdi_plugin.limits import Limits
-from bdi_plugin.planning.prompt import SUBMIT, clipped
+from bdi_plugin.planning.prompt import MOST_MESSAGES, SUBMIT, past_call, past_result
 from bdi_plugin.plans.json_form import decode_literal
 from bdi_plugin.plans.plan import Plan, Step, fresh_id
 from bdi_plugin.plans.reading import Reading
 from bdi_plugin.store.records import Call, Message, Turn
 
-_REMEMBERED = 40
 _CLASSES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
 _CUT_OFF = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens")
 
@@ -48,7 +47,7 @@ def read_conversation(messages: Sequence[BaseMessage]) -> Conversation:
     }
     return Conversation(
         "\n\n".join(text_of(m) for m in messages if m.type == "system"),
-        _as_text(messages[:last])[-_REMEMBERED:],
+        _as_text(messages[:last])[-MOST_MESSAGES:],
         text_of(request) if request else "",
         [names.get(m.tool_call_id) or m.name or "" for m in messages if isinstance(m, ToolMessage)],
         request.content if request and not isinstance(request.content, str) else None,
@@ -68,12 +67,9 @@ def _as_text(messages: Sequence[BaseMessage]) -> list[Message]:
     for message in messages:
         lines = [text_of(message)]
         if isinstance(message, ToolMessage):
-            lines = [f"[result: {json.dumps(clipped(lines[0]), ensure_ascii=False)}]"]
+            lines = [past_result(lines[0])]
         elif isinstance(message, AIMessage):
-            lines += [
-                f"[called {c['name']} with {json.dumps(c['args'], default=str)}]"
-                for c in message.tool_calls
-            ]
+            lines += [past_call(call["name"], call["args"]) for call in message.tool_calls]
         if message.type != "system" and (text := "\n".join(filter(None, lines))):
             if message.type == "human":
                 history.append(Message(role="user", content=text))

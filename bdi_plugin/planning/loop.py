@@ -182,8 +182,8 @@ class Loop:
             self.policy.unknown_names([*catalog.names, *CONTROL]) if self.policy else []
         )
 
-    def slots(self, tool: Tool | None) -> list[threading.Semaphore]:
-        if tool is None or tool.traits.concurrency is None:
+    def slots(self, tool: Tool) -> list[threading.Semaphore]:
+        if tool.traits.concurrency is None:
             return []
         return [self._slots.setdefault(tool.name, threading.Semaphore(tool.traits.concurrency))]
 
@@ -210,6 +210,7 @@ class Loop:
             instructions=said.instructions,
         )
         session = Session(self, Progress(run=run, seen=set(said.seen)), catalog)
+        session.content = said.content
         if said.since:
             session.progress.earlier = list(said.calls)
             session.progress.drafts[0].exchange = [

@@ -40,7 +40,11 @@ class Narrower:
         assert self.embeddings is not None
         return unit(self.embeddings.embed_documents(self.texts))
 
-    def choose(self, request: str, count: int, known_useful: Collection[str]) -> list[Tool]:
+    def choose(
+        self, request: str, count: int, known_useful: Collection[str], among: Collection[Tool]
+    ) -> list[Tool]:
+        names = {tool.name for tool in among}
+        allowed = [at for at, tool in enumerate(self.tools) if tool.name in names]
         asked = _words(request)
         shared = [sum(self.rarity[word] for word in words & asked) for words in self.words]
         best = max(shared) or 1.0
@@ -49,16 +53,16 @@ class Narrower:
             for tool, overlap, near in zip(self.tools, shared, self._nearness(request), strict=True)
         ]
         # A request rarely names the look-ups that its actions need; their parameters do.
-        top = sorted(range(len(scores)), key=lambda at: -scores[at])[: max(count // 8, 1)]
+        top = sorted(allowed, key=lambda at: -scores[at])[: max(count // 8, 1)]
         reached = set(top)
         for bonus in _LOOK_UP_BONUS:
             needed = _words(" ".join(n for at in top for n in self.tools[at].takes.required))
-            helpers = [at for at, g in enumerate(self.gives) if at not in reached and needed & g]
+            helpers = [at for at in allowed if at not in reached and needed & self.gives[at]]
             top = sorted(helpers, key=lambda at: -scores[at])[: max(count // 4, 1)]
             reached.update(top)
             for at in top:
                 scores[at] += bonus
-        chosen = sorted(range(len(scores)), key=lambda at: -scores[at])[:count]
+        chosen = sorted(allowed, key=lambda at: -scores[at])[:count]
         return [self.tools[at] for at in sorted(chosen)]
 
     def _nearness(self, request: str) -> list[float]:

@@ -89,5 +89,5 @@ def _decompose(session: Session, step: Step) -> Draft:
 def _so_far(session: Session) -> str:
     session.show_results()
     return prompt.progress(
-        session.run.steps, sorted(map(show, session.context().facts_now()))[:200]
+        session.run.steps, sorted(map(show, session.context().facts_now()))[: prompt.MOST_FACTS]
     )

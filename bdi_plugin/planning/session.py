@@ -162,12 +162,11 @@ class Session:
         )
 
     def context(self, **changes: Any) -> Context:
-        said = [self.run.instructions, *(m.content for m in self.run.history), self.run.request]
         given: dict[str, Any] = {
             "catalog": self.catalog,
             "beliefs": frozenset(self.progress.beliefs),
             "goal": tuple(Wanted(*one) for one in self.progress.goal),
-            "request": "\n".join(filter(None, said)),
+            "request": self.run.said,
             "policy": self.loop.policy,
             "limits": self.loop.limits,
             "in_agent": True,

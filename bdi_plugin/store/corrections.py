@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.errors import BDIError
 from bdi_plugin.plans.identifiers import mentions
 from bdi_plugin.plans.plan import Plan
@@ -12,11 +13,12 @@ from bdi_plugin.verification.drivers import verify
 from bdi_plugin.verification.problems import Problem
 
 
-def problems_with(plan: Plan, run: Run) -> list[Problem]:
-    """A run's beliefs are not stored, and neither are its real values."""
-    excused = {"precondition", "conflict", *(() if run.tools else ("unknown_tool",))}
+def problems_with(plan: Plan, run: Run, catalog: Catalog | None = None) -> list[Problem]:
+    """A run's beliefs are not stored, its real values may not be, and some logs have no tools."""
+    catalog = Catalog(run.tools) if catalog is None else catalog
+    excused = {"precondition", "conflict", *(() if len(catalog) else ("unknown_tool",))}
     excused |= set() if run.privacy == "full" else {"invalid_argument"}
-    return [problem for problem in verify(plan, run.tools).problems if problem.code not in excused]
+    return [problem for problem in verify(plan, catalog).problems if problem.code not in excused]
 
 
 def check_correction(plan: Plan, run: Run) -> None:

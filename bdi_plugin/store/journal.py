@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from pluggy import PluginManager
@@ -73,7 +74,9 @@ class Journal:
             return run
         if not self._drained:
             with suppress(Exception):
-                self._drained = self._spool.drain(store._write, _DRAINED_AT_ONCE)
+                self._drained = self._spool.drain(
+                    partial(store._write, unscored=unscored), _DRAINED_AT_ONCE
+                )
         return run
 
     def resumed(self, run_id: str) -> None:

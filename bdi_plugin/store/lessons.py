@@ -28,7 +28,7 @@ def lesson(run: Run) -> Plan | None:
 
 def _copies_a_result(plan: Plan, run: Run) -> bool:
     """Whether an id was read out of a result in a way that no reference can express."""
-    said = "\n".join([run.instructions, *(m.content for m in run.history), run.request])
+    said = run.said
     unsaid = [
         token
         for step in plan.steps

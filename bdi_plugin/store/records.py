@@ -178,6 +178,12 @@ class Run(Record):
     feedback: list[Feedback] = Field(default_factory=list)
 
     @property
+    def said(self) -> str:
+        """All the text that its plan can have taken values from."""
+        texts = [self.instructions, *(message.content for message in self.history), self.request]
+        return "\n".join(filter(None, texts))
+
+    @property
     def verdict(self) -> Feedback | None:
         """The latest score from a person, or else the lowest from a scorer."""
         scored = [one for one in self.feedback if one.score is not None]

@@ -99,7 +99,7 @@ def payload(run: Run) -> list[Any]:
     plans = [run.plan, run.shadow and run.shadow.plan, *(one.plan for one in run.feedback)]
     data = [
         *([call.args, call.result, call.error, call.reasoning] for call in run.steps),
-        *([step.args] for plan in plans if plan for step in plan.steps),
+        *([step.args, step.each, step.when] for plan in plans if plan for step in plan.steps),
     ]
     texts = [
         *(run.request, run.instructions, run.answer, run.error),
@@ -125,6 +125,8 @@ def _named(value: Any, names: Names) -> Iterator[tuple[Names, Any]]:
     elif isinstance(value, list | Text):
         for item in value.parts if isinstance(value, Text) else value:
             yield from _named(item, () if isinstance(value, Text) else names)
+    elif isinstance(value, Condition):
+        yield from _named(list(value.operands), ())
     elif type(value) in (str, int, float):
         yield names, value
 

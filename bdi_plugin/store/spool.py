@@ -18,7 +18,12 @@ class Spool:
     """Each store has its own folder, so that a run never ends up in another one."""
 
     def __init__(self, home: Path, store: str) -> None:
-        self.folder = home / "spool" / hashlib.sha256(store.encode()).hexdigest()[:12]
+        # A folder is one store however it is named, but runs may wait under the name as given.
+        given, whole = (
+            home / "spool" / hashlib.sha256(name.encode()).hexdigest()[:12]
+            for name in (store, store if "://" in store else str(Path(store).absolute()))
+        )
+        self.folder = given if given.exists() else whole
         self._memory: dict[str, Run] = {}
 
     def put(self, run: Run) -> None:

@@ -55,6 +55,7 @@ class Store:
         self._location = store_location(location, home)
         self._home = home_path(home or (None if "://" in self._location else self._location))
         self._database = Database(self._location)
+        self._home = self._home.parent if self._home.is_file() else self._home
         manager = make_manager(REDACTING, plugins)
         self._redact = Redactor(manager, self._home, DEFAULT_LIMITS.result_bytes)
         self._rows = Rows(self._redact.shared)
@@ -137,7 +138,9 @@ class Store:
         if score is not None and not (isinstance(score, int | float) and 0 <= score <= 1):
             raise ValueError(f"a score is a number from 0 to 1, not {score!r}")
         corrected = None if plan is None else Plan.parse(plan)
-        runs = [self.get(run_id)] if run_id else list(self.runs(thread=thread, namespace=namespace))
+        runs = list(
+            self.runs(thread=thread, namespace=namespace) if run_id is None else [self.get(run_id)]
+        )
         if not runs:
             raise UnknownRunError(f"there is no run of the thread {thread}")
         if len({run.namespace for run in runs}) > 1:
@@ -160,14 +163,14 @@ class Store:
 
     def forget(
         self,
-        run_ids: Iterable[str] = (),
+        run_ids: Iterable[str] | None = None,
         *,
         namespace: str | None = None,
         older_than: timedelta | None = None,
     ) -> list[str]:
         """Delete the runs that match everything given, from libraries too. Returns their ids."""
-        ids = [run_ids] if isinstance(run_ids, str) else list(run_ids)
-        conditions: list[Any] = [_RUN.id.in_(ids)] if ids else []
+        ids = [run_ids] if isinstance(run_ids, str) else run_ids
+        conditions: list[Any] = [] if ids is None else [_RUN.id.in_(list(ids))]
         if namespace is not None:
             conditions.append(_RUN.namespace == plain(namespace))
         if older_than is not None:

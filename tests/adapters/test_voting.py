@@ -21,6 +21,12 @@ def test_only_valid_grounded_plans_vote_whatever_their_form(shop):
     assert (poll.winner, poll.agreement) == (13, [0] * 13 + [1, 1])
 
 
+def test_a_stray_pass_does_not_win_just_because_the_rest_have_no_vote(shop):
+    run = Run(request="Count the mugs")
+    assert voting.Poll([INVENTED, INVENTED, "pass"], run, shop.catalog, None).winner is None
+    assert voting.Poll([INVENTED, "pass", "pass"], run, shop.catalog, None).winner == 1
+
+
 def test_a_tie_has_no_winner(shop):
     poll = voting.Poll([PLAN, OTHER], RUN, shop.catalog, None)
     assert (poll.winner, poll.agreement) == (None, [0, 0])

@@ -113,3 +113,11 @@ def test_a_correction_is_redacted_but_keeps_copied_stand_ins(home):
     )
     assert Store().get(run.id).correction.steps[0].args["email"] == shown
     assert b"Marta" not in on_disk(home) and SECRET.encode() not in on_disk(home)
+
+
+def test_values_in_loops_and_conditions_get_stand_ins(shop):
+    run = Agent("nodes", "sync", [PLAN], shop.tools, privacy="stand-ins")()
+    plan = 's1 = [email(to=x) for x in ["bo@birch.com"] if x != "cy@cedar.com"]'
+    Store().feedback(run.id, plan=plan)
+    kept = Store().get(run.id).correction.to_text()
+    assert kept.count("@") == 2 and "birch" not in kept and "cedar" not in kept

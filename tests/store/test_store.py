@@ -184,3 +184,15 @@ def test_a_full_database_spools(home, shop):
     assert list(home.glob("spool/*/*.done.json"))
     assert Store().get(result["bdi_run_id"]).status == "completed"
     assert not list(home.glob("spool/*/*"))
+
+
+def test_a_folder_has_one_spool_however_it_is_named(home):
+    Store()._spool.put(run := Run(request="Hi", status="completed"))
+    assert Store(".bdi").get(run.id).request == "Hi"
+
+
+def test_an_empty_id_or_list_of_ids_matches_no_run(store, agent):
+    run = agent(bdi_namespace="a")
+    with pytest.raises(KeyError):
+        store.feedback("", 1)
+    assert store.forget([], namespace="a") == [] and store.get(run.id).score is None

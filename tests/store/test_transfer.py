@@ -6,9 +6,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from bdi_adapters.registry import Registry
 from bdi_plugin import Library, Store
+from bdi_plugin.planning.conversation import read_conversation
 from tests import shop as shop_
 from tests.conftest import ROOT
 from tests.store.logs import FORMATS, PLAN, REQUEST, jsonl
@@ -129,3 +131,23 @@ def test_a_transcript_keeps_its_times_and_a_request_made_beside_a_result(bdi):
         (REQUEST, 1672531200, 1),
         ("Now do B-17", 1672531200, 1),
     ]
+
+
+def test_a_bad_record_in_a_one_line_array_costs_only_itself(bdi):
+    Path("log").write_text(json.dumps([{"odd": 1}, json.loads(CLEAN.splitlines()[0])]))
+    assert (bdi("import", "log").code, len(stored())) == (1, 1)
+
+
+def test_an_imported_conversation_reads_as_a_live_one_does(bdi):
+    asked = [{"name": "f", "args": {"x": n}, "id": f"c{n}"} for n in (1, 2)]
+    messages = [
+        HumanMessage("One"),
+        AIMessage("", tool_calls=asked),
+        ToolMessage("hi", tool_call_id="c1", artifact={"structured_content": {"result": "hi"}}),
+        ToolMessage("down", tool_call_id="c2", status="error"),
+        *(AIMessage("Done."), HumanMessage("Two"), AIMessage("Yes.")),
+    ]
+    Path("log").write_text(json.dumps({"messages": [m.model_dump() for m in messages]}))
+    bdi("import", "log")
+    one, two = sorted(Store().runs(), key=lambda run: run.request)
+    assert (one.steps[0].result, two.history) == ("hi", read_conversation(messages).history)

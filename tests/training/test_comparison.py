@@ -8,6 +8,7 @@ from bdi_training.environments.desk.environment import SupportDesk
 
 PLANS = {task.request: task.reference.to_text() for task in SupportDesk().tasks("test")}
 right = ScriptedModel(lambda messages: PLANS[messages[-1].text])
+dead = ScriptedModel(lambda _: 1 / 0)
 circular = ScriptedModel(lambda _: "a = get_order(order=b.id)\\nb = get_order(order=a.id)")
 """
 
@@ -25,6 +26,12 @@ def test_eval_compares_any_planners_on_the_same_tasks(bdi):
         "rivals:circular" in Path("out.html").read_text()
         and "76% to 100%" in bdi(*command.split()).out
     )
+
+
+def test_a_planner_that_never_replies_is_an_error(bdi):
+    Path("rivals.py").write_text(PLANNERS)
+    ran = bdi("eval", "rivals:dead", "--env=support-desk", "--tasks=2")
+    assert ran.code == 2 and "ZeroDivisionError" in ran.err
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from bdi_adapters.style import Style
 from bdi_plugin import Run, Store
+from bdi_plugin.extend import Feedback
 from bdi_plugin.testing import ScriptedModel
 from bdi_training.dataset import collect
 from bdi_training.environments.replay import Replay
@@ -66,3 +67,22 @@ def test_a_failed_plan_and_its_fix_become_a_retry_to_learn(shop):
     (*_, failed, why), (*_, comment) = (fix.prompt(style) for fix in fixes)
     assert failed["content"] == "s1 = nope()" and "no tool `nope`" in why["content"]
     assert "It should refund" in comment["content"]
+
+
+def test_a_first_attempt_may_stop_to_look_but_not_mend_a_failure(shop):
+    run = Agent("nodes", "sync", [PLAN], shop.tools)()
+    replay, (first, _, rest) = Replay([run], [run.id]), PLAN.partition("\n")
+
+    def calls(*plans):
+        [trial] = in_environment(ScriptedModel(list(plans)), replay, replay.tasks("train"))
+        return trial.success, trial.model_calls
+
+    assert calls(f"{first}\nlook = bdi.replan(_after=[s1])", rest) == (True, 2)
+    assert calls(PLAN.replace("ana@", "bo@"), PLAN) == (False, 1)
+
+
+def test_old_right_runs_outlast_newer_traffic(monkeypatch):
+    monkeypatch.setattr("bdi_training.dataset._MOST_TRAFFIC", 2)
+    runs = [Run(request=f"r{n}", status="completed", plan="pass") for n in range(5)]
+    runs[0] = runs[0].but(feedback=[Feedback(score=1)])
+    assert [run.request for run in collect(runs).traffic] == ["r0", "r3", "r4"]

@@ -124,8 +124,11 @@ def test_in_training_a_success_always_outranks_a_failure(won, lost, score, unnee
 
 
 def test_the_curriculum_starts_simple_and_leans_toward_failures():
-    curriculum, rng = Curriculum(range(100, 200), float, lambda n: "ab"[n % 2], {}), random.Random(0)
-    assert max(curriculum.draw(40, 0, rng)) < 160 <= max(curriculum.draw(40, 0.4, rng))
+    curriculum, rng = (
+        Curriculum(range(100, 200), float, lambda n: "ab"[n % 2], {}),
+        random.Random(0),
+    )
+    assert max(curriculum.draw(40, 0, rng)) < 160 <= max(curriculum.draw(40, 0.9, rng))
     for _ in range(9):
         curriculum.note(0, 1)
     assert 0 < sum(n % 2 == 0 for n in curriculum.draw(200, 1, rng)) < 50

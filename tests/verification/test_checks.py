@@ -144,3 +144,9 @@ class Unmarked:
 def test_a_hook_that_would_never_run_is_an_error_at_start(shop, plugin, cause):
     with pytest.raises(BDIError, match=cause):
         BDI(ScriptedModel(), shop.tools, plugins=[plugin])
+
+
+def test_the_language_s_own_steps_match_only_a_pattern_that_names_them(shop):
+    plan = 's1 = bdi.llm(prompt="Hi")'
+    verdicts = [verify(plan, shop.catalog, policy=Policy(forbid=[p])).ok for p in ("*", "bdi.*")]
+    assert verdicts == [True, False]

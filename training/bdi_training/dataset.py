@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bdi_adapters.grammar import in_schema_order
-from bdi_plugin import Catalog, Plan, PlanSyntaxError, Problem, Run, verify
+from bdi_plugin import Catalog, Plan, PlanSyntaxError, Problem, Run
 from bdi_plugin.errors import BDIError
 from bdi_plugin.planning.prompt import clipped, correction, goal_in
+from bdi_plugin.store.corrections import problems_with
 from bdi_plugin.store.entries import Standing, standing_of
 from bdi_plugin.store.lessons import lesson
 from bdi_training.examples import Example
@@ -23,7 +24,7 @@ class Dataset:
     fixes: list[Example] = field(default_factory=list)
     """Failed plans, each with the right one."""
     traffic: list[Run] = field(default_factory=list)
-    """The newest runs that have a request, however they went."""
+    """The newest right runs, and the newest that have a request, however they went."""
     held: set[str] = field(default_factory=set)
     """The runs on the gate's side of the split."""
     unusable: Counter[str] = field(default_factory=Counter)
@@ -47,7 +48,7 @@ def collect(
     dataset, splitter = Dataset(), Splitter()
     catalogs: dict[int, tuple[Any, Catalog]] = {}
     latest: dict[tuple[str, ...], tuple[list[Example], list[Example]]] = {}
-    traffic = deque[Run](maxlen=_MOST_TRAFFIC)
+    traffic, right = (deque[Run](maxlen=_MOST_TRAFFIC) for _ in range(2))
     for run in runs:
         if (reason := _excluded(run, reserved)) is None:
             traffic.append(run)
@@ -62,6 +63,7 @@ def collect(
             elif (example := example_of(run, plan, catalogs[key][1])) is None:
                 reason = "have a plan that does not fit their tools"
             else:
+                right.append(run)
                 twin = (run.namespace, run.instructions, *(m["content"] for m in example.said))
                 reason = "repeat another run's request" if twin in latest else None
                 latest[twin] = (_by_subgoal(run, example) or [example], [*_fixes(run, example)])
@@ -75,7 +77,8 @@ def collect(
         )
     dataset.examples = [example for examples, _ in latest.values() for example in examples]
     dataset.fixes = [fix for _, fixes in latest.values() for fix in fixes]
-    dataset.traffic = [run for run in traffic if mixed or run.namespace in namespaces]
+    kept = {run.id: run for run in (*right, *traffic)}.values()
+    dataset.traffic = [run for run in kept if mixed or run.namespace in namespaces]
     return dataset
 
 
@@ -100,18 +103,12 @@ def _unproven(run: Run, unscored: bool) -> str | None:
 
 def example_of(run: Run, plan: Plan, catalog: Catalog) -> Example | None:
     """None if the plan does not fit the run's tools."""
-    if not _fits(plan, catalog):
+    if problems_with(plan, run, catalog):
         return None
     said = [*(m.model_dump() for m in run.history), {"role": "user", "content": run.request}]
     reasons = {call.tool: call.reasoning for call in run.steps if call.reasoning.strip()}
     ordered = in_schema_order(plan, catalog)
     return Example(run.id, said, run.instructions, catalog, ordered, reasons=reasons)
-
-
-def _fits(plan: Plan, catalog: Catalog) -> bool:
-    """A run's beliefs are not stored, and some logs have no catalog."""
-    problems = verify(plan, catalog).problems if len(catalog) else []
-    return all(problem.code in ("precondition", "conflict") for problem in problems)
 
 
 def _by_subgoal(run: Run, whole: Example) -> list[Example]:
@@ -126,7 +123,7 @@ def _by_subgoal(run: Run, whole: Example) -> list[Example]:
             return []
         asked = (goal_in(m.content) for m in reversed(turn.prompt) if turn.subgoal)
         goal = next(filter(None, asked), "")
-        if not _fits(plan, whole.catalog) or bool(goal) != bool(turn.subgoal):
+        if problems_with(plan, run, whole.catalog) or bool(goal) != bool(turn.subgoal):
             return []
         plan = in_schema_order(plan.renumbered(plan.graph.order), whole.catalog)
         parts.append(replace(whole, plan=plan, goal=goal))

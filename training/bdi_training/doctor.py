@@ -1,7 +1,9 @@
 """`bdi doctor`."""
 
+from collections import Counter
 from collections.abc import Callable
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -113,11 +115,20 @@ def _adapter(registry: str | None, home: str | None) -> Finding:
 def _data(store: str | None, home: str | None, namespace: str | None) -> Finding:
     from bdi_training.dataset import collect
 
-    runs = list(open_store(store, home).runs(namespace=namespace, newest_first=True, limit=_READ))
-    dataset = collect(reversed(runs), mixed=True)
+    opened = open_store(store, home)
+    newest = (
+        opened.runs(namespace=namespace, scored=s, newest_first=True, limit=_READ)
+        for s in (True, False)
+    )
+    runs = sorted(chain(*newest), key=lambda run: run.created)
+    dataset, tenants = collect(runs, mixed=True), {run.id: run.namespace for run in runs}
     counts = dataset.describe().replace(".\n  ", "; ").replace("\n  ", "; ").rstrip(".")
-    of_newest = f"of the newest {_READ:,}, " * (len(runs) == _READ)
-    return _verdict(len({example.run_id for example in dataset.examples}), f": {of_newest}{counts}")
+    if len(runs) >= _READ:
+        counts = f"of the newest, {counts}"
+    usable = Counter(tenants[run] for run in {example.run_id for example in dataset.examples})
+    if len(usable) > 1:
+        counts += f"; they are of {len(usable)} namespaces, so train with --namespace"
+    return _verdict(max(usable.values(), default=0), f": {counts}")
 
 
 def _verdict(usable: int, counts: str) -> Finding:

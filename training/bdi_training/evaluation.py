@@ -8,7 +8,7 @@ from bdi_plugin import Catalog, Library, Limits, Run
 from bdi_plugin.store.records import Shape
 from bdi_training.environments.categories import category_by_shape
 from bdi_training.environments.episodes import play
-from bdi_training.environments.stage import Stage, planned, same_calls
+from bdi_training.environments.stage import Stage, same_calls, score_of
 from bdi_training.environments.types import Environment, Episode, Task
 from bdi_training.examples import Example
 
@@ -28,6 +28,8 @@ class Trial(NamedTuple):
     """Whether the planner wrote one, even if a repair then removed it."""
     model_calls: int = 0
     tokens: int = 0
+    silence: str | None = None
+    """Why the planner made no reply, if it made none."""
 
 
 def _trial(category: str, success: bool, run: Run) -> Trial:
@@ -42,11 +44,12 @@ def _trial(category: str, success: bool, run: Run) -> Trial:
         any(problem.code == "cycle" for turn in run.turns for problem in turn.problems),
         run.model_calls,
         run.tokens,
+        None if first else run.error,
     )
 
 
 def succeeded(episode: Episode, run: Run) -> bool:
-    return episode.score(run) >= 1 and planned(run)
+    return score_of(episode, run) >= 1
 
 
 def in_environment(

@@ -62,9 +62,18 @@ def room_for(examples: Sequence[Example], style: Style, encode: Callable[[str], 
     return 256 if longest is None else len(encode(longest)) * 5 // 4 + 32
 
 
-def style_for(examples: Sequence[Example], parent: Style | None = None) -> Style:
-    """Learn whatever stays the same from run to run, and keep in the prompt what does not."""
-    if not examples:
+def style_for(
+    logged: Sequence[Example],
+    references: Sequence[Example] = (),
+    parent: Style | None = None,
+    *,
+    relearn: bool = True,
+) -> Style:
+    """Learn whatever stays the same from run to run, and keep in the prompt what does not.
+
+    Without `relearn`, the prompt keeps the parts that the parent knows.
+    """
+    if not (examples := logged or references):
         return parent or Style(tools="listed")
     instructions = Counter(example.instructions for example in examples)
     parameters: dict[str, list[str]] = {}
@@ -72,19 +81,16 @@ def style_for(examples: Sequence[Example], parent: Style | None = None) -> Style
         parameters |= outline(catalog)["parameters"]
     catalogs = len({example.catalog.names for example in examples})
     listed = len(parameters) > _LEARNABLE_TOOLS and catalogs > 3
+    varied = len(instructions) > max(3, len(examples) // 20)
+    if parent and not relearn:
+        listed, varied = parent.tools == "listed", parent.instructions
     described = not listed and all(len(example.catalog) for example in examples)
-    parent = parent or Style()
+    parent, parts = parent or Style(), [e for e in (*logged, *references) if e.goal]
     return Style(
         tools="listed" if listed else "learned",
         parameters=parameters if described else None,
-        instructions=len(instructions) > max(3, len(examples) // 20),
-        subgoals=(
-            parent.subgoals
-            if not (parts := [example for example in examples if example.goal])
-            else "alone"
-            if _stand_alone(parts)
-            else "in context"
-        ),
+        instructions=varied,
+        subgoals=("alone" if _stand_alone(parts) else "in context") if parts else parent.subgoals,
         retries=parent.retries,
         reasoning=parent.reasoning,
         ends=None if listed else _ends(examples) | (parent.ends or frozenset()),

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from bdi_adapters.registry import Registry
+from bdi_adapters.voting import is_grounded
 from bdi_plugin import Catalog, Library, Store
 from bdi_plugin.errors import BDIError
 from bdi_training.dataset import Dataset, collect
@@ -18,6 +19,7 @@ from bdi_training.splits import same_request
 from bdi_training.trainers.job import NO_EXAMPLES
 
 _MOST_RESERVED = 100_000
+_FEW = 5
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,17 @@ class HeldOut:
     def trials(
         self, planner: Any, library: Library | None = None, at_once: int = AT_ONCE
     ) -> Iterator[Trial]:
+        """A planner that never replies is an error, and not a score of 0."""
         if self.environment is not None:
-            return in_environment(planner, self.environment, self.tasks, library, at_once)
-        return against_logs(planner, self.examples, self.known or Catalog(), library, at_once)
+            made = in_environment(planner, self.environment, self.tasks, library, at_once)
+        else:
+            made = against_logs(planner, self.examples, self.known or Catalog(), library, at_once)
+        silences = []
+        for trial in made:
+            silences.append(trial.silence)
+            yield trial
+        if all(silences):
+            raise BDIError(f"the planner replied to no task: {silences[0]}")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,9 +95,17 @@ def divide(
     def fresh(examples: Sequence[Example]) -> list[Example]:
         return [e for e in examples if e.run_id in unseen and not e.goal]
 
-    if not (held := fresh(whole.examples)) and unlabelled:
-        screen.say("No held-out run is scored as right, so the gate goes by those with no error.")
-        held = fresh(collect(whole.traffic, unscored=True, mixed=True).examples)
+    if len(held := fresh(whole.examples)) < _FEW and unlabelled:
+        runs_by_id = {run.id: run for run in whole.traffic}
+        # An ungrounded plan is likely to be the very mistake that training is meant to mend.
+        plausible = [
+            e
+            for e in fresh(collect(whole.traffic, unscored=True, mixed=True).examples)
+            if e in held or is_grounded(e.plan, runs_by_id[e.run_id], e.catalog, None)
+        ]
+        if len(plausible) > len(held):
+            held = plausible
+            screen.say("Few held-out runs are scored, so the gate also goes by unscored ones.")
     if not held or not (dataset.traffic if unlabelled else dataset.examples):
         raise BDIError(
             f"{len(whole.examples)} usable runs are too few to hold a tenth out for the gate; "

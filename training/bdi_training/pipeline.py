@@ -68,11 +68,14 @@ def run_training(order: Order, store: Store, registry: Registry, screen: Screen)
     parent = None if order.fresh else incumbent
     unlabelled = order.method in ("ttrl", "sdpo") or (order.method == "auto" and bool(parent))
     dataset, held_out, reserved = divide(order, store, registry, screen, unlabelled=unlabelled)
-    given = references(order.environment, reserved) if order.environment else []
+    unread = order.method == "ttrl" and parent  # It must learn without them.
+    given = references(order.environment, reserved) if order.environment and not unread else []
+    imitates = order.method in ("sft", "auto")
+    style = style_for(dataset.examples, given, parent.style if parent else None, relearn=imitates)
 
     with (
         tempfile.TemporaryDirectory() as scratch,
-        _workshop(order, parent, registry, ranks) as kept,
+        _workshop(order, parent, store, registry, ranks) as kept,
     ):
         checkpoints, name = kept
         curves = Curves(store)
@@ -82,7 +85,7 @@ def run_training(order: Order, store: Store, registry: Registry, screen: Screen)
                 revision=parent.revision if parent else None,
                 parent=registry.fetch(parent) if parent else None,
                 examples=dataset.examples,
-                style=style_for(dataset.examples or given, parent.style if parent else None),
+                style=style,
                 environment=order.environment,
                 minutes=order.minutes,
                 seed=order.seed,
@@ -140,13 +143,15 @@ def run_training(order: Order, store: Store, registry: Registry, screen: Screen)
 
 @contextmanager
 def _workshop(
-    order: Order, parent: Manifest | None, registry: Registry, ranks: Ranks
+    order: Order, parent: Manifest | None, store: Store, registry: Registry, ranks: Ranks
 ) -> Iterator[tuple[Path, str]]:
     """The folder for checkpoints, and the training's id. The same order finds both again."""
-    environment = order.environment and type(order.environment).__qualname__
+    environment = repr(type(order.environment))
     same = (order.method, model_name(order.base), parent and fingerprint(parent), environment)
     chosen = (order.namespace, order.all_namespaces, order.unscored, order.seed, order.settings)
-    key = hashlib.sha256(repr((same, chosen)).encode()).hexdigest()[:12]
+    key = hashlib.sha256(repr((same, chosen, order.minutes, store._location)).encode()).hexdigest()[
+        :12
+    ]
     folder = registry.home / "checkpoints" / key
     if ranks.index:
         yield folder, ranks.first("")

@@ -12,7 +12,7 @@ class Weights(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     completed: float = Field(1.0, description="The environment scores it 1.")
-    failed: float = Field(-1.0, description="It does not.")
+    failed: float = Field(-1.0, lt=0, description="It does not. Sets how far below the successes.")
     depth_1: float = Field(-0.2, description="One level of decomposition.")
     depth_2_to_4: float = Field(0.5, description="Two to four.")
     depth_5: float = Field(0.0, description="Five.")
@@ -65,7 +65,7 @@ def training_reward(run: Run, score: float, unneeded: int, weights: Weights) -> 
     """Shape ranks the successes. A failure is below them all, and earns nothing by being tidy."""
     if score >= 1:
         return htdag_reward(run, True, unneeded, weights)
-    return -_BOUND - 2 * _BOUND * (1 - score)
+    return -_BOUND + 2 * _BOUND * weights.failed * (1 - score)
 
 
 def _first(*cases: tuple[bool, float]) -> float:

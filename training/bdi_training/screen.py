@@ -30,7 +30,7 @@ class Screen:
         """A progress bar; in a log, a line now and then."""
         columns = (TextColumn(title), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
         note = TextColumn("{task.description}")
-        live, last = self.console.is_terminal, time.monotonic()
+        live, began = self.console.is_terminal, (last := time.monotonic())
         with Progress(
             *columns,
             note,
@@ -38,6 +38,7 @@ class Screen:
             disable=not live,
             transient=True,
             refresh_per_second=1,
+            speed_estimate_period=300,
         ) as progress:
             task = progress.add_task("", total=1.0)
 
@@ -46,7 +47,9 @@ class Screen:
                 progress.update(task, completed=share, description=words)
                 if not live and time.monotonic() - last > _LINE_EVERY_SECONDS:
                     last, filled = time.monotonic(), round(20 * share)
-                    self.say(f"{title} [{'#' * filled}{'.' * (20 - filled)}] {share:.0%} {words}")
+                    left = f", {(last - began) * (1 - share) / share:.0f} s left" if share else ""
+                    bar = "#" * filled + "." * (20 - filled)
+                    self.say(f"{title} [{bar}] {share:.0%} {words}{left}")
 
             yield update
 

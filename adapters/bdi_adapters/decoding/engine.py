@@ -60,12 +60,17 @@ class Engine:
         """Equal requests are decoded as one for as long as their samples agree."""
         prompts: dict[Hashable, list[int]] = {}
         joining: list[tuple[Hashable, Sequence, Future[Completion]]] = []
+        futures = []
         for request in requests:
             chat = tuple((message["role"], message["content"]) for message in request.chat)
             key = (chat, *request._replace(seed=None)[1:])
             if key not in prompts:
                 prompts[key] = self.tokens.prompt(request.chat, request.opening)
-            joining.append((key, self._sequence(request, prompts[key]), Future()))
+            futures.append(future := Future[Completion]())
+            try:
+                joining.append((key, self._sequence(request, prompts[key]), future))
+            except BDIError as error:
+                future.set_exception(error)
         with self._lock:
             for same, sequence, future in joining:
                 future.set_running_or_notify_cancel()
@@ -75,7 +80,7 @@ class Engine:
             if not self._working:
                 self._working = True
                 threading.Thread(target=self._work, name="bdi-decoder").start()
-        return [future for _, _, future in joining]
+        return futures
 
     def _sequence(self, request: Request, prompt: list[int]) -> Sequence:
         if len(prompt) >= self._context:

@@ -5,15 +5,14 @@ import json
 import time
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 from bdi_plugin.catalog.sources import read_tool
-from bdi_plugin.planning.prompt import clipped
+from bdi_plugin.planning.prompt import MOST_MESSAGES, past_call, past_result
 from bdi_plugin.plans.values import as_text
 from bdi_plugin.store.importing.messages import Answered, Said, loaded, read_message, text_in
 from bdi_plugin.store.records import Call, Message, Run, Turn
-
-_REMEMBERED = 40
 
 
 def messages_in(record: dict[str, Any]) -> list[Any] | None:
@@ -85,7 +84,7 @@ def runs_in(given: Sequence[Any], tools: list[dict[str, Any]]) -> Iterator[Run]:
                 status="failed" if failed else "completed",
                 error=failed,
                 request=request,
-                history=history[-_REMEMBERED:],
+                history=history[-MOST_MESSAGES:],
                 instructions=instructions,
                 turns=[
                     Turn(
@@ -100,10 +99,10 @@ def runs_in(given: Sequence[Any], tools: list[dict[str, Any]]) -> Iterator[Run]:
                 steps=calls,
                 answer=answer,
             ).but(tools=tools)
-        lines = [
-            f"[called {c.tool} with {as_text(c.args)}]\n[result: {clipped(as_text(c.result))}]"
-            for c in calls
-        ]
+        lines = []
+        for wave in (list(same) for _, same in groupby(calls, lambda call: call.wave)):
+            lines += [past_call(call.tool, call.args) for call in wave]
+            lines += [past_result(call.error or as_text(call.result)) for call in wave]
         history.append(Message(role="user", content=request))
         if spoken:
             history.append(Message(role="assistant", content="\n".join([*lines, answer]).strip()))

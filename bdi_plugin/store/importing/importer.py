@@ -70,7 +70,7 @@ class Importer:
             try:
                 for line, record in _records(path):
                     with self._guarded(path, line):
-                        self._take(record, line)
+                        self._take(record, path, line)
                     self._flush(_BATCH)
                 rows = self._parts.execute("SELECT * FROM parts ORDER BY kind, whole, rowid")
                 for (kind, whole), group in groupby(rows, key=lambda row: row[:2]):
@@ -107,7 +107,7 @@ class Importer:
             else:
                 self.report(path, line, f"a field is missing or of the wrong type ({error!r})")
 
-    def _take(self, record: Any, line: int) -> None:
+    def _take(self, record: Any, path: str, line: int) -> None:
         if isinstance(record, Exception):
             raise record
         if (
@@ -119,7 +119,8 @@ class Importer:
             self._conversation(record, [])
         elif isinstance(record, list) and record:
             for item in record:
-                self._take(item, line)
+                with self._guarded(path, line):
+                    self._take(item, path, line)
         elif not isinstance(record, dict):
             raise ValueError("expected a JSON object")
         elif "bdi" in record and "run" in record:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from bdi_plugin.execution.results import decode, jsonable
+from bdi_plugin.execution.results import decode, is_structured, jsonable, structured
 from bdi_plugin.plans.values import as_text
 
 TIME = "bdi_time"
@@ -223,8 +223,8 @@ def result_in(content: Any, artifact: Any = None) -> Any:
     ):
         content = text_in(content)
     value = loaded(content)
-    if isinstance(artifact, dict) and set(artifact) == {"structured_content"}:
-        artifact = artifact["structured_content"]
+    if is_structured(artifact):
+        return structured(artifact, value)
     return jsonable(
         artifact if isinstance(value, str) and isinstance(artifact, dict | list) else value
     )

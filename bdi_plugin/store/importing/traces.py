@@ -22,12 +22,7 @@ def run_of(spans: list[Span]) -> Run:
         if not agent.get("request"):
             raise ValueError("the trace holds no request; export it with its inputs and outputs")
         messages = [{"role": "user", "content": agent["request"]}]
-    if (
-        messages
-        and (last := read_message(messages[-1]))
-        and last.role == "user"
-        and not last.results
-    ):
+    if (last := read_message(messages[-1])) and last.role == "user" and not last.results:
         messages = [*messages, {"role": "assistant", "content": agent.get("answer", "")}]
     *_, run = runs_in(messages, tools)
 

@@ -41,7 +41,7 @@ def _written(step: Step, catalog: Catalog) -> Iterator[tuple[str, bool]]:
     tool = catalog.get(step.tool)
     for path, leaf in leaves(step.args):
         shape = shape_at(tool.takes, path) if tool else None
-        offered = shape is not None and (leaf in shape.choices or leaf == shape.note("default"))
+        offered = shape is not None and shape.offers(leaf)
         yield from ((text, offered) for text in literals(leaf))
     yield from ((text, False) for text in literals([step.each, step.when]))
 

@@ -61,7 +61,8 @@ def _refusals(call: Call, policy: Policy, context: Context) -> Iterator[str]:
 
 def _forbidden(tool: str, policy: Policy) -> str | None:
     # The language's own steps need no allowance, but can be forbidden.
-    refused = tool in policy.forbid if tool in CONTROL else not policy.permits(tool)
+    named = any(_counts(tool, pattern) for pattern in policy.forbid)
+    refused = named if tool in CONTROL else not policy.permits(tool)
     return f"policy: `{tool}` may not be called" if refused else None
 
 
@@ -79,7 +80,7 @@ def _out_of_bounds(
 
 
 def _counts(tool: str, pattern: str) -> bool:
-    return tool == pattern if tool in CONTROL else matches(tool, pattern)
+    return matches(tool, pattern) and (tool not in CONTROL or pattern.startswith("bdi."))
 
 
 def _spent(pattern: str, context: Context) -> int:

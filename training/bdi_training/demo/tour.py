@@ -64,8 +64,7 @@ class Tour:
         self._heading(f"Done in {seconds / 60:.1f} minutes. To try next:")
         for command in (
             f"show {after[0].run.id}",
-            "runs",
-            "library list",
+            "ui",
             "adapters list",
             f"eval --env {DEMO_ENVIRONMENT}",
         ):
@@ -209,7 +208,8 @@ def _fresh_home(given: str | None) -> Path:
     home = Path(given or (inherited if inherited and _is_free(Path(inherited)) else ".bdi-demo"))
     if not _is_free(home):
         raise BDIError(f"{home} is not empty; give the demo a folder of its own with --home")
-    shutil.rmtree(home / "adapters", ignore_errors=True)
+    for name in ("adapters", "checkpoints"):
+        shutil.rmtree(home / name, ignore_errors=True)
     for path in home.glob("store.db*"):
         path.unlink()
     home.mkdir(parents=True, exist_ok=True)

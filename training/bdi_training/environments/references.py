@@ -1,5 +1,6 @@
 """Examples from the reference plans of an environment's training tasks."""
 
+import time
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import islice
@@ -14,14 +15,17 @@ from bdi_training.environments.types import Environment, Episode
 from bdi_training.examples import Example
 from bdi_training.splits import same_request
 
-_MOST = 5_000
+_MOST, _MOST_SECONDS = 5_000, 30
 
 
 def references(environment: Environment, reserved: Collection[str] = ()) -> list[Example]:
     """Where an episode has `decompose(goal)`, each subgoal's plan is an example too."""
     catalogs: dict[Any, Catalog] = {}
     found: list[Example] = []
+    deadline = time.monotonic() + _MOST_SECONDS  # Starting an episode may be slow.
     for task in islice(environment.tasks("train"), _MOST):
+        if time.monotonic() > deadline:
+            break
         if task.reference is None or same_request(task.request) in reserved:
             continue
         episode, said = environment.start(task), read_conversation(messages_of(task))

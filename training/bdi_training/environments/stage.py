@@ -3,15 +3,16 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, SupportsFloat
 
 from langgraph.graph import MessagesState, StateGraph
 
 from bdi_plugin import BDI, Catalog, Library, Limits, Plan, Run, hookimpl
+from bdi_plugin.errors import BDIError
 from bdi_plugin.execution.effects import drive
 from bdi_plugin.planning.conversation import read_conversation
-from bdi_plugin.planning.loop import Loop, Options
-from bdi_plugin.planning.session import ANSWER, EXECUTE
+from bdi_plugin.planning.loop import Loop, Node, Options
+from bdi_plugin.planning.session import ANSWER, EXECUTE, Session
 from bdi_plugin.plans.plan import ASK
 from bdi_plugin.recent import Recent
 from bdi_plugin.store.lifting import shape_of
@@ -20,7 +21,10 @@ from bdi_training.environments.types import Episode, Task
 
 
 class Stage:
-    """Episodes whose tools look the same share one graph. Call it inside `play`."""
+    """Episodes whose tools look the same share one graph. Call it inside `play`.
+
+    With no replans allowed, a failed call ends the run, but a plan may still stop to look.
+    """
 
     def __init__(
         self,
@@ -30,7 +34,8 @@ class Stage:
         plugins: Sequence[object] = (),
         library: Library | None = None,
     ) -> None:
-        self._planner = planner
+        self._planner, self._mends = planner, limits.replans > 0
+        limits = limits if self._mends else replace(limits, replans=Limits().replans)
         self._options = Options(
             store=False, limits=limits, plugins=[self, *plugins], library=library or False
         )
@@ -38,6 +43,10 @@ class Stage:
         self._built: Recent[Any, tuple[Any, Catalog]] = Recent(128)
         self._building = threading.Lock()
         self._finished: dict[str, Run] = {}
+
+    @hookimpl
+    def bdi_nodes(self) -> list[Node]:
+        return [] if self._mends else [Node("stop_at_failure", _stop_at_failure, after=EXECUTE)]
 
     @hookimpl
     def bdi_score(self, run: Run) -> None:
@@ -72,9 +81,19 @@ class Stage:
         return built
 
 
-def planned(run: Run) -> bool:
+def _stop_at_failure(session: Session) -> None:
+    replanning = any(draft.kind == "replan" for draft in session.progress.drafts)
+    if replanning and (failed := [call for call in session.run.steps if not call.succeeded]):
+        session.give_up(f"`{failed[0].tool}`: {failed[0].error}")
+
+
+def score_of(episode: Episode, run: Run) -> float:
     """A request that needs no tool is not solved by failing to plan it."""
-    return run.plan is not None and run.planned_by is not None
+    if run.plan is None or run.planned_by is None:
+        return 0.0
+    if not isinstance(score := episode.score(run), SupportsFloat) or not 0 <= float(score) <= 1:
+        raise BDIError(f"an episode's score must be from 0 to 1, not {score!r}")
+    return float(score)
 
 
 def same_calls(first: Plan, second: Plan) -> bool:

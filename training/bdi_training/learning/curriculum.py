@@ -7,12 +7,12 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-_FIRST_SHARE, _ALL_BY = 0.6, 0.4
+_FIRST_SHARE, _ALL_BY = 0.55, 0.9
 _FLOOR, _MEMORY = 0.15, 0.7
 
 
 class Curriculum(Generic[T]):
-    """The simpler tasks at first, and all from 40% of the way. Failing categories get more.
+    """The simpler tasks at first, and more and more of the rest. Failing categories get more.
 
     So do rare categories, and short tasks, which teach as much in less time. `failing` holds each
     category's recent share of failures, and is changed in place.

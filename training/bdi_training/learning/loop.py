@@ -22,7 +22,7 @@ from bdi_training.trainers.job import Trained
 
 _IDLE_STEPS = 12
 _PATIENCE = 3
-_TRAINING_PER_CHECK = 10
+_TRAINING_PER_CHECK = 20
 _MOST_PRACTISED = 20_000
 
 

@@ -1,5 +1,6 @@
 """What the methods that sample share: a decoder, tasks, rehearsal and checks."""
 
+import math
 import random
 import tempfile
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from bdi_plugin import Limits, Run
 from bdi_plugin.errors import BDIError
 from bdi_training.environments.replay import Replay
 from bdi_training.environments.types import Environment, Task
-from bdi_training.examples import room_for
+from bdi_training.examples import Example, room_for
 from bdi_training.learning.curriculum import Curriculum
 from bdi_training.learning.decoders import LocalDecoder, VllmDecoder
 from bdi_training.learning.method import Method, Settings
@@ -22,10 +23,13 @@ from bdi_training.learning.rollouts import Sampler
 from bdi_training.learning.samples import Lesson, Rollout, Sample, by_token, given
 from bdi_training.learning.update import Objective
 from bdi_training.splits import same_request
+from bdi_training.trainers.job import Job
 
 MOST_TASKS = 20_000
 _KL_EVERY = 5
 _REMEMBERED = 200
+_SHORT_MINUTES = 2.0
+_MOST_TOKENS = 4096
 
 
 class OnlineSettings(Settings):
@@ -36,6 +40,7 @@ class OnlineSettings(Settings):
     prompts: int = Field(8, ge=1, le=64, description="Groups in a step, on each rank.")
     group: int = Field(8, ge=2, le=64, description="Samples in a group.")
     clip: float = Field(0.2, gt=0, lt=1, description="How far a token's ratio may go from 1.")
+    least_tokens: int = Field(32, ge=1, description="A shorter turn is averaged as if so long.")
     beta: float = Field(0.0, ge=0, description="The weight of the KL from the starting adapter.")
     max_tokens: int | None = Field(None, ge=1, description="Default: room for the longest example.")
     rehearsed: int = Field(1, ge=0, description="Earlier successes mixed into a step.")
@@ -52,6 +57,13 @@ class Online(Method[S]):
     tasks: Sequence[Task] = ()
     watched: Sequence[Task] = ()
 
+    def __init__(self, job: Job, settings: S) -> None:
+        if job.minutes < _SHORT_MINUTES:  # A usual step and its checks would take it all.
+            fewer = {"watched": 0, "prompts": math.ceil(settings.prompts * job.minutes / 2) or 1}
+            kept = settings.model_fields_set
+            settings = settings.model_copy(update={k: fewer[k] for k in fewer.keys() - kept})
+        super().__init__(job, settings)
+
     def proven_runs(self) -> list[Run]:
         right = {example.run_id for example in self.job.examples}
         return [run for run in self.job.traffic if run.id in right]
@@ -60,13 +72,17 @@ class Online(Method[S]):
         """The environment's training tasks, or without one, these runs replayed."""
         job = self.job
         self.environment = job.environment or Replay(runs, (e.run_id for e in job.examples))
-        offered = islice(self.environment.tasks("train"), MOST_TASKS)
+        offered = list(islice(self.environment.tasks("train"), MOST_TASKS))
         tasks = [task for task in offered if same_request(task.request) not in job.reserved]
+        if shared := len(offered) - len(tasks):
+            job.say(f"{shared:,} training tasks have the words of a dev or test task: left out.")
         if not tasks:
-            lack = 'the environment has no "train" tasks' if job.environment else wanted
+            lack = 'give the environment "train" tasks of their own' if job.environment else wanted
             raise BDIError(f"{self.name} has nothing to practise on: {lack}")
         random.Random(job.seed).shuffle(tasks)
         judged = [task for task in tasks if job.environment or task.reference is not None]
+        logged = {example.request for example in job.examples}
+        judged.sort(key=lambda task: task.request in logged)
         self.watched = judged[: min(self.settings.watched, len(judged) // 4) * watch]
         aside = set(map(id, self.watched))
         self.tasks = [task for task in tasks if id(task) not in aside]
@@ -86,14 +102,21 @@ class Online(Method[S]):
         self.sampler = Sampler(decoder, policy.tokens, self.style, most, self.limits)
         self.state.setdefault("reference", policy.weights())
         failing = self.state.setdefault("failing", {})
-        self.curriculum = Curriculum(self.tasks, _size, _category, failing)
+        self.curriculum = Curriculum(self.tasks, _size, lambda task: task.category, failing)
         self._successes: list[Sample] = []
+
+    def sample_of(self, example: Example) -> Sample | None:
+        """None if it is too long to train on."""
+        made = given(self.policy.tokens, example.prompt(self.style), example.text(self.style))
+        most = min(self.policy.context, _MOST_TOKENS)
+        return made if len(made.prompt) + len(made.tokens) <= most else None
 
     def objective(self, step: int) -> Objective:
         """The reference costs a pass, so where it only draws a curve it is read now and then."""
-        wanted = self.settings.beta or step % _KL_EVERY == _KL_EVERY - 1
+        wanted = self.settings.beta or step % _KL_EVERY == 1
         reference = self.state["reference"] if wanted else None
-        return Objective(clip=self.settings.clip, beta=self.settings.beta, reference=reference)
+        chosen = self.settings.model_dump(include={"clip", "beta", "least_tokens"})
+        return Objective(reference=reference, **chosen)
 
     def check(self) -> list[bool]:
         if not (tasks := self.watched[self.ranks.index :: self.ranks.count]):
@@ -123,9 +146,7 @@ class Online(Method[S]):
         if lesson.samples and examples:
             chosen = rng.choices(examples, k=count)
             lesson.runs |= {example.run_id for example in chosen}
-            old = [
-                given(self.policy.tokens, e.prompt(self.style), e.text(self.style)) for e in chosen
-            ]
+            old = [sample for example in chosen if (sample := self.sample_of(example))]
         else:
             old = (
                 rng.choices(self._successes, k=count) if lesson.samples and self._successes else []
@@ -135,9 +156,5 @@ class Online(Method[S]):
 
 
 def _size(task: Task) -> float:
-    """By the request alone, since TTRL must not look at a reference."""
+    """By the request, since not every task has a reference."""
     return len(task.request)
-
-
-def _category(task: Task) -> str:
-    return task.category

@@ -33,6 +33,7 @@ class Policy:
         self.tokens, self.device = tokens_of(base, revision), device
         model = load_base(base, device, revision)
         self.base, self.revision = base, revision or cached_revision(base)
+        self.context: int = getattr(model.config, "max_position_embeddings", None) or 10**9
         if parent:
             self.model: Any = PeftModel.from_pretrained(model, str(parent), is_trainable=True)
         else:

@@ -18,7 +18,7 @@ from bdi_plugin import Limits, Plan, hookimpl
 from bdi_plugin.extend import Fix
 from bdi_plugin.planning.occasion import occasion_of
 from bdi_training.environments.episodes import play
-from bdi_training.environments.stage import Stage, planned
+from bdi_training.environments.stage import Stage, score_of
 from bdi_training.environments.types import Environment, Episode, Task
 from bdi_training.learning.decoders import LocalDecoder, VllmDecoder
 from bdi_training.learning.samples import Rollout, Sample, Spoken
@@ -81,8 +81,8 @@ class Sampler(Runnable[Any, BaseMessage]):
                     self._playing -= 1
                     self._release()
             rollout.episode = episode
-            if execute and planned(run) and not any(turn.edits for turn in run.turns):
-                rollout.score = episode.score(run)
+            if execute and not any(turn.edits for turn in run.turns):
+                rollout.score = score_of(episode, run)
 
         self._failure: Exception | None = None
         list(play(environment, [r.task for r in rollouts], act, max(len(rollouts), 1)))

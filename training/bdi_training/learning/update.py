@@ -19,6 +19,8 @@ _MOST_RATIO = 2.0
 @dataclass(frozen=True, kw_only=True)
 class Objective:
     clip: float = 0.2
+    least_tokens: int = 1
+    """A shorter sample is averaged as if it had so many."""
     beta: float = 0.0
     reference: Lora | None = None
     """With it, the KL from it is measured, and penalised by `beta`."""
@@ -49,7 +51,7 @@ def _loss(
     tokens = [sample.tokens[at] for sample, at in chosen]
     columns = [
         (
-            s.weight / len(s.tokens),
+            s.weight / max(len(s.tokens), objective.least_tokens),
             s.advantage,
             s.distil,
             *((s.logprobs[at], 1) if s.logprobs else (0, 0)),

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from bdi_plugin.errors import BDIError
 from bdi_training.learning.method import Settings
+from bdi_training.learning.ranks import Ranks
 from bdi_training.trainers import flow_grpo, sft, srl, ttrl
 from bdi_training.trainers.chain import Chain, Trainer
 from bdi_training.trainers.job import NO_EXAMPLES, Job, Trained
@@ -25,8 +26,8 @@ def train(job: Job) -> Trained:
             raise BDIError(f"with auto, a setting names its method, as in --set sft.{name}=...")
         SETTINGS[name].of(given)
     chain = Chain(replace(job, stop_when_solved=True))
-    experts = len(job.examples) + len(job.references)
-    new = len({example.run_id for example in job.examples} - set(job.learned))
+    unlearned = {example.run_id for example in job.examples} - set(job.learned)
+    experts, new = Ranks().first((len(job.examples) + len(job.references), len(unlearned)))
 
     def stage(name: str, trainer: Trainer, share: float, why: str, **usual: float) -> bool:
         """Whether there is anything left to gain."""
@@ -34,20 +35,20 @@ def train(job: Job) -> Trained:
             job.say(f"auto leaves out {name}: under {_LEAST_MINUTES:g} minutes are left.")
             return False
         job.say(f"auto chose {name}: {why}.")
-        checks = chain.run(trainer, share, {**usual, **job.settings.get(name, {})}).settings[
-            "checks"
-        ]
-        return checks[-1:] != [1]
+        trained = chain.run(trainer, share, {**usual, **job.settings.get(name, {})})
+        return bool(trained.settings["checks"][-1:] != [1])
 
     if not job.parent and not experts:
         raise BDIError(f"there is nothing to train on; {NO_EXAMPLES}")
     if not job.parent:
-        shown = len(job.examples or job.references)
+        shown = len(job.lessons)
         stage("sft", sft.train, 1, f"a warm start comes first, on {shown:,} right plans", epochs=2)
     elif new:
         stage("sft", sft.train, 1, f"{new:,} right runs are new to the live adapter", epochs=2)
+    # SRL takes it all if what it left would be too little for the last stage.
+    share = _SRL_SHARE if (1 - _SRL_SHARE) * chain.minutes_left >= _LEAST_MINUTES else 1
     more = not experts or stage(
-        "srl", srl.train, _SRL_SHARE, f"{experts:,} plans can be followed step by step"
+        "srl", srl.train, share, f"{experts:,} plans can be followed step by step"
     )
     if more and (job.environment or job.examples):
         judge = "the environment" if job.environment else "a replay of the logs"

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from bdi_training.trainers import sft
-from bdi_training.trainers.job import Job, Trained
+from bdi_training.trainers.job import NO_EXAMPLES, Job, Trained
 
 _WARM_START_SHARE = 0.7
 
@@ -59,7 +59,10 @@ class Chain:
 
 def from_a_warm_start(job: Job, trainer: Trainer, name: str) -> Trained:
     """An untrained small model is never right, and so has nothing to be rewarded for."""
-    if job.parent or not (job.examples or (job.references and name != "ttrl")):
+    if job.parent:
+        return trainer(job)
+    if not job.lessons:
+        job.say(f"Warning: {name} starts from the bare model. For a warm start, {NO_EXAMPLES}.")
         return trainer(job)
     job.say(f"No adapter is live, so {name} begins with a supervised warm start.")
     chain = Chain(job)

@@ -14,6 +14,7 @@ NO_EXAMPLES = (
     'log runs with BDIMiddleware(mode="observe") or `bdi import`, then score the right ones '
     "with `bdi feedback`"
 )
+_ENOUGH = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +55,11 @@ class Job:
     vllm: Sequence[str] = ()
     """Servers to sample on, in place of the local decoder."""
     stop_when_solved: bool = False
+
+    @property
+    def lessons(self) -> list[Example]:
+        """The plans to imitate: the logs' own, and the environment's too if those are few."""
+        return [*self.examples, *(self.references if len(self.examples) < _ENOUGH else ())]
 
 
 class Trained(NamedTuple):

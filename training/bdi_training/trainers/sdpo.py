@@ -90,21 +90,25 @@ class Sdpo(Online[SdpoSettings]):
         """
         job, count = self.job, self.settings.lessons
         short = sorted(self.shown[_TRIED_ON:] or self.shown, key=lambda e: len(e.plan.to_text()))
-        if not (chosen := short[: 3 * count : 3]):
+        if not (short := short[: max(len(short) * 3 // 4, 1)]) or not count:
             return
         rng, lessons = random.Random(job.seed), list[Example]()
-        for at, example in enumerate(chosen):
-            answer = rng.choice(short) if at % 2 else example
-            lessons.append(self._hinted(example, answer))
+        for at, example in enumerate(rng.choices(short, k=count)):
+            lessons.append(self._hinted(example, rng.choice(short) if at % 2 else example))
         for fix in job.fixes[: count // 4]:
             notes = [line[2:] for line in fix.later[-1]["content"].split("\n") if line[:2] == "- "]
             lessons.append(replace(fix, said=with_feedback(fix.said, notes), later=()))
         lesson = replace(
             job,
             examples=lessons,
+            references=(),
             minutes=_TEACHING_SHARE * job.minutes,
             output=self.folder,
-            settings={"rank": self.settings.rank, "epochs": 1, "least_steps": 1, "warmup_steps": 2},
+            settings={
+                "rank": self.settings.rank,
+                "steps": -(-len(lessons) // 4),
+                "warmup_steps": 2,
+            },
             checkpoints=job.checkpoints and job.checkpoints / "teacher",
             tensorboard=None,
             say=lambda _: None,

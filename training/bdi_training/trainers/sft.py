@@ -27,7 +27,7 @@ class Sft(Method[SftSettings]):
 
     def __init__(self, job: Job, settings: SftSettings) -> None:
         super().__init__(job, settings)
-        if not (examples := job.examples or job.references):
+        if not (examples := job.lessons):
             raise BDIError(f"there is nothing to train on; {NO_EXAMPLES}")
         tokens, style = tokens_of(job.base, job.revision), self.style
         # A subgoal that many runs share is one example, which stands for them all.
@@ -41,7 +41,8 @@ class Sft(Method[SftSettings]):
         if left_out := len(self.sources) - len(self.rows):
             job.say(f"{left_out:,} runs are over {most:,} tokens: left out.")
         needed = math.ceil(settings.epochs * len(self.rows) / settings.batch / self.ranks.count)
-        self.steps = settings.steps or max(needed, settings.least_steps)
+        # Each rank read the logs for itself, and they may have grown meanwhile.
+        self.steps = self.ranks.first(settings.steps or max(needed, settings.least_steps))
         self._order: tuple[int, list[Sample]] = (-1, [])
 
     def draw(self, step: int, done: float, rng: random.Random) -> Lesson:

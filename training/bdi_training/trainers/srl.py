@@ -101,6 +101,7 @@ class Srl(Online[SrlSettings]):
         cuts = [
             (expert, at)
             for expert in self.syllabus.draw(self.settings.prompts, done, rng)
+            if self.sample_of(expert)
             for count in [max(len(expert.plan.steps), 1)]
             for at in rng.sample(range(count), min(count, _MOST_PREFIXES))
         ]
@@ -119,7 +120,7 @@ class Srl(Online[SrlSettings]):
             lesson.runs.add(expert.run_id)
             if not expert.goal:
                 lesson.practised[expert.request] = expert.plan.to_text()
-        lesson.figures = {"reward": fmean(means)}
+        lesson.figures = {"reward": fmean(means or [0])}
         return self.rehearsed(lesson, rng)
 
     def _request(self, expert: Example, done: int) -> Request:

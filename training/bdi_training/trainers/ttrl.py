@@ -23,6 +23,7 @@ _SURE, _ONE_SHAPE, _VARIED = 0.98, 0.9, 0.6
 
 
 class TtrlSettings(OnlineSettings):
+    prompts: int = Field(4, ge=1, le=64, description="Groups in a step, on each rank.")
     votes: int = Field(
         16, ge=2, le=64, description="Samples that vote. A `group` of them is learned from."
     )
@@ -33,7 +34,7 @@ class TtrlSettings(OnlineSettings):
 
 
 class Ttrl(Online[TtrlSettings]):
-    """It reads only a task's request and tools: no reference, no score, and no tool's result."""
+    """Of a task it reads only the request and tools: no reference, category, score or result."""
 
     name = "ttrl"
 
@@ -46,12 +47,12 @@ class Ttrl(Online[TtrlSettings]):
 
     def draw(self, step: int, done: float, rng: random.Random) -> Lesson:
         settings, lesson = self.settings, Lesson()
-        tasks = self.curriculum.draw(settings.prompts, done, rng)
+        # Samples of a simple request agree, rightly or not, so it is the long ones that teach.
+        tasks = rng.choices(self.tasks, k=settings.prompts)
         size = max(settings.votes, settings.group)
         polls, shapes = [], Counter[tuple[str, ...]]()
         for group in self.sampler.groups(self.environment, tasks, size, rng, execute=False):
             polls.append(poll := self._poll(group))
-            self.curriculum.note(group[0].task, fmean(poll.agreement))
             if poll.winner is None:
                 continue
             episodes = [[turn.sample for turn in r.turns] for r in group[: settings.group]]
