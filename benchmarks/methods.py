@@ -79,12 +79,12 @@ class Bench:
         self.registry(label).publish(job.output, manifest)
 
     def tasks(self) -> list[Task]:
-        """Settings were chosen on the desk's own test split, so "fresh" is more of its kind."""
-        if self.split != "fresh":
+        """Settings were chosen on the desk's "test" and "tuning", so "fresh" is more like them."""
+        if self.split not in ("tuning", "fresh"):
             return first(self.environment, self.split, self.count)
         used = {task.request for task in self.environment.tasks("test")}
         more = (task for task in generate("test", 1, drifted=True) if task.request not in used)
-        return list(islice(more, self.count))
+        return list(islice(more, start := 200 * (self.split == "fresh"), start + self.count))
 
     def trials(self, label: str) -> list[Trial]:
         path = self.home / f"{label}.{self.split}.json"

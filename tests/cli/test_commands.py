@@ -100,7 +100,7 @@ def test_every_command_s_help_has_an_example_that_it_accepts():
     for path, command in commands():
         words = shlex.split(command.help.partition("Example: ")[2])
         assert words[: len(path)] == path
-        named = {name for option in command.params for name in option.opts}
+        named = {name for option in command.params for name in option.opts + option.secondary_opts}
         assert {word for word in words if word.startswith("--")} <= named
 
 

@@ -16,7 +16,7 @@ from bdi_training.learning.progress import Progress
 from bdi_training.learning.samples import Sample
 from bdi_training.rewards import Weights, htdag_reward, training_reward
 from bdi_training.trainers.srl import step_reward
-from bdi_training.trainers.ttrl import collapse
+from bdi_training.trainers.ttrl import collapse, extremes
 
 
 def logs(*rows):
@@ -77,6 +77,10 @@ def test_srl_rewards_the_likeness_to_any_ready_step(done, written, reward):
     expert = Plan.parse("s1 = a(x=1, y=2)\ns2 = b(x=3)\ns3 = c(z=s1)")
     assert step_reward(expert, done, written) == pytest.approx(reward)
     assert step_reward(expert, 0, "s1 = c(z=s1)\n") < 0.6
+
+
+def test_ttrl_learns_from_a_rare_winner():
+    assert extremes([0, 0, 0, 1, 0, 0, 0], 4) == [0, 1, 6, 3]
 
 
 def test_ttrl_notices_a_collapse_and_an_end():

@@ -102,8 +102,11 @@ class Online(Method[S]):
         self.sampler = Sampler(decoder, policy.tokens, self.style, most, self.limits)
         self.state.setdefault("reference", policy.weights())
         failing = self.state.setdefault("failing", {})
-        self.curriculum = Curriculum(self.tasks, _size, lambda task: task.category, failing)
+        self.curriculum = Curriculum(self.tasks, _size, self.category, failing)
         self._successes: list[Sample] = []
+
+    def category(self, task: Task) -> str:
+        return task.category
 
     def sample_of(self, example: Example) -> Sample | None:
         """None if it is too long to train on."""

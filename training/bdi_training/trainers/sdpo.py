@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
@@ -10,6 +10,7 @@ from peft import load_peft_weights, set_peft_model_state_dict
 from pydantic import Field
 
 from bdi_adapters.style import Chat, appended
+from bdi_adapters.tokens import common_length
 from bdi_plugin import Run
 from bdi_plugin.planning.prompt import clipped
 from bdi_training.examples import Example
@@ -17,7 +18,7 @@ from bdi_training.learning import loop
 from bdi_training.learning.objectives import Divergence, advantages
 from bdi_training.learning.online import Online, OnlineSettings
 from bdi_training.learning.policy import Policy
-from bdi_training.learning.samples import Lesson, Rollout, given
+from bdi_training.learning.samples import Lesson, Rollout, Sample, given
 from bdi_training.learning.update import Objective
 from bdi_training.trainers import sft
 from bdi_training.trainers.chain import from_a_warm_start
@@ -32,7 +33,7 @@ class SdpoSettings(OnlineSettings):
     top_k: int = Field(100, ge=1, le=10_000, description="The student's tokens that are compared.")
     ema: float = Field(0.01, ge=0, le=1, description="How fast the teacher follows the student.")
     grpo: float = Field(0.0, ge=0, le=1, description="The share of GRPO in the loss.")
-    lessons: int = Field(48, ge=0, description="Examples that teach the teacher its prompt.")
+    lessons: int = Field(24, ge=0, description="Examples that teach the teacher its prompt.")
 
 
 def with_plan(chat: Chat, plan: str) -> Chat:
@@ -43,7 +44,7 @@ def with_feedback(chat: Chat, notes: Sequence[str]) -> Chat:
     return appended(chat, "\n- ".join(["Another attempt went wrong:", *map(clipped, notes[:5])]))
 
 
-def teacher_chat(group: Sequence[Rollout], rollout: Rollout, turn: int) -> Chat | None:
+def hint_for(group: Sequence[Rollout], rollout: Rollout, turn: int) -> str | list[str] | None:
     """A successful sibling's plan for the same prompt, or else the feedback, or else nothing.
 
     The failed attempt itself is never shown.
@@ -51,7 +52,7 @@ def teacher_chat(group: Sequence[Rollout], rollout: Rollout, turn: int) -> Chat 
     chat = rollout.turns[turn].request.chat
     for sibling in (other for other in group if other is not rollout and other.score >= 1):
         for spoken in (one for one in sibling.turns if one.request.chat == chat):
-            return with_plan(chat, spoken.text)
+            return spoken.text
     if rollout.score >= 1:
         return None
     run, logged = rollout.run, rollout.task.data
@@ -59,11 +60,17 @@ def teacher_chat(group: Sequence[Rollout], rollout: Rollout, turn: int) -> Chat 
     if isinstance(logged, Run):
         # A replay's errors are its own; the run has the real ones, and what people said of it.
         if rollout.task.reference is not None and not turn:
-            return with_plan(chat, rollout.task.reference.to_text())
+            return rollout.task.reference.to_text()
         notes += [one.comment for one in logged.feedback if one.comment]
         run = logged
     notes += [f"{call.tool}: {call.error}" for call in run.steps if call.error]
-    return with_feedback(chat, notes) if notes else None
+    return notes or None
+
+
+def until_it_strays(sample: Sample, right: Sequence[int]) -> Sample:
+    """Past the first token that leaves the plan, a teacher that was shown it can only guess."""
+    end = common_length(sample.tokens, right) + 1
+    return replace(sample, tokens=sample.tokens[:end], logprobs=(sample.logprobs or ())[:end])
 
 
 class Sdpo(Online[SdpoSettings]):
@@ -148,27 +155,36 @@ class Sdpo(Online[SdpoSettings]):
         )
 
     def draw(self, step: int, done: float, rng: random.Random) -> Lesson:
-        groups, lesson, blend = self.practise(done, rng), Lesson(), self.settings.grpo
+        groups, lesson = self.practise(done, rng), Lesson()
         if self.taught and not step:
             lesson.runs |= set(self.taught.runs)
         for group in groups:
             self.note(lesson, group[0].task, next((r for r in group if r.score >= 1), None))
-            if all(rollout.score >= 1 for rollout in group):
-                continue
-            for rollout, advantage in zip(group, advantages([r.score for r in group]), strict=True):
-                for at, spoken in enumerate(rollout.turns):
-                    chat = teacher_chat(group, rollout, at) if blend < 1 else None
-                    if chat or blend * advantage:
-                        sample = replace(
-                            spoken.sample,
-                            weight=1 / len(groups) / len(group) / len(rollout.turns),
-                            advantage=blend * advantage,
-                            teacher=tuple(self.policy.tokens.prompt(chat)) if chat else None,
-                            distil=1 - blend if chat else 0,
-                        )
-                        lesson.samples.append(sample)
+            if not all(rollout.score >= 1 for rollout in group):
+                lesson.samples += self._samples(group, 1 / len(groups) / len(group))
         lesson.figures = {"reward": fmean(r.score for group in groups for r in group)}
         return self.rehearsed(lesson, rng)
+
+    def _samples(self, group: list[Rollout], weight: float) -> Iterator[Sample]:
+        """A small teacher makes little of feedback, so that is given for one attempt a group."""
+        blend, tokens, advised = self.settings.grpo, self.policy.tokens, None
+        for rollout, advantage in zip(group, advantages([r.score for r in group]), strict=True):
+            for at, spoken in enumerate(rollout.turns):
+                share = weight / len(rollout.turns)
+                if blend * advantage:
+                    yield replace(spoken.sample, weight=share, advantage=blend * advantage)
+                if blend == 1 or (hint := hint_for(group, rollout, at)) is None:
+                    continue
+                sample = spoken.sample
+                if isinstance(hint, str):
+                    chat = with_plan(spoken.request.chat, hint)
+                    sample = until_it_strays(sample, tokens.completion(hint))
+                elif (advised := advised or rollout) is rollout:
+                    chat = with_feedback(spoken.request.chat, hint)
+                else:
+                    continue
+                teacher = tuple(tokens.prompt(chat))
+                yield replace(sample, weight=share, advantage=0, teacher=teacher, distil=1 - blend)
 
     def objective(self, step: int) -> Objective:
         chosen = self.settings.model_dump(include={"top_k", "divergence"})

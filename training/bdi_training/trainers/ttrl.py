@@ -3,7 +3,7 @@
 import random
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Literal
 
@@ -11,6 +11,7 @@ from pydantic import Field
 
 from bdi_adapters import voting
 from bdi_plugin import Plan
+from bdi_training.environments.types import Task
 from bdi_training.learning import loop
 from bdi_training.learning.objectives import credited
 from bdi_training.learning.online import Online, OnlineSettings
@@ -23,11 +24,10 @@ _SURE, _ONE_SHAPE, _VARIED = 0.98, 0.9, 0.6
 
 
 class TtrlSettings(OnlineSettings):
-    prompts: int = Field(4, ge=1, le=64, description="Groups in a step, on each rank.")
     votes: int = Field(
-        16, ge=2, le=64, description="Samples that vote. A `group` of them is learned from."
+        12, ge=2, le=64, description="Samples that vote. A `group` of them is learned from."
     )
-    group: int = Field(16, ge=2, le=64, description="Samples in a group.")
+    group: int = Field(4, ge=2, le=64, description="Samples in a group.")
     vote: Literal["exact", "similar"] = Field(
         "exact", description="Or by graph similarity: `similar`."
     )
@@ -45,18 +45,22 @@ class Ttrl(Online[TtrlSettings]):
         )
         self.gather_tasks(job.traffic, wanted, watch=False)
 
+    def category(self, task: Task) -> str:
+        return ""
+
     def draw(self, step: int, done: float, rng: random.Random) -> Lesson:
         settings, lesson = self.settings, Lesson()
-        # Samples of a simple request agree, rightly or not, so it is the long ones that teach.
-        tasks = rng.choices(self.tasks, k=settings.prompts)
+        tasks = self.curriculum.draw(settings.prompts, done, rng)
         size = max(settings.votes, settings.group)
         polls, shapes = [], Counter[tuple[str, ...]]()
         for group in self.sampler.groups(self.environment, tasks, size, rng, execute=False):
             polls.append(poll := self._poll(group))
             if poll.winner is None:
                 continue
-            episodes = [[turn.sample for turn in r.turns] for r in group[: settings.group]]
-            lesson.samples += credited(episodes, poll.agreement[: settings.group], 1 / len(tasks))
+            kept = extremes(poll.agreement, settings.group)
+            episodes = [[turn.sample for turn in group[at].turns] for at in kept]
+            rewards = [poll.agreement[at] for at in kept]
+            lesson.samples += credited(episodes, rewards, 1 / len(tasks))
             self.note(lesson, group[0].task, group[poll.winner])
             shapes[tuple(step.tool for step in (poll.plans[poll.winner] or Plan()).steps)] += 1
         lesson.figures = {
@@ -77,6 +81,12 @@ class Ttrl(Online[TtrlSettings]):
         history = self.state.setdefault("history", [])
         history.append((figures["reward"], figures["sameness"]))
         return collapse(history)
+
+
+def extremes(rewards: Sequence[float], count: int) -> list[int]:
+    """The positions of the lowest and the highest, so that a rare winner is never left out."""
+    ranked = sorted(range(len(rewards)), key=rewards.__getitem__)
+    return ranked[: count // 2] + ranked[len(ranked) - (count - count // 2) :]
 
 
 def collapse(history: list[tuple[float, float]]) -> str | None:
