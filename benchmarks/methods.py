@@ -33,7 +33,7 @@ from benchmarks.harness import report
 from tests.models import BASE, first, observe
 
 WARM_RUNS = {"desk": 120, "htdag": 60}
-WARM_STEPS = {"desk": 50, "htdag": 50}
+WARM_STEPS = {"desk": 50, "htdag": 100}
 
 
 class Bench:
@@ -123,8 +123,6 @@ def run(bench: Bench, labels: Sequence[str], minutes: float, settings: dict[str,
         if label == "more-sft":
             more = references(SupportDesk()) if bench.name == "desk" else bench.examples
             bench.train(label, "sft", minutes, examples=more, settings={"epochs": 1000})
-        elif label == "labelled-sft":
-            bench.train(label, "sft", minutes, examples=bench.references)
         elif label not in ("warm", "warm+vote", "library"):
             # Of the four, only SRL is given the right plans for the new traffic.
             method = label.partition(":")[0]
@@ -136,10 +134,10 @@ def run(bench: Bench, labels: Sequence[str], minutes: float, settings: dict[str,
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("environment", choices=WARM_RUNS)
-    usual = "warm flow-grpo sdpo ttrl srl library more-sft labelled-sft"
+    usual = "warm flow-grpo sdpo ttrl srl library more-sft"
     parser.add_argument("labels", nargs="*", default=usual.split())
     parser.add_argument("--home", type=Path, default=".bdi-methods")
-    parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--minutes", type=float, default=6)
     parser.add_argument("--split", help='default: "fresh" on the desk, and "test" on HTDAG')
     parser.add_argument("--tasks", type=int, default=200)
     parser.add_argument("--settings", type=json.loads, default={}, help="as JSON")
@@ -147,4 +145,5 @@ if __name__ == "__main__":
     take_over_process()
     split = given.split or ("fresh" if given.environment == "desk" else "test")
     bench = Bench(given.environment, given.home.absolute(), split, given.tasks)
-    run(bench, given.labels, given.minutes, given.settings)
+    shaped = {"reward": "htdag"} if given.environment == "htdag" else {}
+    run(bench, given.labels, given.minutes, {**shaped, **given.settings})

@@ -110,8 +110,8 @@ def _limits(given: list[str]) -> Limits:
 
 def _documents(path: str) -> list[Any]:
     """Every JSON value in a file, on one line each or not."""
+    from bdi_plugin.documents import documents
     from bdi_plugin.files import open_text
-    from bdi_plugin.store.importing.documents import documents
 
     found = []
     with open_text(path) as file:

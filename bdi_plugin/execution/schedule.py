@@ -9,7 +9,7 @@ from bdi_plugin.catalog.arguments import coerced, faults
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.plans.graph import members
-from bdi_plugin.plans.plan import ASK, REPLAN, SUBGOAL, Plan, Step
+from bdi_plugin.plans.plan import STOPS, Plan, Step
 from bdi_plugin.plans.values import ITEM, Ref, UnresolvedError, as_text, references, resolve
 from bdi_plugin.store.records import Call, Run
 
@@ -51,7 +51,7 @@ class Schedule:
             return [self._blank(step, None).but(status="vetoed", error=f"Not run: {error}")]
         if not calls and step.each is None:
             return "skipped"
-        return "reached" if step.tool in (SUBGOAL, REPLAN, ASK) else calls
+        return "reached" if step.tool in STOPS else calls
 
     def _scopes(
         self, step: Step, results: Mapping[str, Any], fanned: int

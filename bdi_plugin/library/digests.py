@@ -15,11 +15,11 @@ from bdi_plugin.library.templates import Template, digest, template, wording
 from bdi_plugin.plans.graph import Graph, members
 from bdi_plugin.plans.identifiers import identifiers
 from bdi_plugin.plans.plan import Plan, Step
+from bdi_plugin.plans.rewriting import rewrite_value
 from bdi_plugin.plans.stand_ins import Replacer, stand_in
 from bdi_plugin.plans.values import Path, Ref, as_text, leaves, references
 from bdi_plugin.store.lessons import lesson
 from bdi_plugin.store.records import Run
-from bdi_plugin.store.redaction import rewrite_value
 
 VERSION = 1
 """Raise it when a digest would come out differently; cached ones are then made again."""

@@ -19,8 +19,9 @@ from bdi_plugin.pddl.expressions import (
     typed,
     unsupported,
 )
+from bdi_plugin.plans.options import Reading
 from bdi_plugin.plans.plan import Plan, Step
-from bdi_plugin.plans.reading import Reading, clean
+from bdi_plugin.plans.reading import clean
 
 _ACTION = re.compile(r"\(\s*([^\s()]+(?:\s+[^\s()]+)*)\s*\)")
 

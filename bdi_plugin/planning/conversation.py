@@ -11,8 +11,8 @@ from bdi_plugin.execution.results import jsonable, settled
 from bdi_plugin.limits import Limits
 from bdi_plugin.planning.prompt import MOST_MESSAGES, SUBMIT, past_call, past_result
 from bdi_plugin.plans.json_form import decode_literal
+from bdi_plugin.plans.options import Reading
 from bdi_plugin.plans.plan import Plan, Step, fresh_id
-from bdi_plugin.plans.reading import Reading
 from bdi_plugin.store.records import Call, Message, Turn
 
 _CLASSES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}

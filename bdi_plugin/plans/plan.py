@@ -22,7 +22,8 @@ LLM = "bdi.llm"
 SUBGOAL = "bdi.subgoal"
 REPLAN = "bdi.replan"
 ASK = "bdi.ask"
-CONTROL = frozenset({LLM, SUBGOAL, REPLAN, ASK})
+STOPS = frozenset({SUBGOAL, REPLAN, ASK})
+CONTROL = STOPS | {LLM}
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +88,8 @@ class Plan:
     @classmethod
     def parse(cls, source: object, *, limits: Limits = DEFAULT_LIMITS) -> Plan:
         """Read the text form, JSON text, a dict or a list of steps. Raises `PlanSyntaxError`."""
-        from bdi_plugin.plans.reading import Reading, read
+        from bdi_plugin.plans.options import Reading
+        from bdi_plugin.plans.reading import read
 
         return read(source, Reading(limits))
 

@@ -6,8 +6,6 @@ from bdi_plugin.plans.options import Reading
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.prose import among_prose, bare, unfenced
 
-__all__ = ["Reading", "clean", "read"]
-
 
 def read(source: object, reading: Reading) -> Plan:
     """Read a plan in any form. Raises `PlanSyntaxError`."""

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from bdi_plugin.catalog.dialects import Schema
 from bdi_plugin.catalog.shapes import infer
+from bdi_plugin.recent import Recent
 from bdi_plugin.store import tables
 from bdi_plugin.store.database import Database
 from bdi_plugin.store.records import Run
@@ -22,20 +23,18 @@ class LearnedResults:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._known: dict[str, tuple[float, dict[str, Schema]]] = {}
+        self._known: Recent[str, tuple[float, dict[str, Schema]]] = Recent(_NAMESPACES)
 
     def of(self, namespace: str) -> dict[str, Schema]:
         """By tool. The same object is returned until something changes."""
-        read, shapes = self._known.get(namespace, (0.0, {}))
+        read, shapes = self._known.get(namespace) or (0.0, {})
         if time.time() - read > _FRESH_SECONDS:
             column = tables.results.c
             query = sa.select(column.tool, column.body).where(column.namespace == plain(namespace))
             with self.database.read() as connection:
                 stored = {tool: json.loads(body) for tool, body in connection.execute(query)}
             shapes = shapes if stored == shapes else stored
-            if len(self._known) >= _NAMESPACES:
-                self._known.clear()
-            self._known[namespace] = (time.time(), shapes)
+            self._known.put(namespace, (time.time(), shapes))
         return shapes
 
     def learn(self, runs: Iterable[Run]) -> None:
@@ -49,7 +48,7 @@ class LearnedResults:
                     shapes = self.of(run.namespace)
                     shape = infer(call.result, shapes.get(call.tool))
                     if shape != shapes.get(call.tool):
-                        self._known[run.namespace] = (time.time(), {**shapes, call.tool: shape})
+                        self._known.put(run.namespace, (time.time(), {**shapes, call.tool: shape}))
                         names = {"namespace": plain(run.namespace), "tool": plain(call.tool)}
                         rows.append({**names, "body": json.dumps(shape)})
         if rows:
@@ -62,4 +61,4 @@ class LearnedResults:
         connection.execute(
             sa.delete(tables.results).where(tables.results.c.namespace == plain(namespace))
         )
-        self._known.pop(namespace, None)
+        self._known.pop(namespace)

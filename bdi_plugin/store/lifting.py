@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
@@ -30,10 +30,6 @@ def lift(run: Run) -> Plan:
     read_only = {tool["name"] for tool in run.tools if tool.get("bdi", {}).get("read_only")}
     said = "\n".join([*(message.content for message in run.history), run.request])
     calls = [call for call in run.steps if call.status in ("ok", "unknown")]
-    return lift_calls(calls, said, read_only.__contains__)
-
-
-def lift_calls(calls: Sequence[Call], said: str, read_only: Callable[[str], bool]) -> Plan:
     sources = _Sources(said)
     steps: list[Step] = []
     waves: dict[str, int] = {}
@@ -48,15 +44,15 @@ def lift_calls(calls: Sequence[Call], said: str, read_only: Callable[[str], bool
             step = Step(f"s{len(steps) + 1}", call.tool, sources.arguments(call))
             earliest = 1 + max((waves[name] for name in step.inputs), default=-1)
             if wave > earliest:
-                after = writes if read_only(call.tool) else writes + reads
+                after = writes if call.tool in read_only else writes + reads
                 step = Step(step.id, step.tool, step.args, tuple(after))
             steps.append(step)
             waves[step.id] = wave
         for step, call in zip(steps[first:], group, strict=True):
-            if not read_only(step.tool):
+            if step.tool not in read_only:
                 reads = [name for name in reads if name not in step.depends_on]
                 writes = [name for name in writes if name not in step.depends_on]
-            (reads if read_only(step.tool) else writes).append(step.id)
+            (reads if step.tool in read_only else writes).append(step.id)
             if wave < len(grouped) - 1:
                 sources.add(step.id, call, wave)
     plan = Plan(tuple(steps))

@@ -3,7 +3,7 @@
 import logging
 import os
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,12 @@ from typing import Any
 from pluggy import PluginManager
 
 from bdi_plugin.plans.plan import Plan, Step
-from bdi_plugin.plans.values import Condition, Text, as_text, interpolate
+from bdi_plugin.plans.rewriting import Rewriter, rewrite_value
+from bdi_plugin.plans.values import Condition, Text, as_text
 from bdi_plugin.store.records import Call, Finding, Message, Run, Turn
 
 log = logging.getLogger(__name__)
 
-Rewriter = Callable[[Any], Any]
 Names = tuple[str, ...]
 _LABELS, _VALUES = ("name", "Name", "key", "Key"), ("value", "Value")
 
@@ -163,37 +163,6 @@ def rewrite(run: Run, change: Rewriter) -> Run:
         shadow=run.shadow and run.shadow.but(**fields(run.shadow, "plan")),
         feedback=[one.but(**fields(one, "comment", "plan")) for one in run.feedback],
     )
-
-
-def rewrite_value(value: Any, change: Rewriter) -> Any:
-    if isinstance(value, str | int | float) and not isinstance(value, bool):
-        return change(value)
-    if isinstance(value, dict):
-        # A key that is a plain name belongs to the schema; any other may be data.
-        return {
-            key if key.isidentifier() and len(key) < 20 else change(key): rewrite_value(
-                item, change
-            )
-            for key, item in value.items()
-        }
-    if isinstance(value, list | tuple):
-        return [rewrite_value(item, change) for item in value]
-    if isinstance(value, Text):
-        return interpolate(rewrite_value(value.parts, change))
-    if isinstance(value, Condition):
-        return Condition(value.op, tuple(rewrite_value(value.operands, change)))
-    if isinstance(value, Plan):
-        return value.with_steps(
-            Step(
-                s.id,
-                s.tool,
-                rewrite_value(s.args, change),
-                s.after,
-                *rewrite_value([s.when, s.each], change),
-            )
-            for s in value.steps
-        )
-    return value
 
 
 def metadata_only(run: Run) -> Run:

@@ -13,6 +13,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from bdi_plugin.recent import Recent
 from bdi_plugin.store import tables
 from bdi_plugin.store.records import Feedback, Run
 
@@ -54,8 +55,8 @@ class Rows:
 
     def __init__(self, clean: Callable[[Any], Any]) -> None:
         self.clean = clean
-        self._encoded: dict[object, tuple[Any, str, str]] = {}
-        self._decoded: dict[str, Any] = {}
+        self._encoded: Recent[object, tuple[Any, str, str]] = Recent(_CACHED)
+        self._decoded: Recent[str, Any] = Recent(_CACHED)
 
     def encode(self, run: Run) -> tuple[dict[str, Any], dict[str, str]]:
         """The run's row, and the shared texts that it points to."""
@@ -69,7 +70,7 @@ class Rows:
             if (known := self._encoded.get(key)) is None:
                 body = json.dumps(self.clean(value))
                 known = (value, hashlib.sha256(body.encode()).hexdigest()[:32], body)
-                _remember(self._encoded, key, known)
+                self._encoded.put(key, known)
             texts[known[1]] = known[2]
             return known[1]
 
@@ -110,11 +111,5 @@ class Rows:
         if (value := self._decoded.get(key)) is None:
             query = sa.select(tables.texts.c.body).where(tables.texts.c.hash == key)
             value = json.loads(connection.execute(query).scalar_one())
-            _remember(self._decoded, key, value)
+            self._decoded.put(key, value)
         return value
-
-
-def _remember(memory: dict[Any, Any], key: Any, value: Any) -> None:
-    if len(memory) >= _CACHED:
-        memory.clear()
-    memory[key] = value

@@ -12,8 +12,9 @@ from bdi_plugin.catalog.catalog import Catalog, respell
 from bdi_plugin.catalog.facts import literals
 from bdi_plugin.errors import PlanSyntaxError
 from bdi_plugin.limits import DEFAULT_LIMITS, Limits
+from bdi_plugin.plans.options import Reading
 from bdi_plugin.plans.plan import Plan
-from bdi_plugin.plans.reading import Reading, read
+from bdi_plugin.plans.reading import read
 from bdi_plugin.plugins.manager import checking_manager
 from bdi_plugin.verification.context import Context, believed
 from bdi_plugin.verification.policy import Policy

@@ -62,7 +62,7 @@ def test_promotion_and_rollback(bdi, registry):
 def test_a_corrupt_or_newer_adapter_cannot_be_promoted():
     registry = Registry()
     (registry.fetch(publish(registry)) / "adapter_model.safetensors").write_bytes(b"other")
-    publish(registry, format=2)
+    publish(registry, format=3)
     for version, cause in [("v0001", "corrupt"), ("v0002", "upgrade"), ("../x", "no adapter")]:
         with pytest.raises(BDIError, match=cause):
             registry.promote(version)

@@ -286,7 +286,7 @@ def test_a_large_catalog_is_narrowed(agent, shop):
     (made := agent([PLAN], [*filler, *shop.tools], max_tools=8))()
     assert all(f"{name}(" in made.told() for name in CHAIN)
     assert made.told().count("Reads gauge") < 8
-    policy = Policy(allow=["gauge_1?"])
+    policy = Policy(allow=["gauge_1*"])
     (made := agent(["pass"], [*filler, *shop.tools], max_tools=8, policy=policy))()
     assert made.told().count("Reads gauge") == 8
 

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from bdi_training.evaluation import Trial
-from bdi_training.gate import chance, rate
+from bdi_training.gate import chance, rate, within
 
 COLUMNS = (
     "planner",
@@ -30,9 +30,7 @@ def compare(trials: Mapping[str, Sequence[Trial]], seconds: Mapping[str, float])
     first = next(iter(trials.values()))
 
     def summary(own: Sequence[Trial], category: str | None) -> dict[str, Any]:
-        ours, theirs = (
-            [t for t in side if category in (None, t.category)] for side in (own, first)
-        )
+        ours, theirs = within(own, category), within(first, category)
         shapes = ("depth", "width", "parallelism", "levels")
         return {
             **rate(ours),
@@ -80,7 +78,7 @@ def rows(results: Mapping[str, Any]) -> list[tuple[Any, ...]]:
 def as_html(results: Mapping[str, Any], source: str) -> str:
     from jinja2 import Template
 
-    page = Template(
+    page: Template = Template(
         files("bdi_training").joinpath("comparison.html").read_text("utf-8"), autoescape=True
     )
     return page.render(results=results, columns=COLUMNS, rows=rows(results), source=source)

@@ -29,6 +29,10 @@ def chance(first: Sequence[Trial], second: Sequence[Trial], side: str = "greater
     return float(binomtest(sum(decided), len(decided), alternative=side).pvalue) if decided else 1.0
 
 
+def within(trials: Sequence[Trial], category: str | None) -> list[Trial]:
+    return [trial for trial in trials if category in (None, trial.category)]
+
+
 def judge(
     candidate: Sequence[Trial], incumbent: Sequence[Trial], floor: float = 0.0
 ) -> dict[str, Any]:
@@ -36,8 +40,7 @@ def judge(
     worse_in = [
         category
         for category in sorted({trial.category for trial in candidate} - {""})
-        if chance(*([t for t in side if t.category == category] for side in (incumbent, candidate)))
-        < _SIGNIFICANCE
+        if chance(within(incumbent, category), within(candidate, category)) < _SIGNIFICANCE
     ]
     if not new["success"] or new["success"] < floor:
         passed, verdict = False, f"below the floor of {floor:.0%}" if floor else "it solved nothing"

@@ -95,9 +95,7 @@ def run_training(order: Order, store: Store, registry: Registry, screen: Screen)
                 references=given,
                 fixes=dataset.fixes,
                 traffic=dataset.traffic,
-                learned={
-                    run for m in registry.lineage(parent and parent.version) for run in m.runs
-                },
+                learned={run for m in registry.lineage(live if parent else None) for run in m.runs},
                 reserved=reserved,
                 settings=order.settings,
                 curves=lambda *point: None if ranks.index else curves.add(name, *point),

@@ -22,8 +22,14 @@ def adapters(request: Request, site: Data) -> Response:
     if rollout.canary:
         since = datetime.fromtimestamp(rollout.canary.since)
         standing = compare(rollout, site.store.runs(scored=True, since=since))
-    values = {"rollout": rollout, "lineages": lineages, "standing": standing}
-    return page(request, "adapters.html", manifests=manifests[::-1], **values)
+    return page(
+        request,
+        "adapters.html",
+        manifests=manifests[::-1],
+        rollout=rollout,
+        lineages=lineages,
+        standing=standing,
+    )
 
 
 @router.post("/adapters")

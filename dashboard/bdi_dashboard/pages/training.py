@@ -49,5 +49,12 @@ def training(request: Request, site: Data, id: str = "") -> Response:
     }
     recent = time.time() - _QUIET_SECONDS
     running = {one.id for one in trainings if one.updated > recent and one.id not in versions}
-    values = {"trainings": trainings, "chosen": chosen, "versions": versions, "running": running}
-    return page(request, "training.html", stages=stages, **values)
+    return page(
+        request,
+        "training.html",
+        stages=stages,
+        trainings=trainings,
+        chosen=chosen,
+        versions=versions,
+        running=running,
+    )

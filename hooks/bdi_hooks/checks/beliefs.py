@@ -18,7 +18,7 @@ from bdi_plugin import Catalog, Plan, Problem, hookimpl
 from bdi_plugin.catalog.facts import EQUALS, Literal, holds, is_open, may_match, show
 from bdi_plugin.catalog.tool import Action
 from bdi_plugin.plans.graph import members
-from bdi_plugin.plans.plan import ASK, REPLAN, SUBGOAL, Step
+from bdi_plugin.plans.plan import STOPS, SUBGOAL, Step
 from bdi_plugin.plans.values import Condition
 from bdi_plugin.verification.context import Context
 
@@ -89,7 +89,7 @@ class _Orders:
                     yield problem
             if action is not NOTHING:
                 yield from self._races(index)
-        if not any(step.tool in (SUBGOAL, REPLAN, ASK) for step in self.steps):
+        if not any(step.tool in STOPS for step in self.steps):
             for wanted in self.context.goal:
                 if problem := self._at_end(wanted):
                     yield problem

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from datasets import Dataset
 from transformers import PrinterCallback, set_seed
-from transformers.integrations import TensorBoardCallback
+from transformers.integrations.integration_utils import TensorBoardCallback
 from trl import SFTConfig, SFTTrainer  # type: ignore[attr-defined]
 
 from bdi_training.learning import progress
@@ -109,7 +109,7 @@ class _Loop(SFTTrainer):
                 self.policy.load(reached.best)
                 reached.stopped += f"; the weights that solved {max(reached.checks):.0%} are kept"
             self._tick()
-            self._save()
+            self._checkpoint()
         self.job.say(f"{self.method.name} took {reached.step:,} steps: {reached.stopped}.")
         return reached
 
@@ -162,7 +162,7 @@ class _Loop(SFTTrainer):
             reached.seconds - self.saved >= self.method.settings.checkpoint_seconds
             and not reached.stopped
         ):
-            self._save()
+            self._checkpoint()
         self.job.curves(self.method.name, reached.step, figures)
         shown = "reward" if "reward" in figures else "loss"
         self.job.progress(
@@ -217,7 +217,7 @@ class _Loop(SFTTrainer):
             writer = SummaryWriter(str(self.job.tensorboard / self.method.name))
             self.add_callback(TensorBoardCallback(writer))
 
-    def _save(self) -> None:
+    def _checkpoint(self) -> None:
         self.saved = self.reached.seconds
         if self.job.checkpoints and not self.ranks.index:
             content = {
