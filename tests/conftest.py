@@ -126,7 +126,8 @@ def trained(tiny, tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("trained")
     observe(Loans(), first(Loans(), "train", 40), Store(folder))
-    options = f"--base {BASE} --env sandbox:Loans --gate-tasks 12 --set sft.steps=40 --promote --home {folder}"
+    options = f"--base {BASE} --env sandbox:Loans --gate-tasks 12 --promote --home {folder}"
+    options += " --set sft.steps=40"
     command = [sys.executable, "-m", "bdi_plugin", "train", "auto", *options.split()]
     subprocess.run(command, cwd=ROOT / "examples", check=True)
     return folder

@@ -1,6 +1,7 @@
 """LoRA adapters: their registry, and a local planner that follows it."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -8,6 +9,11 @@ if TYPE_CHECKING:
     from bdi_adapters.planner import LocalPlanner
 
 __all__ = ["Cascade", "LocalPlanner"]
+
+# torch's threads spin while they wait for each other, which makes it many times slower as soon as
+# another process takes a core. This is read when torch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 
 # Imported on first use, so that the command line does not wait for LangChain.
 _MODULES = {"Cascade": "cascade", "LocalPlanner": "planner"}

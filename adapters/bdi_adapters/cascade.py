@@ -28,6 +28,7 @@ class Cascade(Runnable[Any, BaseMessage]):
         if not 0 < precision < 1:
             raise ValueError(f"precision is between 0 and 1, not {precision!r}")
         self._small, self._big, self._precision = small, big, precision
+        self._warned = False
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> BaseMessage:
         return drive(self._reply(input, config))
@@ -58,6 +59,9 @@ class Cascade(Runnable[Any, BaseMessage]):
         if run.turns or occasion.stepwise:
             return "refused" if run.plan is None and run.turns else "later turn"
         if (yield blocking(lambda: serving.version_for(occasion))) is None:
+            if not self._warned:
+                self._warned = True
+                log.warning("No adapter is live, so the big model plans; see `bdi adapters list`")
             return "no adapter"
         reply: BaseMessage = yield invoking(self._small, given, config)
         if (version := reply.response_metadata["adapter"]) is None:

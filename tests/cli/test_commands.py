@@ -116,3 +116,13 @@ def test_the_doctor(bdi, home, shop, minilm):
     (home / "adapters/v0001/adapter_model.safetensors").write_text("?")
     ran = bdi("doctor")
     assert ran.code == 1 and "fails its checksum" in ran.out
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only GNU OpenMP has this setting")
+def test_torch_s_threads_are_told_not_to_spin(monkeypatch):
+    monkeypatch.delenv("GOMP_SPINCOUNT", raising=False)
+    monkeypatch.setenv("OMP_DISPLAY_ENV", "VERBOSE")
+    command = [sys.executable, "-c", "import bdi_adapters, torch"]
+    assert (
+        "GOMP_SPINCOUNT = '5000'" in subprocess.run(command, capture_output=True, text=True).stderr
+    )

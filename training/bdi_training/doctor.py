@@ -106,7 +106,9 @@ def _adapter(registry: str | None, home: str | None) -> Finding:
 
     opened = Registry(registry, home)
     if (live := opened.live()) is None:
-        return Finding("note", f"none is live in {opened.location}")
+        newest = [m for m in opened.manifests() if m.gate][-1:]
+        gate = "".join(f"; {m.version}: the gate {m.gate and m.gate['summary']}" for m in newest)
+        return Finding("note", f"none is live in {opened.location}{gate}")
     opened.fetch(manifest := opened.manifest(live))
     gate = manifest.gate["summary"] if manifest.gate else "never ran"
     return Finding("ok", f"{live} is live and whole, for {manifest.base}; the gate {gate}")

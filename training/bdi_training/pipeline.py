@@ -130,12 +130,16 @@ def run_training(order: Order, store: Store, registry: Registry, screen: Screen)
         judged = candidate.model_copy(update={"gate": gate, "calibration": calibration})
         manifest = registry.publish(job.output, judged)
 
-    screen.say(f"Gate for {manifest.version}: {gate['summary']}.")
+    screen.say(
+        f"Gate for {manifest.version} against {live or 'the base model'}: {gate['summary']}."
+    )
     if gate["passed"] and (order.promote or order.canary):
         registry.promote(manifest.version, share=order.canary)
         screen.say(f"{manifest.version} is {'the canary' if order.canary else 'live'}.")
     elif gate["passed"]:
         screen.say(f"To make it live: bdi adapters promote {manifest.version}")
+    else:
+        screen.say("What is live stays. More --minutes, or more right runs, may pass.")
     return manifest
 
 

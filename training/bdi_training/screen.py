@@ -14,6 +14,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 T = TypeVar("T")
 
 _LINE_EVERY_SECONDS = 20
+_SETTLED = 0.1
 
 
 class Screen:
@@ -47,7 +48,11 @@ class Screen:
                 progress.update(task, completed=share, description=words)
                 if not live and time.monotonic() - last > _LINE_EVERY_SECONDS:
                     last, filled = time.monotonic(), round(20 * share)
-                    left = f", {(last - began) * (1 - share) / share:.0f} s left" if share else ""
+                    left = (
+                        f", {(last - began) * (1 - share) / share:.0f} s left"
+                        if share > _SETTLED
+                        else ""
+                    )
                     bar = "#" * filled + "." * (20 - filled)
                     self.say(f"{title} [{bar}] {share:.0%} {words}{left}")
 

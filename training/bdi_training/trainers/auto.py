@@ -32,7 +32,9 @@ def train(job: Job) -> Trained:
     def stage(name: str, trainer: Trainer, share: float, why: str, **usual: float) -> bool:
         """Whether there is anything left to gain."""
         if chain.stages and chain.minutes_left < _LEAST_MINUTES:
-            job.say(f"auto leaves out {name}: under {_LEAST_MINUTES:g} minutes are left.")
+            job.say(
+                f"auto leaves out the next method, {name}: under {_LEAST_MINUTES:g} minutes are left."
+            )
             return False
         job.say(f"auto chose {name}: {why}.")
         trained = chain.run(trainer, share, {**usual, **job.settings.get(name, {})})
@@ -42,7 +44,13 @@ def train(job: Job) -> Trained:
         raise BDIError(f"there is nothing to train on; {NO_EXAMPLES}")
     if not job.parent:
         shown = len(job.lessons)
-        stage("sft", sft.train, 1, f"a warm start comes first, on {shown:,} right plans", epochs=2)
+        stage(
+            "sft",
+            sft.train,
+            1,
+            f"a supervised warm start comes first, on {shown:,} right plans",
+            epochs=2,
+        )
     elif new:
         stage("sft", sft.train, 1, f"{new:,} right runs are new to the live adapter", epochs=2)
     # SRL takes it all if what it left would be too little for the last stage.

@@ -65,4 +65,9 @@ class Sft(Method[SftSettings]):
 
 def train(job: Job) -> Trained:
     began = time.monotonic()
-    return loop.run(Sft(job, SftSettings.of(job.settings)), began)
+    trained = loop.run(Sft(job, settings := SftSettings.of(job.settings)), began)
+    if settings.steps is None and trained.settings["steps"] < settings.least_steps / 2:
+        job.say(
+            f"Warning: it takes about {settings.least_steps} steps to learn; give more --minutes."
+        )
+    return trained
