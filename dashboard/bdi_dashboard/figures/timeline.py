@@ -37,6 +37,9 @@ def timeline(run: Run) -> tuple[list[Bar], float]:
             start = bars[-1].start
         else:
             start = free
+            if before and turn.kind == "host" and (before.accepted or before.kind == "host"):
+                # It was shown the results of the calls that the turn before it asked for.
+                start = next((c.start + c.seconds for c in calls if c.start >= free), free)
             for call in calls:
                 if call.start < start + turn.seconds or turn.kind == "answer":
                     start = max(start, call.start + call.seconds)

@@ -76,8 +76,8 @@ def savings(run: Run, tokens_a_call: float | None) -> tuple[int, float]:
         return 0, 0
     big = [turn for turn in run.turns if turn.kind != "shadow" and not turn.adapter]
     spent = [turn.input_tokens + turn.output_tokens for turn in big]
-    planned = run.planned_by is not None and run.status == "completed"
-    plain = run.shape.depth + 1 if planned else sum(turn.kind in ("host", "answer") for turn in big)
+    hosted = sum(turn.kind in ("host", "answer") for turn in big)
+    plain = max(hosted, (run.shape.depth + 1) * (run.status == "completed"))
     return plain - len(big), plain * (tokens_a_call or (spent or [0])[-1]) - sum(spent)
 
 

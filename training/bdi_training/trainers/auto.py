@@ -33,7 +33,7 @@ def train(job: Job) -> Trained:
         """Whether there is anything left to gain."""
         if chain.stages and chain.minutes_left < _LEAST_MINUTES:
             job.say(
-                f"auto leaves out the next method, {name}: under {_LEAST_MINUTES:g} minutes are left."
+                f"auto leaves out the method {name}: under {_LEAST_MINUTES:g} minutes are left."
             )
             return False
         job.say(f"auto chose {name}: {why}.")

@@ -11,7 +11,6 @@ from pydantic import Field
 
 from bdi_adapters import voting
 from bdi_plugin import Plan
-from bdi_plugin.plans.identifiers import identifiers
 from bdi_training.environments.types import Task
 from bdi_training.learning import loop
 from bdi_training.learning.objectives import credited
@@ -47,18 +46,15 @@ class Ttrl(Online[TtrlSettings]):
         self.gather_tasks(job.traffic, wanted, watch=False)
 
     def category(self, task: Task) -> str:
-        """The more values a request names, the more a vote can rule out."""
-        return str(len(identifiers(task.request)))
+        return ""
 
     def draw(self, step: int, done: float, rng: random.Random) -> Lesson:
         settings, lesson = self.settings, Lesson()
-        # Samples of the simplest requests soon agree, rightly or not, so it starts half way.
-        tasks = self.curriculum.draw(settings.prompts, 0.5 + done, rng)
+        tasks = self.curriculum.draw(settings.prompts, done, rng)
         size = max(settings.votes, settings.group)
         polls, shapes = [], Counter[tuple[str, ...]]()
         for group in self.sampler.groups(self.environment, tasks, size, rng, execute=False):
             polls.append(poll := self._poll(group))
-            self.curriculum.note(group[0].task, fmean(poll.agreement))
             if poll.winner is None:
                 continue
             kept = extremes(poll.agreement, settings.group)
@@ -79,7 +75,7 @@ class Ttrl(Online[TtrlSettings]):
         likeness = voting.identical if self.settings.vote == "exact" else voting.similarity
         assert group[0].episode is not None
         catalog = self.sampler.stage.catalog(group[0].episode)
-        return voting.Poll(texts, group[0].run, catalog, self.style.ends, likeness)
+        return voting.Poll(texts, group[0].run, catalog, self.style, likeness)
 
     def after_step(self, figures: Mapping[str, float]) -> str | None:
         history = self.state.setdefault("history", [])
