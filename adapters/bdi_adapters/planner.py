@@ -19,7 +19,6 @@ from bdi_adapters.manifest import Manifest
 from bdi_adapters.prompting import as_chat, planning_prompt
 from bdi_adapters.registry import Registry
 from bdi_adapters.serving import LIVE, Serving
-from bdi_adapters.style import Style
 from bdi_adapters.voting import Poll
 from bdi_plugin.errors import BDIError
 from bdi_plugin.home import Location
@@ -166,5 +165,5 @@ def _elected(
     if len(made) == 1 or (occasion := occasion_of(messages)) is None:
         return made[0]
     texts = [None if one.cut_off else one.text for one in made]
-    poll = Poll(texts, occasion.run, occasion.catalog, manifest.style if manifest else Style())
+    poll = Poll(texts, occasion.run, occasion.catalog, manifest.style.ends if manifest else None)
     return made[poll.winner or 0]

@@ -27,8 +27,6 @@ class Style(BaseModel):
     """Whether it writes a comment before each step."""
     ends: frozenset[str] | None = None
     """The tools that it has seen called for their own sake, not just to feed another."""
-    coded: frozenset[str] = frozenset()
-    """The parameters, as `tool:name`, in which it has seen only ids and addresses written."""
 
     def changed(self, parameters: Mapping[str, Sequence[str]]) -> list[str]:
         """The tools that are new, have gone or take other parameters than it learned."""

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 
-from bdi_adapters.style import Style
 from bdi_plugin import Catalog, Plan, PlanSyntaxError, Run
 from bdi_plugin.catalog.arguments import shape_at
 from bdi_plugin.plans.canonical import label
@@ -47,16 +46,14 @@ class Poll:
         texts: Sequence[str | None],
         run: Run,
         catalog: Catalog,
-        style: Style,
+        ends: Collection[str] | None,
         likeness: Callable[[Plan, Plan], float] = identical,
     ) -> None:
-        ballot = cache(lambda text: _ballot(text, run, catalog, style))
-        ballots = [ballot(text) if text else (None, True) for text in texts]
-        self.plans: list[Plan | None] = [plan for plan, _ in ballots]
-        # A plan that does nothing is grounded for that very reason, so it needs half the samples
-        # that might be right.
+        ballot = cache(lambda text: _ballot(text, run, catalog, ends))
+        self.plans: list[Plan | None] = [(text and ballot(text)) or None for text in texts]
+        # A plan that does nothing is grounded for that very reason, so it needs half the samples.
         idle = [plan for plan in self.plans if plan and {s.tool for s in plan.steps} <= {ASK}]
-        if 2 * len(idle) < sum(possible for _, possible in ballots):
+        if 2 * len(idle) < len(texts):
             self.plans = [None if plan in idle else plan for plan in self.plans]
         voters = [plan for plan in self.plans if plan is not None]
         firsts = {self.plans.index(plan): plan for plan in voters}
@@ -69,24 +66,13 @@ class Poll:
         ]
 
 
-def _ballot(text: str, run: Run, catalog: Catalog, style: Style) -> tuple[Plan | None, bool]:
-    """The plan, if it has a vote, and whether it might be right even if it has none."""
+def _ballot(text: str, run: Run, catalog: Catalog, ends: Collection[str] | None) -> Plan | None:
     try:
         plan = Plan.parse(text)
     except PlanSyntaxError:
-        return None, True
-    if any(name in style.coded and not coded for name, coded in written_texts(plan)):
-        return None, False
-    votes = not problems_with(plan, run, catalog) and is_grounded(plan, run, catalog, style.ends)
-    return plan.canonical() if votes else None, True
-
-
-def written_texts(plan: Plan) -> Iterator[tuple[str, bool]]:
-    """Each parameter that is given a text, and whether that is an id or an address."""
-    for step in plan.steps:
-        for name, value in step.args.items():
-            if isinstance(value, str):
-                yield f"{step.tool}:{name}", identifiers(value) == [value]
+        return None
+    valid = not problems_with(plan, run, catalog)
+    return plan.canonical() if valid and is_grounded(plan, run, catalog, ends) else None
 
 
 def is_grounded(plan: Plan, run: Run, catalog: Catalog, ends: Collection[str] | None) -> bool:

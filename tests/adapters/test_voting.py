@@ -5,7 +5,6 @@ import pytest
 from bdi_adapters import LocalPlanner, voting
 from bdi_adapters.backend import Completion
 from bdi_adapters.decoding.engine import Engine
-from bdi_adapters.style import Style
 from bdi_plugin import BDI, Plan, Run, Store
 from bdi_plugin.testing import ScriptedModel
 from tests.shop import PLAN, REQUEST, ask
@@ -18,30 +17,24 @@ INVENTED = PLAN.replace("ana@", "bo@")
 
 def test_only_valid_grounded_plans_vote_whatever_their_form(shop):
     texts = [*[INVENTED, "s1 = nope()", "(", None] * 3, OTHER, PLAN, REORDERED.replace("s2", "b")]
-    poll = voting.Poll(texts, RUN, shop.catalog, Style())
+    poll = voting.Poll(texts, RUN, shop.catalog, None)
     assert (poll.winner, poll.agreement) == (13, [0] * 13 + [1, 1])
 
 
 def test_a_stray_pass_does_not_win_just_because_the_rest_have_no_vote(shop):
     run = Run(request="Count the mugs")
-    assert voting.Poll([INVENTED, INVENTED, "pass"], run, shop.catalog, Style()).winner is None
-    assert voting.Poll([INVENTED, "pass", "pass"], run, shop.catalog, Style()).winner == 1
-
-
-def test_a_plain_word_where_only_ids_have_been_seen_has_no_vote(shop):
-    texts, run = ['s1 = stock(sku="Cara")'] * 3 + ["pass"], Run(request="Bye, says Cara")
-    styles = (Style(), Style(coded={"stock:sku"}))
-    assert [voting.Poll(texts, run, shop.catalog, style).winner for style in styles] == [0, 3]
+    assert voting.Poll([INVENTED, INVENTED, "pass"], run, shop.catalog, None).winner is None
+    assert voting.Poll([INVENTED, "pass", "pass"], run, shop.catalog, None).winner == 1
 
 
 def test_a_tie_has_no_winner(shop):
-    poll = voting.Poll([PLAN, OTHER], RUN, shop.catalog, Style())
+    poll = voting.Poll([PLAN, OTHER], RUN, shop.catalog, None)
     assert (poll.winner, poll.agreement) == (None, [0, 0])
 
 
 def test_a_vote_by_similarity(shop):
     # Three steps and two edges in common, and one more step in the other.
-    poll = voting.Poll([OTHER, PLAN, PLAN], RUN, shop.catalog, Style(), voting.similarity)
+    poll = voting.Poll([OTHER, PLAN, PLAN], RUN, shop.catalog, None, voting.similarity)
     assert poll.agreement == pytest.approx([5 / 6, 1, 1])
 
 

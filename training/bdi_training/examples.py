@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 
 from bdi_adapters.grammar import REASON_CHARACTERS
 from bdi_adapters.style import Chat, Style
-from bdi_adapters.voting import written_texts
 from bdi_plugin import Catalog, Plan
 from bdi_plugin.planning.prompt import outline
 from bdi_plugin.plans.identifiers import identifiers, mentions
@@ -92,7 +91,6 @@ def style_for(
         parameters=parameters if described else None,
         instructions=varied,
         subgoals=("alone" if _stand_alone(parts) else "in context") if parts else parent.subgoals,
-        coded=frozenset() if listed else _coded(examples),
         retries=parent.retries,
         reasoning=parent.reasoning,
         ends=None if listed else _ends(examples) | (parent.ends or frozenset()),
@@ -109,11 +107,6 @@ def _stand_alone(parts: Sequence[Example]) -> bool:
             if any(mentions(said, v) and not mentions(part.goal, v) for v in identifiers(text)):
                 return False
     return all(len(different) == 1 for different in plans.values())
-
-
-def _coded(examples: Sequence[Example]) -> frozenset[str]:
-    seen = Counter(pair for example in examples for pair in written_texts(example.plan))
-    return frozenset(name for name, _ in seen if seen[name, True] >= 3 and not seen[name, False])
 
 
 def _ends(examples: Sequence[Example]) -> frozenset[str]:

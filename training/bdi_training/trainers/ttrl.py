@@ -75,7 +75,7 @@ class Ttrl(Online[TtrlSettings]):
         likeness = voting.identical if self.settings.vote == "exact" else voting.similarity
         assert group[0].episode is not None
         catalog = self.sampler.stage.catalog(group[0].episode)
-        return voting.Poll(texts, group[0].run, catalog, self.style, likeness)
+        return voting.Poll(texts, group[0].run, catalog, self.style.ends, likeness)
 
     def after_step(self, figures: Mapping[str, float]) -> str | None:
         history = self.state.setdefault("history", [])
