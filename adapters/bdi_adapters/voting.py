@@ -81,7 +81,8 @@ def is_grounded(plan: Plan, run: Run, catalog: Catalog, ends: Collection[str] | 
     A step is idle if it repeats another, or is a look-up that feeds nothing although its tool,
     not being among `ends`, has only ever been called to feed another.
     """
-    if not all(mentions(run.said, value) for value in _copied(plan, catalog)):
+    said = run.said
+    if not all(mentions(said, value) for value in _copied(plan, catalog)):
         return False
     written = "\n".join(text for step in plan.steps for text in step.literals())
     numbers = literals([float(number) for number in _NUMBER.findall(run.request)])

@@ -59,7 +59,8 @@ def _prepare(session: Session) -> list[Call]:
         prepared = schedule.prepare(step, outcomes, results, fanned)
         if isinstance(prepared, str) or not prepared:
             outcomes[step.id] = prepared if isinstance(prepared, str) else "done"
-            results |= {} if isinstance(prepared, str) else {step.id: []}
+            if not isinstance(prepared, str):
+                results[step.id] = []
             announce(
                 session.run.id,
                 "step_finished",

@@ -151,10 +151,8 @@ def _workshop(
     environment = repr(type(order.environment))
     same = (order.method, model_name(order.base), parent and fingerprint(parent), environment)
     chosen = (order.namespace, order.all_namespaces, order.unscored, order.seed, order.settings)
-    key = hashlib.sha256(repr((same, chosen, order.minutes, store._location)).encode()).hexdigest()[
-        :12
-    ]
-    folder = registry.home / "checkpoints" / key
+    key = repr((same, chosen, order.minutes, store._location))
+    folder = registry.home / "checkpoints" / hashlib.sha256(key.encode()).hexdigest()[:12]
     if ranks.index:
         yield folder, ranks.first("")
         return
