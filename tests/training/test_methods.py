@@ -5,8 +5,10 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 from safetensors.torch import load_file
 
 from bdi_adapters.backend import Request
@@ -16,7 +18,7 @@ from bdi_plugin.store.curves import Curves
 from bdi_plugin.store.records import Call, Feedback, Finding, Turn
 from bdi_training import Task
 from bdi_training.learning.samples import Rollout, Sample, Spoken
-from bdi_training.trainers.sdpo import hint_for, until_it_strays
+from bdi_training.trainers.sdpo import Sdpo, SdpoSettings, hint_for, until_it_strays
 from tests.adapters.vllm_stand_in import Replica
 from tests.conftest import ROOT
 from tests.servers import free_port
@@ -73,6 +75,31 @@ def test_a_run_that_is_longer_than_the_model_reads_is_passed_over(train, undecid
     runs = list(Store().runs())
     Store()._write([run.but(request=run.request + " so" * 2100) for run in runs[::2]])
     assert train(method, "--set=watched=0", "--set=prompts=8", "--minutes=1", steps=2).json["gate"]
+
+
+def test_rehearsal_draws_on_the_logs_beside_an_environment(train, undecided, home):
+    furnish(undecided, home)
+    options = ("flow-grpo", ROOMS, "--set=watched=0", "--set=group=16")
+    drawn = [train(*options, f"--set=rehearsed={n}", steps=1).json["runs"] for n in (0, 1)]
+    assert list(map(len, drawn)) == [0, 1]
+
+
+def test_sdpo_s_teacher_follows_the_student():
+    policy, state = (
+        SimpleNamespace(trainable={"w": torch.ones(1)}),
+        {"teacher": {"w": torch.zeros(1)}},
+    )
+    Sdpo.after_step(
+        SimpleNamespace(policy=policy, state=state, settings=SdpoSettings(ema=0.25)), {}
+    )
+    assert state["teacher"]["w"].item() == 0.25
+
+
+def test_it_stops_early_when_checks_show_no_gain(train, undecided, home, monkeypatch):
+    furnish(undecided, home)
+    monkeypatch.setattr("bdi_training.learning.loop._TRAINING_PER_CHECK", 0)
+    settings = train("flow-grpo", steps=9).json["settings"]
+    assert settings["steps"] == 3 and "showed no gain" in settings["stopped"]
 
 
 def test_srl_can_reason_before_each_step(train, undecided, home):
