@@ -32,32 +32,29 @@ def measure() -> None:
         {"email": rng.choice([*chat.data.customers]), "order": rng.choice([*chat.data.orders])}
         for _ in range(5)
     ]
-    mixed = [
-        *(replace(task, category="familiar") for task in DESK.tasks("test")),
-        *(replace(task, category="rephrased") for task in DESK.tasks("unseen")[:100]),
-        *(
-            replace(chat, request=t.format(**v), category="off_topic")
-            for t in OFF_TOPIC
-            for v in values
-        ),
+    mixed = {
+        "familiar": DESK.tasks("test"),
+        "rephrased": DESK.tasks("unseen")[:100],
+        "off_topic": [replace(chat, request=t.format(**v)) for t in OFF_TOPIC for v in values],
+    }
+    planner = LocalPlanner(weights.base, registry=registry.location)
+    trials = [
+        trial._replace(category=kind)
+        for kind, tasks in mixed.items()
+        for trial in in_environment(planner, DESK, tasks)
     ]
-    trials = list(
-        in_environment(LocalPlanner(weights.base, registry=registry.location), DESK, mixed)
-    )
     seen = registry.manifest(weights.name).calibration
     familiar = [t for t in trials if novelty(seen.words, t.request, t.output) <= seen.novelty]
 
     def line(title: str, kept: list) -> None:
-        kinds = {
-            k: sum(t.category == k for t in kept) for k in ("familiar", "rephrased", "off_topic")
-        }
+        kinds = {kind: sum(t.category == kind for t in kept) for kind in mixed}
         precision = sum(t.success for t in kept) / max(len(kept), 1)
         report(title, coverage=len(kept) / len(trials), precision=precision, **kinds)
 
     line("no cascade", trials)
-    for least in (0.5, 0.8, 0.95, 0.99):
+    for least in (0.8, 0.95):
         line(f"confidence {least} alone", [t for t in trials if t.confidence >= least])
-    for wanted in (0.8, 0.9, 0.95, 0.97, 0.99):
+    for wanted in (0.8, 0.9, 0.95, 0.97):
         line(
             f"cascade at {wanted}", [t for t in familiar if t.confidence >= threshold(seen, wanted)]
         )

@@ -47,7 +47,7 @@ def generate(model: Any, tokens: Any, requests: list[Request]) -> list[str]:
 
 def measure() -> None:
     _, weights = demo_adapter()
-    engine, tasks = Engine(weights), DESK.tasks("test")[:PLANS]
+    engine, tasks = Engine(weights), [t for t in DESK.tasks("test") if not t.history][:PLANS]
     ways = {
         "local": partial(through, engine),
         "no_drafts": partial(through, Engine(weights, drafts=False)),

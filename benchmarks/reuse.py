@@ -11,6 +11,7 @@ from bdi_plugin.store.records import Feedback
 from bdi_training import Task
 from bdi_training.environments.desk.environment import SupportDesk
 from bdi_training.environments.desk.requests import generate
+from bdi_training.environments.stage import same_calls
 from benchmarks.harness import report
 
 CHANGES = (
@@ -44,13 +45,17 @@ def measure(store: Store) -> None:
     tools = [tool.to_dict() for tool in Catalog(desk.start(proven[0]).tools)]
     scored = {"status": "completed", "feedback": [Feedback(score=1)]}
     store._write(
-        [Run(request=t.request, plan=t.reference, **scored).but(tools=tools) for t in proven]
+        [
+            Run(request=t.request, history=t.history, plan=t.reference, **scored).but(tools=tools)
+            for t in proven
+        ]
     )
     library, counts, hits = Library(store, reuse=True), Counter(hits=0, wrong=0), []
     library._refresh()
     for task in islice(generate("test", 0), 2000):
-        if (plan := library._reusable(task.request, "", "")) is not None:
-            counts.update(hits=1, wrong=plan.canonical() != task.reference.canonical())
+        # As in an agent, a request with earlier turns is never looked up.
+        if not task.history and (plan := library._reusable(task.request, "", "")) is not None:
+            counts.update(hits=1, wrong=not same_calls(plan, task.reference))
             hits.append(task)
     report("2,000 new requests after 2,000 proven ones", **counts)
     rng = random.Random(0)

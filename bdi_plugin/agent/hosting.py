@@ -11,8 +11,8 @@ from langgraph.errors import GraphBubbleUp
 from bdi_plugin.agent.probe import Sight, look
 from bdi_plugin.agent.tools import HostTools
 from bdi_plugin.execution.effects import Work, calling
-from bdi_plugin.execution.results import jsonable
 from bdi_plugin.execution.waves import next_wave
+from bdi_plugin.plain_data import jsonable
 from bdi_plugin.planning import asking
 from bdi_plugin.planning.answering import unseen
 from bdi_plugin.planning.conversation import read_conversation, turn_of

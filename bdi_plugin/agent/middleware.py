@@ -29,8 +29,8 @@ from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.execution.durability import checkpointer, written
 from bdi_plugin.execution.effects import Work, adrive, blocking, calling, drive
 from bdi_plugin.execution.guard import Guard, answers
-from bdi_plugin.execution.results import jsonable
 from bdi_plugin.execution.waves import absorb
+from bdi_plugin.plain_data import jsonable
 from bdi_plugin.planning.conversation import read_conversation, text_of
 from bdi_plugin.planning.loop import Loop, Options
 from bdi_plugin.planning.recording import snapshot

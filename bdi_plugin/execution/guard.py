@@ -17,7 +17,8 @@ from langgraph.types import Command, interrupt
 from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.execution.attempts import OverdueError, attempt, holding, is_timeout
 from bdi_plugin.execution.effects import Effect, Work, adrive, drive, invoking
-from bdi_plugin.execution.results import FAILED, NOTE, TIMED_OUT, jsonable, settled, value_note
+from bdi_plugin.execution.results import FAILED, NOTE, TIMED_OUT, settled, value_note
+from bdi_plugin.plain_data import jsonable
 from bdi_plugin.store.records import Call
 
 _KEY: ContextVar[str | None] = ContextVar("bdi_idempotency_key", default=None)

@@ -1,14 +1,13 @@
 """Gets a tool's result back out of the message that LangChain made of it."""
 
-import json
 import zlib
 from typing import Any
 
 from langchain_core.messages import ToolMessage
 from langchain_core.messages.tool import ToolOutputMixin
-from pydantic_core import to_jsonable_python
 
 from bdi_plugin.catalog.tool import Tool
+from bdi_plugin.plain_data import decode, jsonable
 from bdi_plugin.store.records import Call
 
 NOTE = "bdi"
@@ -16,26 +15,6 @@ NOTE = "bdi"
 
 TIMED_OUT = "The tool timed out"
 FAILED = "The tool failed"
-
-
-def jsonable(value: Any) -> Any:
-    """Plain data. Whatever JSON has no place for becomes its text."""
-    try:
-        data = to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="null")
-        return json.loads(json.dumps(data).encode(), parse_constant=lambda _: None)
-    except (ValueError, RecursionError):
-        return str(value)[:100_000].encode(errors="replace").decode()
-
-
-def decode(text: str) -> Any:
-    """JSON if it is JSON, but "007" and "1.50" stay text, which they were."""
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return text
-    if isinstance(value, dict | list):
-        return jsonable(value)
-    return value if not isinstance(value, str) and json.dumps(jsonable(value)) == text else text
 
 
 def value_note(message: ToolMessage, raw: list[Any]) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from bdi_plugin.execution.effects import Work, together
-from bdi_plugin.execution.results import jsonable, settled
+from bdi_plugin.execution.results import settled
 from bdi_plugin.execution.schedule import outcome_of
+from bdi_plugin.plain_data import jsonable
 from bdi_plugin.planning.answering import model_step
 from bdi_plugin.planning.loop import announce
 from bdi_plugin.planning.session import Session

@@ -10,7 +10,7 @@ from langchain_core.utils.json import parse_json_markdown
 from langgraph.errors import GraphBubbleUp
 
 from bdi_plugin.execution.effects import Work, invoking
-from bdi_plugin.execution.results import jsonable
+from bdi_plugin.plain_data import jsonable
 from bdi_plugin.planning import prompt
 from bdi_plugin.planning.asking import QUIET
 from bdi_plugin.planning.conversation import text_of, turn_of

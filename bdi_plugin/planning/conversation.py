@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from bdi_plugin.errors import PlanSyntaxError
-from bdi_plugin.execution.results import jsonable, settled
+from bdi_plugin.execution.results import settled
 from bdi_plugin.limits import Limits
+from bdi_plugin.plain_data import jsonable
 from bdi_plugin.planning.prompt import MOST_MESSAGES, SUBMIT, past_call, past_result
 from bdi_plugin.plans.json_form import decode_literal
 from bdi_plugin.plans.options import Reading

@@ -42,7 +42,7 @@ class Journal:
         self._location = store_location(given, home)
         self._home = store._home if isinstance(store, Store) else home_path(home)
         self._plugins = plugins
-        self._redact = Redactor(manager, self._home, limits.result_bytes)
+        self._redact = Redactor(manager, [self._home], limits.result_bytes)
         self._spool = Spool(self._home, self._location)
         self._opening = threading.Lock()
         self._resting_until = 0.0

@@ -4,6 +4,7 @@ import logging
 import os
 import secrets
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -22,9 +23,11 @@ _LABELS, _VALUES = ("name", "Name", "key", "Key"), ("value", "Value")
 
 
 class Redactor:
-    def __init__(self, manager: PluginManager, home: Path, result_bytes: int) -> None:
+    """The key for stand-ins is that of the first of `homes` to have one, or new in the first."""
+
+    def __init__(self, manager: PluginManager, homes: list[Path], result_bytes: int) -> None:
         self.hook = manager.hook.bdi_redact
-        self.home = home
+        self.homes = homes
         self.result_bytes = result_bytes
 
     def __call__(self, run: Run) -> Run:
@@ -78,10 +81,14 @@ class Redactor:
         """It is kept out of the database: whoever holds it can test a guess against a stand-in."""
         if given := os.environ.get("BDI_STAND_IN_KEY"):
             return given.encode()
-        path, key = self.home / "stand-in.key", secrets.token_hex(32).encode()
+        paths, key = [home / "stand-in.key" for home in self.homes], secrets.token_hex(32).encode()
+        for path in paths:
+            with suppress(OSError):
+                return path.read_bytes()
+        path = paths[0]
         draft = path.with_suffix(f".{secrets.token_hex(4)}")
         try:
-            self.home.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             draft.touch(0o600)
             draft.write_bytes(key)
             path.hardlink_to(draft)

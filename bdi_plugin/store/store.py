@@ -57,7 +57,8 @@ class Store:
         self._database = Database(self._location)
         self._home = self._home.parent if self._home.is_file() else self._home
         manager = make_manager(REDACTING, plugins)
-        self._redact = Redactor(manager, self._home, DEFAULT_LIMITS.result_bytes)
+        # An agent that is given only `store=` keeps its key in the default home.
+        self._redact = Redactor(manager, [self._home, home_path(home)], DEFAULT_LIMITS.result_bytes)
         self._rows = Rows(self._redact.shared)
         self._stored_texts: set[str] = set()
         self._entries = Entries(self._database)

@@ -50,6 +50,12 @@ s7 = email(to="x", body=s6.gist, _after=[s4])"""
     assert [turn.kind for turn in run.turns][:2] == ["plan", "llm"]
 
 
+def test_the_answer_is_told_of_a_write_that_was_skipped(agent, shop):
+    (made := agent([f'{PLAN} if s2.status == "lost"'], shop.tools))()
+    assert shop.called == CHAIN[:2]
+    assert "`refund` was not called" in made.host.prompts[-1][-1].text
+
+
 def test_native_tool_calls_count_as_steps(agent, shop):
     agent([calls(("stock", {"sku": "a"}))], shop.tools)()
     assert shop.calls == [("stock", "a")]

@@ -133,6 +133,14 @@ def test_reuse_needs_no_planning_call(log, shop):
     assert shop.called[3:] == CHAIN and shop.calls[3] == ("find_customer", "bo@x.org")
 
 
+def test_a_request_with_a_picture_is_planned_afresh(log, shop):
+    log()
+    picture = {"type": "image", "base64": "AAAA", "mime_type": "image/png"}
+    given = {"messages": [("user", [{"type": "text", "text": REQUEST}, picture])]}
+    agent = Agent("middleware", "sync", ["pass"], shop.tools, library=Library(reuse=True))
+    assert agent(given).planned_by == "planner"
+
+
 @pytest.mark.parametrize(
     "request_",
     [

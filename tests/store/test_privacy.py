@@ -2,7 +2,7 @@ import pytest
 
 from bdi_plugin import Run, Store, hookimpl
 from bdi_plugin.extend import Call
-from tests.shop import CHAIN, PLAN, Agent
+from tests.shop import CHAIN, PLAN, Agent, ask
 
 
 def on_disk(home):
@@ -121,3 +121,12 @@ def test_values_in_loops_and_conditions_get_stand_ins(shop):
     Store().feedback(run.id, plan=plan)
     kept = Store().get(run.id).correction.to_text()
     assert kept.count("@") == 2 and "birch" not in kept and "cedar" not in kept
+
+
+@pytest.mark.parametrize("where", ["store", "home"])
+def test_an_agent_and_its_store_agree_on_stand_ins(shop, where):
+    agent = Agent("nodes", "sync", ["pass"], shop.tools, privacy="stand-ins", **{where: "data"})
+    run_id, store = ask(agent.graph)["bdi_run_id"], Store("data")
+    store.feedback(run_id, plan='s1 = find_customer(email="ana@acme.com")')
+    run = store.get(run_id)
+    assert run.correction.steps[0].args["email"] == run.request.split()[-1] != "ana@acme.com"

@@ -16,7 +16,13 @@ from bdi_adapters.decoding.batch import Batch
 from bdi_adapters.decoding.cursor import Cursor, Grammars
 from bdi_adapters.decoding.drafting import Drafter
 from bdi_adapters.decoding.sequence import Sequence
-from bdi_adapters.decoding.weights import default_device, load_merged, prepare, release_memory
+from bdi_adapters.decoding.weights import (
+    context_of,
+    default_device,
+    load_merged,
+    prepare,
+    release_memory,
+)
 from bdi_adapters.tokens import Tokens, tokens_of
 from bdi_plugin.errors import BDIError
 
@@ -47,7 +53,7 @@ class Engine:
         self._drafter = Drafter() if drafts else None
         self._pass_cost = _PASS_COST.get(model.device.type, _PASS_COST["cuda"])
         self._batch = Batch(model)
-        self._context = getattr(model.config, "max_position_embeddings", None) or 10**9
+        self._context = context_of(model)
         self._waiting: dict[Hashable, Sequence] = {}
         self._futures: dict[Sequence, Future[Completion]] = {}
         self._lock = threading.Lock()

@@ -34,6 +34,11 @@ def load_base(base: str, device: str, revision: str | None = None) -> Any:
     return model.to(device)
 
 
+def context_of(model: Any) -> int:
+    """How many tokens it can read."""
+    return getattr(model.config, "max_position_embeddings", None) or 10**9
+
+
 def cached_revision(base: str) -> str | None:
     """The commit of a hub model that has just been loaded by name."""
     config = None if Path(base).is_dir() else try_to_load_from_cache(base, "config.json")

@@ -13,8 +13,8 @@ from pydantic import ValidationError
 
 from bdi_plugin.documents import documents
 from bdi_plugin.errors import MissingExtraError
-from bdi_plugin.execution.results import jsonable
 from bdi_plugin.files import open_text
+from bdi_plugin.plain_data import jsonable
 from bdi_plugin.store.exporting import FORMAT
 from bdi_plugin.store.importing.conversations import messages_in, runs_in, tools_in
 from bdi_plugin.store.importing.langsmith import langsmith_spans

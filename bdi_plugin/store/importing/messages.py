@@ -5,7 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from bdi_plugin.execution.results import decode, is_structured, jsonable, structured
+from bdi_plugin.execution.results import is_structured, structured
+from bdi_plugin.plain_data import decode, jsonable
 from bdi_plugin.plans.values import as_text
 
 TIME = "bdi_time"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from bdi_plugin.execution.results import decode
+from bdi_plugin.plain_data import decode
 from bdi_plugin.plans.plan import ASK
 from bdi_plugin.plans.values import resolve
 from bdi_plugin.testing import ScriptedModel, calls

@@ -14,11 +14,11 @@ from transformers.integrations.integration_utils import TensorBoardCallback
 from trl import SFTConfig, SFTTrainer  # type: ignore[attr-defined]
 
 from bdi_training.learning import progress
-from bdi_training.learning.method import Method
+from bdi_training.learning.method import Method, S
 from bdi_training.learning.muon import Muon
 from bdi_training.learning.policy import Policy
 from bdi_training.learning.update import backward
-from bdi_training.trainers.job import Trained
+from bdi_training.trainers.job import Job, Trained
 
 _IDLE_STEPS = 12
 _PATIENCE = 3
@@ -26,9 +26,10 @@ _TRAINING_PER_CHECK = 20
 _MOST_PRACTISED = 20_000
 
 
-def run(method: Method[Any], began: float) -> Trained:
-    """Train, and leave the adapter in the job's `output`. The time counts from `began`."""
-    job, settings = method.job, method.settings
+def run(kind: type[Method[S]], job: Job, settings: S) -> Trained:
+    """Train, and leave the adapter in the job's `output`. Preparing counts toward its minutes."""
+    began, method = time.monotonic(), kind(job, settings)
+    method.prepare()
     set_seed(job.seed)
     policy = Policy(job.base, job.revision, job.parent, settings.rank, method.ranks.device)
     with tempfile.TemporaryDirectory() as scratch:

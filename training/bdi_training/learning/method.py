@@ -56,6 +56,10 @@ class Method(ABC, Generic[S]):
         self.state: dict[str, Any] = {}
         """What a checkpoint keeps: plain data and tensors."""
 
+    def prepare(self) -> None:
+        """Work that needs a model of its own, and so comes before the policy is loaded."""
+        return
+
     def begin(self, policy: Policy) -> None:
         """Called once `state` and the policy's weights are those of any checkpoint."""
         self.policy = policy

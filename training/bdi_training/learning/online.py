@@ -20,7 +20,7 @@ from bdi_training.learning.decoders import LocalDecoder, VllmDecoder
 from bdi_training.learning.method import Method, Settings
 from bdi_training.learning.policy import Policy
 from bdi_training.learning.rollouts import Sampler
-from bdi_training.learning.samples import Lesson, Rollout, Sample, by_token, given
+from bdi_training.learning.samples import MOST_TOKENS, Lesson, Rollout, Sample, by_token, given
 from bdi_training.learning.update import Objective
 from bdi_training.splits import same_request
 from bdi_training.trainers.job import Job
@@ -29,7 +29,6 @@ MOST_TASKS = 20_000
 _KL_EVERY = 5
 _REMEMBERED = 200
 _SHORT_MINUTES = 2.0
-_MOST_TOKENS = 4096
 
 
 class OnlineSettings(Settings):
@@ -111,7 +110,7 @@ class Online(Method[S]):
     def sample_of(self, example: Example) -> Sample | None:
         """None if it is too long to train on."""
         made = given(self.policy.tokens, example.prompt(self.style), example.text(self.style))
-        most = min(self.policy.context, _MOST_TOKENS)
+        most = min(self.policy.context, MOST_TOKENS)
         return made if len(made.prompt) + len(made.tokens) <= most else None
 
     def objective(self, step: int) -> Objective:

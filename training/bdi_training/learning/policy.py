@@ -9,7 +9,7 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 
 from bdi_adapters.decoding.cursor import Cursor, Grammars
-from bdi_adapters.decoding.weights import cached_revision, load_base
+from bdi_adapters.decoding.weights import cached_revision, context_of, load_base
 from bdi_adapters.tokens import tokens_of
 from bdi_training.learning.samples import Sample
 from bdi_training.learning.trees import Tree
@@ -33,7 +33,7 @@ class Policy:
         self.tokens, self.device = tokens_of(base, revision), device
         model = load_base(base, device, revision)
         self.base, self.revision = base, revision or cached_revision(base)
-        self.context: int = getattr(model.config, "max_position_embeddings", None) or 10**9
+        self.context = context_of(model)
         if parent:
             self.model: Any = PeftModel.from_pretrained(model, str(parent), is_trainable=True)
         else:

@@ -10,6 +10,9 @@ from bdi_adapters.tokens import Tokens
 from bdi_plugin import Run
 from bdi_training.environments.types import Episode, Task
 
+MOST_TOKENS = 4096
+"""Of an example's prompt and plan together."""
+
 
 @dataclass(frozen=True)
 class Sample:

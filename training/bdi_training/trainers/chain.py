@@ -3,8 +3,11 @@
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from bdi_training.learning import loop
+from bdi_training.learning.method import Method, S
 from bdi_training.trainers import sft
 from bdi_training.trainers.job import NO_EXAMPLES, Job, Trained
 
@@ -57,8 +60,9 @@ class Chain:
         )
 
 
-def from_a_warm_start(job: Job, trainer: Trainer, name: str) -> Trained:
+def from_a_warm_start(kind: type[Method[S]], job: Job, settings: S) -> Trained:
     """An untrained small model is never right, and so has nothing to be rewarded for."""
+    name, trainer = kind.name, partial(loop.run, kind, settings=settings)
     if job.parent:
         return trainer(job)
     if not job.lessons:

@@ -1,14 +1,12 @@
 """Flow-GRPO (arXiv 2510.05592): whole episodes, whose advantage is given to every turn."""
 
 import random
-import time
 from statistics import fmean
 from typing import Literal
 
 from pydantic import Field
 
 from bdi_plugin import Limits
-from bdi_training.learning import loop
 from bdi_training.learning.objectives import credited
 from bdi_training.learning.online import Online, OnlineSettings
 from bdi_training.learning.samples import Lesson, Rollout
@@ -66,10 +64,4 @@ class FlowGrpo(Online[FlowGrpoSettings]):
 
 
 def train(job: Job) -> Trained:
-    settings = FlowGrpoSettings.of(job.settings)
-
-    def practise(job: Job) -> Trained:
-        began = time.monotonic()
-        return loop.run(FlowGrpo(job, settings), began)
-
-    return from_a_warm_start(job, practise, FlowGrpo.name)
+    return from_a_warm_start(FlowGrpo, job, FlowGrpoSettings.of(job.settings))

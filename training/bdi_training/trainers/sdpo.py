@@ -1,7 +1,6 @@
 """SDPO (arXiv 2601.20802): the model, shown what went wrong or right, teaches itself."""
 
 import random
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -14,7 +13,6 @@ from bdi_adapters.tokens import common_length
 from bdi_plugin import Run
 from bdi_plugin.planning.prompt import clipped
 from bdi_training.examples import Example
-from bdi_training.learning import loop
 from bdi_training.learning.objectives import Divergence, advantages
 from bdi_training.learning.online import Online, OnlineSettings
 from bdi_training.learning.policy import Policy
@@ -90,8 +88,8 @@ class Sdpo(Online[SdpoSettings]):
         self.taught: Trained | None = None
         self.folder = job.output.with_name(f"{job.output.name}-teacher")
 
-    def teach(self) -> None:
-        """A small model cannot use a plan in its prompt until it has been shown to.
+    def prepare(self) -> None:
+        """Teach the teacher: a small model cannot use a plan in its prompt until it is shown to.
 
         Half the lessons show another request's plan, or it would pass them from memory.
         """
@@ -201,11 +199,4 @@ def _has_feedback(run: Run) -> bool:
 
 
 def train(job: Job) -> Trained:
-    settings = SdpoSettings.of(job.settings)
-
-    def practise(job: Job) -> Trained:
-        began, method = time.monotonic(), Sdpo(job, settings)
-        method.teach()
-        return loop.run(method, began)
-
-    return from_a_warm_start(job, practise, Sdpo.name)
+    return from_a_warm_start(Sdpo, job, SdpoSettings.of(job.settings))

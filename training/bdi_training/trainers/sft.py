@@ -2,7 +2,6 @@
 
 import math
 import random
-import time
 
 from pydantic import Field
 
@@ -11,7 +10,7 @@ from bdi_plugin.errors import BDIError
 from bdi_training.examples import Example
 from bdi_training.learning import loop
 from bdi_training.learning.method import Method, Settings
-from bdi_training.learning.samples import Lesson, Sample, by_token, given
+from bdi_training.learning.samples import MOST_TOKENS, Lesson, Sample, by_token, given
 from bdi_training.trainers.job import NO_EXAMPLES, Job, Trained
 
 
@@ -19,7 +18,7 @@ class SftSettings(Settings):
     batch: int = Field(4, ge=1, description="Examples in a step, on each rank.")
     epochs: float = Field(4, gt=0, description="The most passes over the examples.")
     least_steps: int = Field(60, ge=1, description="Even if that takes more epochs.")
-    max_tokens: int = Field(4096, ge=1, description="Longer examples are left out.")
+    max_tokens: int = Field(MOST_TOKENS, ge=1, description="Longer examples are left out.")
 
 
 class Sft(Method[SftSettings]):
@@ -64,8 +63,7 @@ class Sft(Method[SftSettings]):
 
 
 def train(job: Job) -> Trained:
-    began = time.monotonic()
-    trained = loop.run(Sft(job, settings := SftSettings.of(job.settings)), began)
+    trained = loop.run(Sft, job, settings := SftSettings.of(job.settings))
     if settings.steps is None and trained.settings["steps"] < settings.least_steps / 2:
         job.say(
             f"Warning: it takes about {settings.least_steps} steps to learn; give more --minutes."

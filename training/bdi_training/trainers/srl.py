@@ -2,7 +2,6 @@
 
 import difflib
 import random
-import time
 from dataclasses import replace
 from statistics import fmean
 
@@ -18,7 +17,6 @@ from bdi_plugin.plans.text_writer import write_step
 from bdi_training.environments.categories import category_by_tool
 from bdi_training.environments.stage import same_calls
 from bdi_training.examples import Example
-from bdi_training.learning import loop
 from bdi_training.learning.curriculum import Curriculum
 from bdi_training.learning.objectives import credited
 from bdi_training.learning.online import Online, OnlineSettings
@@ -157,11 +155,6 @@ def _category(expert: Example) -> str:
 
 def train(job: Job) -> Trained:
     settings = SrlSettings.of(job.settings)
-
-    def practise(job: Job) -> Trained:
-        began = time.monotonic()
-        return loop.run(Srl(job, settings), began)
-
     if settings.reasoning and not job.parent:
         job = replace(job, style=job.style.model_copy(update={"reasoning": True}))
-    return from_a_warm_start(job, practise, Srl.name)
+    return from_a_warm_start(Srl, job, settings)

@@ -1,7 +1,6 @@
 """TTRL (arXiv 2504.16084): with no labels, the plan that most samples agree on is rewarded."""
 
 import random
-import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -12,7 +11,6 @@ from pydantic import Field
 from bdi_adapters import voting
 from bdi_plugin import Plan
 from bdi_training.environments.types import Task
-from bdi_training.learning import loop
 from bdi_training.learning.objectives import credited
 from bdi_training.learning.online import Online, OnlineSettings
 from bdi_training.learning.samples import Lesson, Rollout
@@ -102,10 +100,4 @@ def collapse(history: list[tuple[float, float]]) -> str | None:
 
 
 def train(job: Job) -> Trained:
-    settings = TtrlSettings.of(job.settings)
-
-    def practise(job: Job) -> Trained:
-        began = time.monotonic()
-        return loop.run(Ttrl(job, settings), began)
-
-    return from_a_warm_start(job, practise, Ttrl.name)
+    return from_a_warm_start(Ttrl, job, TtrlSettings.of(job.settings))

@@ -1,0 +1,26 @@
+"""Any value, or any text, as the data that JSON can hold."""
+
+import json
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+
+def jsonable(value: Any) -> Any:
+    """Plain data. Whatever JSON has no place for becomes its text."""
+    try:
+        data = to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="null")
+        return json.loads(json.dumps(data).encode(), parse_constant=lambda _: None)
+    except (ValueError, RecursionError):
+        return str(value)[:100_000].encode(errors="replace").decode()
+
+
+def decode(text: str) -> Any:
+    """JSON if it is JSON, but "007" and "1.50" stay text, which they were."""
+    try:
+        value = json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+    if isinstance(value, dict | list):
+        return jsonable(value)
+    return value if not isinstance(value, str) and json.dumps(jsonable(value)) == text else text
