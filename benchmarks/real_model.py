@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelCallLimitMiddleware, wrap_model_call, wrap_tool_call
+from langchain.agents.middleware import ModelCallLimitMiddleware, wrap_tool_call
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import SystemMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 
 from bdi_adapters import LocalPlanner
@@ -44,23 +44,36 @@ def show_errors(request: Any, handler: Callable[[Any], Any]) -> Any:
         return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")
 
 
-def worked_examples(desk: SupportDesk) -> Any:
-    """Shows the plain agent, and only that, whole conversations that were right."""
-    wanted = ("sequential", "clarifying", "fork-join", "no-tool")
-    tasks = [next(t for t in desk.tasks("train") if t.category == kind) for kind in wanted]
-    shown = [
+class Primed(ChatOpenAI):
+    """The agent's own model in every setup, which is first shown conversations that were right.
+
+    Whatever middleware adds to the system prompt follows those, so that they stay in the cache.
+    """
+
+    shown: list[Any]
+
+    def _get_request_payload(self, input_: Any, **options: Any) -> dict[str, Any]:
+        system, *said = input_
+        added = system.text.removeprefix(INSTRUCTIONS).strip()
+        opening = [SystemMessage(INSTRUCTIONS), *self.shown, *[SystemMessage(added)] * bool(added)]
+        return super()._get_request_payload([*opening, *said], **options)
+
+
+def worked_examples(desk: SupportDesk, *, every_tool: bool) -> list[Any]:
+    """Four kinds of request; or every kind, and every tool that can end a plan."""
+    first: dict[str, Any] = {}
+    for task in desk.tasks("train"):
+        by_tool = every_tool and task.category in ("single", "sequential", "fork-join")
+        first.setdefault(task.reference.steps[-1].tool if by_tool else task.category, task)
+    kinds = first if every_tool else ("sequential", "clarifying", "fork-join", "no-tool")
+    tasks = [first[kind] for kind in kinds]
+    return [
         message
         for task in tasks
         for message in create_agent(reference_solver([task]), desk.start(task).tools).invoke(
             {"messages": messages_of(task)}
         )["messages"]
     ]
-
-    @wrap_model_call
-    def examples(request: Any, handler: Callable[[Any], Any]) -> Any:
-        return handler(request.override(messages=[*shown, *request.messages]))
-
-    return examples
 
 
 class Meter(BaseCallbackHandler):
@@ -85,11 +98,17 @@ def setups(model: ChatOpenAI, home: Path) -> dict[str, Callable[[], list[Any]]]:
     def plugin(planner: Any, library: Any = False) -> list[Any]:
         return [BDIMiddleware(planner, store=False, library=library)]
 
+    def library() -> Library:
+        (opened := Library(home)).entries()
+        return opened
+
     return {
-        "plain": lambda: [worked_examples(SupportDesk())],
+        "plain": list,
+        "plain+examples": list,
         "one-line": lambda: plugin(None),
+        "one-line+library": lambda: plugin(None, library()),
         "planner": lambda: plugin(model),
-        "library": lambda: plugin(model, Library(home)),
+        "planner+library": lambda: plugin(model, library()),
         "adapter": lambda: plugin(LocalPlanner(SMALL, home=home)),
     }
 
@@ -123,11 +142,13 @@ def main() -> None:
     given.results.touch()
     rows = [json.loads(line) for line in given.results.read_text().splitlines()]
     with served() as url, given.results.open("a", buffering=1) as results:
-        model = ChatOpenAI(base_url=url, api_key="none", temperature=0, max_tokens=200)
+        options = {"base_url": url, "api_key": "none", "temperature": 0, "max_tokens": 200}
+        model = ChatOpenAI(**options)
         for name in given.setups:
+            shown = worked_examples(desk, every_tool=name == "plain+examples")
             limit = ModelCallLimitMiddleware(run_limit=6)
             agent = create_agent(
-                model,
+                Primed(shown=shown, **options),
                 switchboard(desk.start(tasks[0])),
                 system_prompt=INSTRUCTIONS,
                 middleware=[limit, show_errors, *setups(model, given.home)[name]()],
@@ -144,7 +165,8 @@ def summarise(name: str, rows: list[dict[str, Any]]) -> None:
     totals = {key: sum(row[key] for row in rows) for key in ("success", "wrong_changes")}
     means = {key: statistics.fmean(row[key] for row in rows) for key in Meter().counts}
     seconds = statistics.median(row["seconds"] for row in rows)
-    report(name, tasks=len(rows), **totals, **means, median_seconds=seconds)
+    raised = sum(row["error"] is not None for row in rows)
+    report(name, tasks=len(rows), raised=raised, **totals, **means, median_seconds=seconds)
 
 
 if __name__ == "__main__":

@@ -34,7 +34,7 @@ _TEMPLATE = r"""
     {%- if loop.last or messages[loop.index0 + 1].role != 'tool' -%}
       {{- 'Make the next call if the request needs one, or else answer.<|im_end|>\n' -}}
     {%- endif -%}
-  {%- elif message.role != 'system' -%}
+  {%- elif message.role != 'system' or not loop.first -%}
     {{- '<|im_start|>' + message.role + '\n' + (message.content or '') -}}
     {%- if message.tool_calls -%}
       {{- '<tool_call>[' -}}
@@ -66,8 +66,8 @@ def served() -> Iterator[str]:
         template, port = Path(folder, "chat.jinja"), free_port()
         template.write_text(chat_template(), "utf-8")
         options = (
-            f"--host 127.0.0.1 --port {port} --jinja --parallel 2 --ctx-size 8192 "
-            "--override-kv tokenizer.ggml.pre=str:smollm --log-disable"
+            f"--host 127.0.0.1 --port {port} --jinja --parallel 2 --ctx-size 16384 "
+            "--flash-attn off --override-kv tokenizer.ggml.pre=str:smollm --log-disable"
         )
         command = ["llama-server", "--model", model, *options.split()]
         with subprocess.Popen([*command, "--chat-template-file", template]) as server:

@@ -1,5 +1,6 @@
 """One model call of the host agent, taken by the planning loop."""
 
+import re
 import time
 from collections.abc import Callable
 from typing import Any
@@ -19,6 +20,7 @@ from bdi_plugin.planning.conversation import read_conversation, turn_of
 from bdi_plugin.planning.prompt import SUBMIT, SUBMIT_TOOL
 from bdi_plugin.planning.reviewing import review
 from bdi_plugin.planning.session import ANSWER, EXECUTE, PLAN, RECALL, VERIFY, Draft, Session
+from bdi_plugin.plans.text_reader import TOOL
 from bdi_plugin.store.records import Call
 
 Response = ModelResponse[Any]
@@ -27,6 +29,7 @@ _BYPASSED = (
     "middleware listed after BDIMiddleware replaces the model, so it cannot be seen which "
     "tools are hidden and no plan is run; put BDIMiddleware last"
 )
+_OPENS_A_PLAN = re.compile(rf"\s*+(?:```\w*+\s*+)?s[0-9]+ = \[?({TOOL.pattern})\(")
 
 
 class _HostError(BaseException):
@@ -141,15 +144,15 @@ class HostCall:
             request.override(
                 tools=[*request.tools, SUBMIT_TOOL],
                 system_message=_appended(
-                    request.system_message, f"{briefing}\n\n{asking.particulars(session, '')}"
+                    request.system_message,
+                    f"{briefing}\n\n{asking.particulars(session, '')}",
                 ),
                 messages=[*request.messages, *_refusals(draft)],
             )
         )
         reply = _reply(response)
-        if reply is None or not any(
-            c["name"] == SUBMIT for c in [*reply.tool_calls, *reply.invalid_tool_calls]
-        ):
+        misplaced = reply is not None and _copies_the_examples(reply, session)
+        if reply is None or not (misplaced or _submits(reply)):
             if draft.attempts:
                 session.give_up("the host went on by itself after its plan was refused")
             progress.drafts, progress.next = [], ANSWER
@@ -166,6 +169,8 @@ class HostCall:
             briefing=briefing,
             prompt=draft.exchange[:],
         )
+        if misplaced:
+            draft.fault = f"it came as text, which is never run; pass it to the tool {SUBMIT}"
         for node in session.loop.stages[PLAN][1:]:
             yield from session.loop.perform(node, session)
         return None
@@ -212,6 +217,16 @@ class HostCall:
 
 def _reply(response: Response) -> AIMessage | None:
     return next((message for message in response.result if isinstance(message, AIMessage)), None)
+
+
+def _submits(reply: AIMessage) -> bool:
+    return any(c["name"] == SUBMIT for c in [*reply.tool_calls, *reply.invalid_tool_calls])
+
+
+def _copies_the_examples(reply: AIMessage, session: Session) -> bool:
+    """Shown plans for its own tools, a small model may write one where its answer should be."""
+    found = session.examples and not reply.tool_calls and _OPENS_A_PLAN.match(reply.text)
+    return bool(found and session.catalog.get(found[1]))
 
 
 def _appended(system: SystemMessage | None, text: str) -> SystemMessage:

@@ -14,17 +14,19 @@ from bdi_plugin.catalog.shapes import Shape
 from bdi_plugin.library.templates import Template, digest, template, wording
 from bdi_plugin.plans.graph import Graph, members
 from bdi_plugin.plans.identifiers import identifiers
-from bdi_plugin.plans.plan import Plan, Step
+from bdi_plugin.plans.plan import ASK, LLM, SUBGOAL, Plan, Step
 from bdi_plugin.plans.rewriting import rewrite_value
 from bdi_plugin.plans.stand_ins import Replacer, stand_in
-from bdi_plugin.plans.values import Path, Ref, as_text, leaves, references
+from bdi_plugin.plans.values import Path, Ref, as_text, leaves, literals, references
 from bdi_plugin.store.lessons import lesson
 from bdi_plugin.store.records import Run
 
-VERSION = 1
+VERSION = 2
 """Raise it when a digest would come out differently; cached ones are then made again."""
 
 _LONGEST_REQUEST, _LONGEST_PLAN, _LARGEST_MOTIF = 2_000, 60, 6
+_DISTINCTIVE = 4
+_PROSE = {ASK: "question", LLM: "prompt", SUBGOAL: "goal"}
 _WORD = re.compile(r"[^\W\d_]{2,}")
 # A capital at the start of a sentence may be a name's. These openers and next words say not.
 _OPENERS = frozenset(
@@ -46,6 +48,8 @@ class Digest(NamedTuple):
     fixed: list[list[str]]
     """The code and the tool of each problem that was put right on the way."""
     motifs: list[str]
+    made_up: list[str]
+    """The stand-ins in it that are too long to be written by chance."""
     wording: str
     template: Template | None
     refutes: str = ""
@@ -76,6 +80,7 @@ def digest_of(run: Run, catalog: Catalog) -> Digest | None:
         return None
     key = secrets.token_bytes(16)
     made = {value: stand_in(value, key) for value in _typed(run.request, plan, catalog)}
+    made_up = sorted(value for value in made.values() if len(value) >= _DISTINCTIVE)
     for case in (str.title, str.lower, str.upper):
         made = {case(value): case(other) for value, other in made.items()} | made
     replace = Replacer(made)
@@ -93,6 +98,7 @@ def digest_of(run: Run, catalog: Catalog) -> Digest | None:
         meaning(run.request),
         [list(pair) for pair in sorted(fixed)],
         sorted(set(_motifs(plan))),
+        made_up,
         skeleton,
         reusable,
         wrong.key if wrong else "",
@@ -100,10 +106,8 @@ def digest_of(run: Run, catalog: Catalog) -> Digest | None:
 
 
 def _typed(request: str, plan: Plan, catalog: Catalog) -> set[str]:
-    """The values to hide: all that the plan holds, and whatever in the request looks like one."""
-    found = {*identifiers(request), *wording(request).values}
-    found.update(_names(request, catalog))
-    offered = set()
+    """The values to hide: all that the plan passes on, and whatever in its prose looks like one."""
+    found, offered = _values_in(request, catalog), set()
     for step in plan.steps:
         tool = catalog.get(step.tool)
         for path, leaf in leaves(step.args):
@@ -111,8 +115,18 @@ def _typed(request: str, plan: Plan, catalog: Catalog) -> set[str]:
             found.update(_free_keys(tool.takes, path) if tool else ())
             if shape and shape.offers(leaf):
                 offered.add(as_text(leaf))
-        found.update(step.literals())
+        # A question, a prompt or a goal teaches nothing once its words are gone.
+        prose = _PROSE.get(step.tool)
+        found.update(
+            *(_values_in(text, catalog) for text in literals(prose and step.args.get(prose)))
+        )
+        rest = {name: value for name, value in step.args.items() if name != prose}
+        found.update(literals([rest, step.each, step.when]))
     return {value for value in found - offered if any(map(str.isalnum, value))}
+
+
+def _values_in(prose: str, catalog: Catalog) -> set[str]:
+    return {*identifiers(prose), *wording(prose).values, *_names(prose, catalog)}
 
 
 def _names(request: str, catalog: Catalog) -> Iterator[str]:

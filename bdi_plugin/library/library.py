@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from langchain_core.embeddings import Embeddings
@@ -39,6 +39,7 @@ class Example:
     request: str
     plan: Plan
     similarity: float = 1.0
+    _made_up: tuple[str, ...] = field(default=(), repr=False, compare=False)
 
 
 class Library:
@@ -198,7 +199,9 @@ class Library:
 
 def _example(shown: tuple[str, Digest], similarity: float) -> Example:
     run_id, digest = shown
-    return Example(run_id, digest.request, Plan.parse(digest.plan), similarity)
+    return Example(
+        run_id, digest.request, Plan.parse(digest.plan), similarity, tuple(digest.made_up)
+    )
 
 
 def _overlap(first: set[str], second: set[str]) -> float:

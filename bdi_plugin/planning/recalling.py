@@ -41,7 +41,9 @@ def fixers(session: Session, problems: Sequence[Finding]) -> list[tuple[str, str
     found = _guarded(
         session, lambda library: library._fixers(session.run.request, session.run.namespace, faults)
     )
-    return [_shown(example) for example in found or () if _current(example.plan, session)][:2]
+    return _shown(
+        [example for example in found or () if _current(example.plan, session)][:2], session
+    )
 
 
 def _guarded(session: Session, use: Callable[[Library], T]) -> T | None:
@@ -80,7 +82,7 @@ def _recall(session: Session, library: Library) -> None:
         return example.run_id != run.id and _current(example.plan, session)
 
     examples = library._similar(run.request, run.namespace, library.examples, usable)
-    session.examples[:] = map(_shown, examples)
+    session.examples[:] = _shown(examples, session)
     # A motif earns its tokens only if it shows a tool that the examples do not.
     shown = {step.tool for example in examples for step in example.plan.steps}
     for motif in library._motifs_near(run.namespace, shown):
@@ -90,8 +92,9 @@ def _recall(session: Session, library: Library) -> None:
             shown |= tools
 
 
-def _shown(example: Example) -> tuple[str, str]:
-    return example.request, example.plan.to_text()
+def _shown(examples: Sequence[Example], session: Session) -> list[tuple[str, str]]:
+    session.progress.made_up.update(*(example._made_up for example in examples))
+    return [(example.request, example.plan.to_text()) for example in examples]
 
 
 def _current(plan: Plan, session: Session) -> bool:

@@ -49,6 +49,7 @@ class Progress(BaseModel):
     goal: list[tuple[tuple[str, ...], bool]] = Field(default_factory=list)
     seen: set[str] = Field(default_factory=set)
     examples: list[tuple[str, str]] = Field(default_factory=list)
+    made_up: set[str] = Field(default_factory=set)
     motifs: list[str] = Field(default_factory=list)
     drafts: list[Draft] = Field(default_factory=lambda: [Draft()])
     outcomes: dict[str, Outcome] = Field(default_factory=dict)
@@ -172,6 +173,7 @@ class Session:
             "in_agent": True,
             "calls": self.run.steps,
             "seen": frozenset(self.progress.seen),
+            "made_up": frozenset(self.progress.made_up),
         }
         return Context(**{**given, **changes})
 

@@ -14,7 +14,7 @@ TOOL = re.compile(r"\w[\w.\-/:]*+")
 PARAMETER = re.compile(r"[\w$@][\w.\-]*+")
 
 _TARGET = re.compile(rf"(?:{NAME.pattern}|\$(\w{{1,100}}))[^\S\n]*+=(?!=)")
-_KEYWORD = re.compile(rf"({PARAMETER.pattern})\s*+=(?!=)")
+_KEYWORD = re.compile(rf"({PARAMETER.pattern})\s*+(=(?!=)|:)")
 _MARKER = re.compile(r"(?:[Ss]tep\s+)?([0-9]{1,6})[.):][^\S\n]+|[-*•][^\S\n]+")
 _ALONE = re.compile(r"(pass|fork_join)(?=[^\S\n]*+(?:#|\n|$))")
 _BLOCK = re.compile(r"(?:if|elif|else|for|while|try|def|with)\b(?![.\-(])")
@@ -63,13 +63,21 @@ class _Steps(Expressions):
                 self._line()
             if not self.take(";") and self.peek() not in ("\n", ""):
                 if self.peek() != ",":
-                    self.fail("expected one call on a line")
+                    self.fail(self._stray_text())
                 self.forgive("layout", "put each step on its own line", "put one step on a line")
                 self.at += 1
             self.skip(lines=True)
         if not self.steps and "pass" not in words:
             raise PlanSyntaxError("the plan is empty; write `pass` if no tool is needed")
         return Plan(self._named(), fork_join="fork_join" in words)
+
+    def _stray_text(self) -> str:
+        """What is wrong with whatever follows a call on its line."""
+        if self.text.startswith(("->", "=>", "→"), self.at):
+            return "write only the call; its result is not known yet, so refer to it as s1.field"
+        if self.peek() in (".", "["):
+            return "end the line after the call, and take a field where it is used, as s1.field"
+        return "expected one call on a line"
 
     def _line(self) -> None:
         marker = self.match(_MARKER)
@@ -178,6 +186,8 @@ class _Steps(Expressions):
         after: tuple[str, ...] = ()
         for position, _ in enumerate(self.items(")")):
             keyword = self.match(_KEYWORD)
+            if keyword and keyword[2] == ":":
+                self._forgive_colon()
             if keyword and keyword[1] == "_after":
                 after += self._after()
                 continue
@@ -202,6 +212,9 @@ class _Steps(Expressions):
         value = self.value()
         if isinstance(value, str) and self.take("="):
             return {value: self.value()}
+        if isinstance(value, str) and self.take(":"):
+            self._forgive_colon()
+            return {value: self.value()}
         names = self.reading.parameters(tool)
         if not self.reading.lenient or (names is not None and position >= len(names)):
             self.at = start if self.peek() else self.at
@@ -209,6 +222,9 @@ class _Steps(Expressions):
         self.reading.note("positional", "named positional arguments")
         # With no such tool there is no name to give; `verify` reports the tool.
         return {names[position] if names else f"argument_{position + 1}": value}
+
+    def _forgive_colon(self) -> None:
+        self.forgive("colon", "write an argument as name=value", "read name: value as name=value")
 
     def _after(self) -> tuple[str, ...]:
         value = self.value()

@@ -34,6 +34,8 @@ class Context:
     """The ids of the plan's steps that have already run."""
     seen: frozenset[str] = frozenset()
     """The tools whose results the author of this plan or call has read."""
+    made_up: frozenset[str] = frozenset()
+    """The stand-ins in the examples that its author was shown."""
 
     def facts_now(self) -> set[Fact]:
         """The beliefs, updated by the declared effects of the calls that have succeeded."""

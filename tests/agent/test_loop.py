@@ -56,6 +56,17 @@ def test_the_answer_is_told_of_a_write_that_was_skipped(agent, shop):
     assert "`refund` was not called" in made.host.prompts[-1][-1].text
 
 
+def test_an_id_that_is_used_again_means_its_latest_step(agent, shop):
+    run = agent([f"{READS}\n{READS.replace('ana@', 'bob@')}"], shop.tools)()
+    assert [step.depends_on for step in run.plan.steps] == [(), ("s1",), (), ("s1_2",)]
+
+
+@pytest.mark.parametrize(("second", "proposed"), [("b", True), ("a", False)])
+def test_a_write_under_a_used_id_is_at_most_proposed(agent, shop, second, proposed):
+    (made := agent([f's1 = email(to="a")\ns1 = email(to="{second}")', "pass"], shop.tools))()
+    assert (shop.calls, "s1_2 = email" in made.told()) == ([], proposed)
+
+
 def test_native_tool_calls_count_as_steps(agent, shop):
     agent([calls(("stock", {"sku": "a"}))], shop.tools)()
     assert shop.calls == [("stock", "a")]

@@ -27,7 +27,7 @@ def test_savings_of_a_request_three_calls_deep(mode, status, turns, saved):
 
 def test_a_host_turn_follows_the_calls_whose_results_it_read():
     steps = [Call(tool=tool, started=at, seconds=0.5) for tool, at in (("a", 102.5), ("b", 105.5))]
-    run = Run(created=100, steps=steps, turns=[turn("host")] * 3, answer="Done.")
+    run = Run(created=100, steps=steps, turns=[turn("host") for _ in range(3)], answer="Done.")
     bars, length = timeline(run)
     assert [(bar.name.strip(), bar.start) for bar in bars] == [
         ("model: host", 0),

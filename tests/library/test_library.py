@@ -3,12 +3,14 @@ import sys
 
 import numpy as np
 import pytest
+from langchain.agents import create_agent
 from langchain_core.embeddings import DeterministicFakeEmbedding
 
-from bdi_plugin import Library, Store
+from bdi_plugin import BDIMiddleware, Library, Store
 from bdi_plugin.library.embedder import unit
 from bdi_plugin.library.index import Index
-from tests.shop import CHAIN, PLAN, REQUEST, Agent
+from bdi_plugin.testing import ScriptedModel, submits
+from tests.shop import CHAIN, PLAN, REQUEST, Agent, ask
 
 STOCK = ("How many MUG-1 are left?", 's1 = stock(sku="MUG-1")')
 pytestmark = pytest.mark.usefixtures("minilm")
@@ -48,6 +50,35 @@ def test_examples_carry_stand_ins_and_stay_in_their_namespace(log, shop):
     told = prompt(shop, "Pay Bo back", bdi_namespace="a")
     assert "Refund the last order of" in told and "acme" not in told
     assert "Refund the last order of" not in prompt(shop, "Pay Bo back", bdi_namespace="b")
+
+
+def test_a_question_keeps_its_words_but_not_its_values(log):
+    log("Refund it", 's1 = bdi.ask(question="Which order of Kowalczyk, A831 or the older one?")')
+    question = Library().entries()[0].plan.steps[0].args["question"]
+    assert question.startswith("Which order of ") and question.endswith(" or the older one?")
+    assert "Kowalczyk" not in question and "A831" not in question
+
+
+@pytest.mark.parametrize("given", [False, True])
+def test_a_stand_in_is_never_used_unless_the_request_has_it(log, shop, given):
+    log()
+    [example] = (library := Library()).entries()
+    agent = Agent(
+        "middleware", "sync", [example.plan.to_text(), "pass"], shop.tools, library=library
+    )
+    run = agent(example.request if given else "Pay Bo back")
+    assert [problem.code for problem in run.turns[0].problems] == ["copied_value"] * (not given)
+    assert shop.called[3:] == CHAIN * given
+
+
+@pytest.mark.parametrize(("then", "made"), [([submits(PLAN)], CHAIN), ([PLAN, PLAN], [])])
+def test_a_host_that_answers_with_a_plan_is_sent_back_and_it_is_not_run(log, shop, then, made):
+    log()
+    model = ScriptedModel([f"```plan\n{PLAN}\n```", *then, "Done."])
+    result = ask(create_agent(model, shop.tools, middleware=[BDIMiddleware()]))
+    assert "pass it to the tool submit_plan" in model.prompts[1][-1].text
+    assert shop.called[3:] == made
+    assert [m.text for m in result["messages"] if m.type == "ai" and m.text] == ["Done."]
 
 
 def test_only_scored_successes_enter_unless_asked(log):

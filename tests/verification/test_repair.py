@@ -22,6 +22,7 @@ LINES = PLAN.split("\n")
         'find_customer("ana@acme.com")\nlatest_order("$1.id")\nrefund("$2.id", "$2.total")',
         PLAN.replace("find_customer", "FindCustomer").replace("s2.total", "S2.Total"),
         PLAN.replace("customer=", "Customer="),
+        PLAN.replace("email=", "email: ").replace("order=", '"order": '),
         "The plan is " + json.dumps(Plan.parse(PLAN).to_dict()).replace("]}", "],}") + ".",
         json.dumps(Plan.parse(PLAN).to_dict()).replace('"tool"', '"name"').replace('"', "'"),
     ],
@@ -110,6 +111,14 @@ def test_fork_join_reaches_every_source_and_sink(shop):
 )
 def test_nothing_that_bears_on_what_runs_is_dropped(shop, written):
     assert repair(written, shop.catalog).report.problems[0].code == "syntax"
+
+
+@pytest.mark.parametrize(
+    ("tail", "advice"), [(' -> {"id": "C1"}', "not known yet"), (".id", "where it is used")]
+)
+def test_what_follows_a_call_is_explained(shop, tail, advice):
+    [problem] = repair(f"{LINES[0]}{tail}\n{LINES[1]}", shop.catalog).report.problems
+    assert advice in problem.message
 
 
 def test_harmless_prose_between_and_after_steps_is_dropped(shop):

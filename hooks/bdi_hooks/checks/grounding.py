@@ -1,4 +1,4 @@
-"""Notices of where a plan and its request disagree. They need no labels, so training uses them."""
+"""Where a plan and its request disagree. That takes no labels, so training uses it too."""
 
 from collections.abc import Iterator
 
@@ -24,6 +24,10 @@ def bdi_check(plan: Plan, catalog: Catalog, context: Context) -> Iterator[Proble
     for step in plan.steps:
         for text, offered in _written(step, catalog):
             written.append(text)
+            for value in () if offered else {text, *identifiers(text)} & context.made_up:
+                if not mentions(known, value):
+                    message = f"`{value}` was made up for an example; use this request's own value"
+                    yield Problem("copied_value", step.id, message)
             for token in () if offered else identifiers(text):
                 if token.casefold() not in mentioned and not mentions(known, token):
                     message = f"nobody mentioned `{token}`"

@@ -1,20 +1,42 @@
-"""Cycles that an ordering edge closes, and plans that must be in one piece."""
+"""Ids that are used again, cycles that an ordering edge closes, and plans in several parts."""
 
 from dataclasses import replace
 
 from bdi_plugin import Plan, hookimpl
+from bdi_plugin.plans.canonical import normal
+from bdi_plugin.plans.plan import fresh_id
+from bdi_plugin.plans.text_writer import write_step
+from bdi_plugin.verification.context import Context
 from bdi_plugin.verification.problems import Edit, Fix, Report
 
 
 @hookimpl
-def bdi_repair(plan: Plan, report: Report) -> Fix | None:
+def bdi_repair(plan: Plan, report: Report, context: Context) -> Fix | None:
     codes = {problem.code for problem in report.problems}
-    if "cycle" in codes and "duplicate_id" not in codes:
+    if "duplicate_id" in codes:
+        # The later steps may be meant to replace the earlier. An agent asks before it writes.
+        return _own_ids(plan) if context.in_agent else None
+    if "cycle" in codes:
         return _open_cycles(plan)
     if "disconnected" in codes:
         edit = Edit("fork_join", None, "joined every source to START and every sink to END")
         return Fix(replace(plan, fork_join=True), [edit])
     return None
+
+
+def _own_ids(plan: Plan) -> Fix | None:
+    """As in Python, a name means its latest step. A call made twice is taken for a second draft."""
+    taken = {*plan.by_id, *(name for step in plan.steps for name in step.depends_on)}
+    names: dict[str, str] = {}
+    steps, edits = [], []
+    for step in plan.steps:
+        taken.add(own := fresh_id(step.id, taken) if step.id in names else step.id)
+        steps.append(replace(step.renamed(names), id=own))
+        if own != step.id:
+            edits.append(Edit("id", own, f"renamed a later `{step.id}` to `{own}`"))
+        names[step.id] = own
+    calls = {write_step(replace(step, id="_", args=normal(step.args), after=())) for step in steps}
+    return Fix(plan.with_steps(steps), edits) if len(calls) == len(steps) else None
 
 
 def _open_cycles(plan: Plan) -> Fix | None:
