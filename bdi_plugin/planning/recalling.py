@@ -89,6 +89,7 @@ def _recall(session: Session, library: Library) -> None:
         tools = {step.tool for step in motif.steps}
         if len(session.progress.motifs) < _MOTIFS and tools - shown and _current(motif, session):
             session.progress.motifs.append(motif.to_text())
+            session.progress.made_up.update(*(step.literals() for step in motif.steps))
             shown |= tools
 
 

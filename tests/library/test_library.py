@@ -143,6 +143,19 @@ def test_motifs_are_mined_and_listed(log, bdi):
     assert "Repay" in bdi("library", "search", "Repay someone", "--limit=1").out
 
 
+def test_a_motif_s_placeholder_is_never_used(log, shop):
+    for words in ("Refund", "Repay", "Reimburse"):
+        log(f"{words} ana@acme.com")
+    log("Who is ana@acme.com?", 's1 = find_customer(email="ana@acme.com")')
+    plans = ['s1 = find_customer(email="<email>")', "pass"]
+    agent = Agent("nodes", "sync", plans, shop.tools, library=Library(examples=1))
+    before = len(shop.called)
+    run = agent("Who is bo@x.org?")
+    assert 'email="<email>"' in agent.told()
+    assert [problem.code for problem in run.turns[0].problems] == ["copied_value"]
+    assert shop.called[before:] == []
+
+
 def test_another_embedder_can_be_used_on_the_same_store(log):
     log()
     for embeddings in (None, DeterministicFakeEmbedding(size=7), None):
