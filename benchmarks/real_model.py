@@ -21,7 +21,7 @@ from langchain_core.messages import SystemMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 
 from bdi_adapters import LocalPlanner
-from bdi_plugin import BDIMiddleware, Library, Run
+from bdi_plugin import BDIMiddleware, Library, Policy, Run
 from bdi_training.demo.hosts import reference_solver
 from bdi_training.environments.desk.environment import SupportDesk
 from bdi_training.environments.episodes import messages_of, play, switchboard
@@ -95,8 +95,8 @@ class Meter(BaseCallbackHandler):
 
 
 def setups(model: ChatOpenAI, home: Path) -> dict[str, Callable[[], list[Any]]]:
-    def plugin(planner: Any, library: Any = False) -> list[Any]:
-        return [BDIMiddleware(planner, store=False, library=library)]
+    def plugin(planner: Any, library: Any = False, policy: Policy | None = None) -> list[Any]:
+        return [BDIMiddleware(planner, store=False, library=library, policy=policy)]
 
     def library() -> Library:
         (opened := Library(home)).entries()
@@ -110,6 +110,9 @@ def setups(model: ChatOpenAI, home: Path) -> dict[str, Callable[[], list[Any]]]:
         "planner": lambda: plugin(model),
         "planner+library": lambda: plugin(model, library()),
         "adapter": lambda: plugin(LocalPlanner(SMALL, home=home)),
+        "adapter+policy": lambda: plugin(
+            LocalPlanner(SMALL, home=home), policy=Policy(writes_need_plan=True)
+        ),
     }
 
 

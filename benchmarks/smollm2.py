@@ -67,7 +67,8 @@ def served() -> Iterator[str]:
         template.write_text(chat_template(), "utf-8")
         options = (
             f"--host 127.0.0.1 --port {port} --jinja --parallel 2 --ctx-size 16384 "
-            "--flash-attn off --override-kv tokenizer.ggml.pre=str:smollm --log-disable"
+            "--flash-attn off --override-kv tokenizer.ggml.pre=str:smollm --log-disable "
+            "--spec-type ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 7"
         )
         command = ["llama-server", "--model", model, *options.split()]
         with subprocess.Popen([*command, "--chat-template-file", template]) as server:

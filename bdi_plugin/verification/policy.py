@@ -22,6 +22,7 @@ class Policy:
         before: Pairs (A, B): B may run only once A has.
         bounds: By tool and parameter, a JSON Schema that the value must also meet.
         no_flow: Pairs (X, Y): data from X never reaches Y.
+        writes_need_plan: The host may call only read-only tools by itself.
     """
 
     allow: Sequence[str] | None = None
@@ -30,6 +31,7 @@ class Policy:
     before: Sequence[Sequence[str]] = ()
     bounds: Mapping[str, Mapping[str, Mapping[str, Any]]] = field(default_factory=dict)
     no_flow: Sequence[Sequence[str]] = ()
+    writes_need_plan: bool = False
 
     def __post_init__(self) -> None:
         # A rule that is misread guards nothing, so each is checked here.
@@ -44,6 +46,8 @@ class Policy:
             raise ValueError('Policy.max_calls takes counts by tool, as {"refund": 1}')
         if not all(isinstance(name, str) for name in self._named()):
             raise ValueError("a policy names its tools with strings")
+        if not isinstance(self.writes_need_plan, bool):
+            raise ValueError("Policy.writes_need_plan is True or False")
         self.validators  # noqa: B018
 
     @cached_property

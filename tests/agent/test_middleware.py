@@ -120,6 +120,18 @@ def test_what_is_forbidden_stays_forbidden_for_the_host(shop, driver, options):
 
 
 @pytest.mark.parametrize("separate", [False, True])
+@pytest.mark.parametrize(("strict", "again"), [(True, []), (False, ["refund"])])
+def test_a_host_that_goes_on_after_the_plan_can_be_kept_to_reads(shop, separate, strict, again):
+    plugin = BDIMiddleware(
+        ScriptedModel([PLAN]) if separate else None, policy=Policy(writes_need_plan=strict)
+    )
+    host = ScriptedModel(BY_HAND[1:] if separate else [submits(PLAN), *BY_HAND[1:]])
+    result = ask(create_agent(host, shop.tools, middleware=[plugin]))
+    assert shop.called == [*CHAIN, "latest_order", *again]
+    assert ("only as a step of a plan" in result["messages"][-2].text) == strict
+
+
+@pytest.mark.parametrize("separate", [False, True])
 def test_a_response_format_is_kept(shop, separate):
     class Outcome(BaseModel):
         refunded: bool

@@ -92,7 +92,13 @@ def test_an_ordering_edge_carries_no_data(shop):
 
 
 @pytest.mark.parametrize(
-    "given", [{"forbid": "refund"}, {"before": ["a", "b"]}, {"bounds": {"a": {"x": {"max": 1}}}}]
+    "given",
+    [
+        {"forbid": "refund"},
+        {"before": ["a", "b"]},
+        {"bounds": {"a": {"x": {"max": 1}}}},
+        {"writes_need_plan": ["refund"]},
+    ],
 )
 def test_a_policy_that_would_guard_nothing_is_refused(given):
     with pytest.raises(ValueError):

@@ -43,6 +43,8 @@ def bdi_before_step(call: Call, context: Context) -> str | None:
 def _refusals(call: Call, policy: Policy, context: Context) -> Iterator[str]:
     if refusal := _forbidden(call.tool, policy):
         yield refusal
+    if policy.writes_need_plan and call.step is None and context.catalog.writes(call.tool):
+        yield f"policy: `{call.tool}` may run only as a step of a plan"
     yield from _out_of_bounds(call.tool, call.args, policy, context)
     for pattern, most in policy.max_calls.items():
         if _counts(call.tool, pattern) and _spent(pattern, context) >= most:
