@@ -39,6 +39,7 @@ def _command_line() -> Iterator[str]:
     shared = {o.opts[0]: o for _, c in commands() for o in c.params if o.opts[0] in _SHARED}
     yield "# The command line"
     yield f"{_NOTE} A mistake exits with 2 and one line; `BDI_DEBUG=1` shows its traceback."
+    yield "`bdi --version` prints the installed version."
     yield _table(("Shared option", "Meaning"), (_option(shared[name])[::2] for name in _SHARED))
     for path, command in commands():
         about, _, example = inspect.cleandoc(command.help).partition("Example: ")

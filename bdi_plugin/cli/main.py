@@ -3,6 +3,8 @@
 import logging
 import os
 import sys
+from importlib.metadata import version
+from typing import Annotated
 
 import typer
 
@@ -15,6 +17,7 @@ from bdi_plugin.plugins.manager import OFFLINE, RUNNING, make_manager
 
 def build() -> typer.Typer:
     app = typer.Typer(
+        callback=_root,
         help="Verify plans, look into runs, and train your agent's planner.",
         no_args_is_help=True,
         add_completion=False,
@@ -27,6 +30,23 @@ def build() -> typer.Typer:
     app.add_typer(library.app, name="library")
     make_manager(OFFLINE).hook.bdi_commands(app=app)
     return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"bdi-plugin {version('bdi-plugin')}")
+        raise typer.Exit
+
+
+def _root(
+    _: Annotated[
+        bool,
+        typer.Option(
+            "--version", help="Show the version and exit.", callback=_print_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """Holds the options that come before a command."""
 
 
 def plugins(home: Home = None, as_json: Json = False) -> None:

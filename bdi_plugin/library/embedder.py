@@ -9,6 +9,8 @@ import numpy as np
 from langchain_core.embeddings import Embeddings
 from numpy.typing import NDArray
 
+from bdi_plugin.errors import BDIError
+
 Vectors = NDArray[np.float32]
 
 _REPOSITORY = "Xenova/all-MiniLM-L6-v2"
@@ -61,11 +63,20 @@ class MiniLM(Embeddings):
 
     def _file(self, name: str) -> str:
         if self.model != _REPOSITORY:
-            return str(Path(self.model) / name)
+            if not (path := Path(self.model) / name).is_file():
+                raise BDIError(f"BDI_EMBEDDER names the folder {self.model}, which has no {name}")
+            return str(path)
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-        cached = try_to_load_from_cache(self.model, name)
-        return cached if isinstance(cached, str) else hf_hub_download(self.model, name)
+        if isinstance(cached := try_to_load_from_cache(self.model, name), str):
+            return cached
+        try:
+            return hf_hub_download(self.model, name)
+        except Exception as error:
+            raise BDIError(
+                f"cannot download {self.model} ({str(error)[:200]}); "
+                "BDI_EMBEDDER can name a folder that holds a copy"
+            ) from error
 
 
 def unit(vectors: Any) -> Vectors:

@@ -3,7 +3,10 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -89,6 +92,11 @@ def test_plugins_lists_the_built_ins(bdi):
     assert bdi("plugins", "--json").json["bdi_hooks.checks.structure"] == ["bdi_check"]
 
 
+def test_the_version_is_the_project_s(bdi):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert bdi("--version") == (0, f"bdi-plugin {project['version']}\n", "")
+
+
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "bdi_plugin", "--help"]
     ran = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -116,6 +124,29 @@ def test_the_doctor(bdi, home, shop, minilm):
     (home / "adapters/v0001/adapter_model.safetensors").write_text("?")
     ran = bdi("doctor")
     assert ran.code == 1 and "fails its checksum" in ran.out
+
+
+@pytest.mark.parametrize("fault", ["download", "folder", "package"])
+def test_the_doctor_names_what_stops_the_embedder(bdi, minilm, monkeypatch, fault):
+    def refuse(*_):
+        raise OSError("no route")
+
+    monkeypatch.setattr("bdi_plugin.library.embedder._LOADED", {})
+    if fault == "download":
+        monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_: None)
+        monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+        cause = "cannot download Xenova/all-MiniLM-L6-v2 (no route)"
+    elif fault == "folder":
+        monkeypatch.setenv("BDI_EMBEDDER", "empty")
+        cause = "the folder empty, which has no tokenizer.json"
+    else:
+        monkeypatch.setattr("tokenizers.Tokenizer", SimpleNamespace(from_file=lambda _: object()))
+        cause = f"does not run with tokenizers {version('tokenizers')}"
+    ran = bdi("doctor", "--json")
+    detail = ran.json["embedder"]["detail"]
+    assert ran.code == 1 and cause in detail
+    assert ("download" in detail) == (fault == "download")
+    assert ("enable_truncation" in detail) == (fault == "package")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only GNU OpenMP has this setting")

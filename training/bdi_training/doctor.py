@@ -78,14 +78,24 @@ def _store(store: str | None, home: str | None) -> Finding:
 
 
 def _embedder() -> Finding:
+    from importlib.metadata import distributions
+
     from bdi_plugin.library.embedder import MiniLM
 
-    embedder = MiniLM()
+    embedder, effect = MiniLM(), "Agents plan without recall until this is put right."
     try:
         embedder.embed_query("hello")
+    except BDIError as error:
+        raise BDIError(f"{error}. {effect}") from error
     except Exception as error:
-        remedy = "agents plan without recall until it can be downloaded, or BDI_EMBEDDER names it"
-        raise BDIError(f"{embedder.model}: {str(error)[:200]}; {remedy}") from error
+        packages = " and ".join(
+            f"{name} {next((found.version for found in distributions(name=name)), '(missing)')}"
+            for name in ("tokenizers", "onnxruntime")
+        )
+        raise BDIError(
+            f"{embedder.model} does not run with {packages}: {repr(error)[:200]}. "
+            f"`pip check` names any package that is missing or of an unsupported version. {effect}"
+        ) from error
     return Finding("ok", embedder.model)
 
 
