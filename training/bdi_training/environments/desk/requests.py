@@ -33,6 +33,7 @@ _KINDS = {
     (INTENTS, 2): 27,
     (INTENTS, 3): 10,
 }
+_CENTS = [n for n in range(1200, 24000, 5) if n % 100]
 
 
 def generate(split: str, seed: int, *, drifted: bool = False) -> Iterator[Task]:
@@ -82,7 +83,7 @@ def _world(rng: random.Random) -> tuple[World, list[dict[str, object]]]:
     world = World()
     names = rng.sample(_NAMES, 8)
     numbers = iter(rng.sample(range(100, 1000), 12))
-    cents = iter(rng.sample([n for n in range(1200, 24000, 5) if n % 100], 8))
+    cents = iter(rng.sample(_CENTS, 8))
     teams = rng.sample(get_args(Team), 4)
     cases: list[dict[str, object]] = []
     for name, agent, team, product in zip(
