@@ -2,7 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := train,postgres,pddl,serve,ui,dev
 
-.PHONY: setup demo test lint docs
+# The tests start many Python processes, and each would compile the project again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: setup demo test test-install test-slow lint docs
 
 setup: .venv/installed
 
@@ -15,7 +18,13 @@ demo: setup
 	$(BIN)/bdi demo
 
 test: setup
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+test-install: setup
+	$(BIN)/pytest -m "install and not slow"
+
+test-slow: setup
+	$(BIN)/pytest -m "slow or install"
 
 lint: setup
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
+import gc
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +14,10 @@ from tests.servers import Postgres
 from tests.shop import Shop
 
 ROOT = Path(__file__).parent.parent
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    # Each worker has one core. torch reads this when it is imported.
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 settings.register_profile(
     "seeded",
@@ -26,6 +32,27 @@ settings.load_profile("seeded")
 
 def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+class Imports:
+    """Keeps what is imported out of the garbage collector's way.
+
+    With torch loaded, a full collection takes half a second, and loading a model asks for one.
+    """
+
+    frozen = 0
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self):
+        if len(sys.modules) > self.frozen + 50:
+            gc.collect()
+            gc.freeze()
+            self.frozen = len(sys.modules)
+
+
+def pytest_configure(config):
+    gc.set_threshold(20_000)
+    config.pluginmanager.register(Imports())
 
 
 @pytest.fixture(autouse=True)
@@ -57,6 +84,21 @@ def location(request, home):
     return (
         str(home) if request.param == "sqlite" else request.getfixturevalue("postgres").database()
     )
+
+
+@pytest.fixture(scope="session")
+def llama_server():
+    if not shutil.which("llama-server"):
+        unavailable("llama-server is not on the PATH")
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", f"--outdir={folder}", ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    [built] = folder.glob("*.whl")
+    return built
 
 
 @pytest.fixture(scope="session")
@@ -118,8 +160,38 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def wordy(tiny, tmp_path_factory):
+    """A tiny model with the real model's whole vocabulary, for the tests of the grammar."""
+    from transformers import AutoTokenizer
+
+    from tests.models import BASE, make_tiny
+
+    return make_tiny(
+        tmp_path_factory.mktemp("wordy"), tokenizer=AutoTokenizer.from_pretrained(BASE)
+    )
+
+
+@pytest.fixture(scope="session")
+def undecided(tiny, tmp_path_factory):
+    from tests.training.rooms import make_undecided
+
+    return make_undecided(tiny, tmp_path_factory.mktemp("undecided"))
+
+
+@pytest.fixture(scope="session")
+def contrary(undecided, tmp_path_factory):
+    """The home of an adapter that makes the `undecided` model write the plan it liked less."""
+    from tests.training.rooms import make_contrary
+
+    return make_contrary(undecided, tmp_path_factory.mktemp("contrary"))
+
+
+@pytest.fixture(scope="session")
 def trained(tiny, tmp_path_factory):
-    """The home of a real adapter, which `bdi train` made for the example sandbox's tools."""
+    """The home of a real adapter, which `bdi train` made for the example sandbox's tools.
+
+    It takes minutes, so a test that uses it is marked `slow`.
+    """
     from bdi_plugin import Store
     from examples.sandbox import Loans
     from tests.models import BASE, first, observe

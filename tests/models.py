@@ -1,6 +1,8 @@
-"""A real small model, a tiny random one with its tokenizer, and adapters for them."""
+"""A real small model, a tiny random one with a part of its tokenizer, and adapters for them."""
 
+import json
 import tempfile
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -12,14 +14,33 @@ from bdi_training.demo.hosts import reference_solver
 from bdi_training.environments.episodes import messages_of
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
+VOCABULARY = 2048
 
 
-def make_tiny(folder, kind="llama", **settings):
+@cache
+def small_tokenizer():
+    """The real model's tokenizer and chat template, with only its commonest tokens."""
+    from tokenizers import Tokenizer
+    from transformers import AutoTokenizer, PreTrainedTokenizerFast
+
+    real = AutoTokenizer.from_pretrained(BASE)
+    parts = json.loads(real.backend_tokenizer.to_str())
+    model = parts["model"]
+    model["vocab"] = {piece: at for piece, at in model["vocab"].items() if at < VOCABULARY}
+    model["merges"] = [pair for pair in model["merges"] if "".join(pair) in model["vocab"]]
+    return PreTrainedTokenizerFast(
+        tokenizer_object=Tokenizer.from_str(json.dumps(parts)),
+        chat_template=real.chat_template,
+        **real.special_tokens_map,
+    )
+
+
+def make_tiny(folder, kind="llama", tokenizer=None, **settings):
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+    from transformers import AutoConfig, AutoModelForCausalLM
 
     torch.manual_seed(0)
-    tokenizer = AutoTokenizer.from_pretrained(BASE)
+    tokenizer = small_tokenizer() if tokenizer is None else tokenizer
     config = AutoConfig.for_model(
         kind,
         vocab_size=len(tokenizer),

@@ -18,10 +18,7 @@ except ImportError as error:
 """
 
 
-def test_the_wheel_s_core_runs_outside_the_checkout_without_torch(tmp_path, monkeypatch):
-    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir=dist", ROOT]
-    subprocess.run(build, check=True, capture_output=True)
-    [wheel] = tmp_path.glob("dist/*.whl")
+def test_the_wheel_s_core_runs_outside_the_checkout_without_torch(wheel, tmp_path, monkeypatch):
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall("site")
     packages = {path.parent.name for path in tmp_path.glob("site/*/py.typed")}

@@ -14,8 +14,8 @@ from tests.shop import PLAN
 
 
 @pytest.fixture(scope="module")
-def engine(tiny):
-    return Engine(Weights(tiny))
+def engine(wordy):
+    return Engine(Weights(wordy))
 
 
 def chat(text):

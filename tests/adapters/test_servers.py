@@ -1,17 +1,17 @@
 import gc
-import shutil
 import time
 
 import pytest
 
 from bdi_adapters import LocalPlanner
 from bdi_adapters.registry import Registry
+from bdi_adapters.servers import gguf_export
 from bdi_plugin.errors import BDIError
 from examples.sandbox import Loans
 from tests.adapters.test_registry import publish
 from tests.adapters.vllm_stand_in import Replica
-from tests.conftest import unavailable
 from tests.models import BASE, first
+from tests.training.rooms import REQUESTS, WRONG
 
 
 @pytest.fixture
@@ -65,17 +65,25 @@ def test_what_vllm_cannot_load_is_refused(tiny, replicas, caplog):
         LocalPlanner(tiny, backend="vllm")
 
 
-def test_llama_cpp_writes_the_local_planner_s_plans_and_survives_a_kill(trained):
-    if not shutil.which("llama-server"):
-        unavailable("llama-server is not on the PATH")
-    local, served = (LocalPlanner(BASE, home=trained, backend=b) for b in ("local", "llama.cpp"))
-    for task in first(Loans(), "test", 6):
-        ours, theirs = local.invoke(task.request), served.invoke(task.request)
-        assert ours.text == theirs.text and ours.text.startswith("s1 = find_loan")
+@pytest.mark.parametrize("size", ["tiny", pytest.param("real", marks=pytest.mark.slow)])
+def test_llama_cpp_writes_the_local_planner_s_plans_and_survives_a_kill(
+    llama_server, request, tmp_path, monkeypatch, size
+):
+    monkeypatch.setattr(gguf_export, "cached_assets_path", lambda _: tmp_path)
+    if size == "tiny":
+        base, home = map(request.getfixturevalue, ("undecided", "contrary"))
+        requests, start = REQUESTS[:6], WRONG
+    else:
+        base, home = BASE, request.getfixturevalue("trained")
+        requests, start = [task.request for task in first(Loans(), "test", 6)], "s1 = find_loan"
+    local, served = (LocalPlanner(base, home=home, backend=b) for b in ("local", "llama.cpp"))
+    for asked in requests:
+        ours, theirs = local.invoke(asked), served.invoke(asked)
+        assert ours.text == theirs.text and ours.text.startswith(start)
     for key in ("token_ids", "confidence"):
         assert theirs.response_metadata[key] == pytest.approx(ours.response_metadata[key], abs=0.05)
     served._serving.loaded["v0001"].backend.process.kill()
-    assert served.invoke(task.request).text == ours.text
+    assert served.invoke(asked).text == ours.text
     process = served._serving.loaded["v0001"].backend.process
     del served
     gc.collect()

@@ -73,6 +73,24 @@ def make_undecided(tiny, folder):
     return str(folder)
 
 
+def make_contrary(base, home):
+    """A live adapter with which the model writes the wrong plan."""
+    torch.manual_seed(0)
+    lora = LoraConfig(r=4, target_modules="all-linear")
+    model = get_peft_model(AutoModelForCausalLM.from_pretrained(base), lora)
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
+    for request in REQUESTS:
+        (-logprob(model, *tokens(base, request, WRONG))).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    registry, style = Registry(home=home), Style(parameters={"heat": [], "cool": []})
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        made = registry.publish(Path(folder), Manifest(base=base, style=style))
+    registry.promote(made.version, force=True)
+    return home
+
+
 def chance_of_right(base, adapter=None):
     model = AutoModelForCausalLM.from_pretrained(base)
     if adapter:

@@ -1,13 +1,22 @@
 from pathlib import Path
 
+import pytest
+
 from bdi_plugin import Store
 from bdi_plugin.store.lessons import lesson
 from bdi_plugin.testing import ScriptedModel
+from bdi_training.environments.desk import environment
 from bdi_training.environments.desk.environment import SupportDesk
 from bdi_training.evaluation import in_environment
 from tests.models import first, observe
 
 DESK = SupportDesk()
+
+
+@pytest.fixture
+def short_splits(monkeypatch):
+    """Only the first tasks of each split, because making all of them takes seconds."""
+    monkeypatch.setattr(environment, "_SIZES", dict.fromkeys(environment._SIZES, 40))
 
 
 def test_splits_are_seeded_varied_and_disjoint():
@@ -19,7 +28,7 @@ def test_splits_are_seeded_varied_and_disjoint():
     }
 
 
-def test_success_is_judged_from_the_world():
+def test_success_is_judged_from_the_world(short_splits):
     tasks = first(DESK, "test", 40)
     plans = {task.request: task.reference for task in tasks}
 
@@ -32,13 +41,13 @@ def test_success_is_judged_from_the_world():
     assert wins(lambda plan: plan.with_steps(plan.steps[:-1])) == no_tool
 
 
-def test_observed_runs_teach_the_reference_plans():
+def test_observed_runs_teach_the_reference_plans(short_splits):
     observe(DESK, tasks := first(DESK, "train", 30), Store())
     taught = [(run.score, lesson(run).canonical()) for run in Store().runs()]
     assert taught == [(1, task.reference.canonical()) for task in tasks]
 
 
-def test_the_demo_goes_through_every_act(bdi, tiny):
+def test_the_demo_goes_through_every_act(bdi, tiny, short_splits):
     ran = bdi("demo", "--base", tiny, "--minutes=0.01", "--runs=8", "--tasks=2", "--json")
     assert (ran.code, ran.json["after"]) == (1, {"success": 0, "tasks": 2})
     assert "reference solver" in ran.err and "Reason:" in ran.err and "To try next" in ran.err

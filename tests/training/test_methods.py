@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
@@ -17,6 +18,7 @@ from bdi_plugin import Run, Store
 from bdi_plugin.store.curves import Curves
 from bdi_plugin.store.records import Call, Feedback, Finding, Turn
 from bdi_training import Task
+from bdi_training.learning import progress
 from bdi_training.learning.samples import Rollout, Sample, Spoken
 from bdi_training.trainers.sdpo import Sdpo, SdpoSettings, hint_for, until_it_strays
 from tests.adapters.vllm_stand_in import Replica
@@ -140,16 +142,34 @@ def test_a_wrong_setting_is_named(bdi, undecided, home, command, remedy):
     assert ran.code == 2 and remedy in ran.err
 
 
-def test_a_killed_training_goes_on_to_the_same_weights(train, undecided, home):
+def kill_at_a_checkpoint(command, home, bdi):
+    with subprocess.Popen([sys.executable, "-m", "bdi_plugin", *command]) as process:
+        while process.poll() is None and not any(home.glob("checkpoints/*/*.pt")):
+            time.sleep(0.01)
+        process.kill()
+
+
+def crash_at_a_checkpoint(command, home, bdi):
+    save = progress.save
+
+    def save_and_crash(*given):
+        save(*given)
+        raise RuntimeError("crashed")
+
+    with mock.patch.object(progress, "save", save_and_crash):
+        assert "crashed" in bdi(*command).err
+
+
+@pytest.mark.parametrize(
+    "stop", [crash_at_a_checkpoint, pytest.param(kill_at_a_checkpoint, marks=pytest.mark.slow)]
+)
+def test_a_stopped_training_goes_on_to_the_same_weights(bdi, train, undecided, home, stop):
     furnish(undecided, home)
     options = ["--set=checkpoint_seconds=0", "--set=watched=0", "--set=learning_rate=0.001"]
     # A day, so that the learning rate goes by the steps and not by the clock.
     options.append("--minutes=1440")
     command = ["train", "flow-grpo", "--base", undecided, "--set=steps=4", *QUICK, *options]
-    with subprocess.Popen([sys.executable, "-m", "bdi_plugin", *command]) as process:
-        while process.poll() is None and not any(home.glob("checkpoints/*/*.pt")):
-            time.sleep(0.01)
-        process.kill()
+    stop(command, home, bdi)
     resumed, whole = (train("flow-grpo", *options, steps=4) for _ in range(2))
     assert "goes on from step" in resumed.err and "goes on" not in whole.err
     other = train("flow-grpo", *options, "--seed=1", steps=4)
@@ -176,6 +196,7 @@ for method in sys.argv[2:]:
 """
 
 
+@pytest.mark.slow
 def test_two_ranks_train_one_adapter_with_every_method(undecided, home):
     furnish(undecided, home)
     Path("ranks.py").write_text(ON_EACH_RANK)

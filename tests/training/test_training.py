@@ -16,8 +16,10 @@ from bdi_training.learning.muon import orthogonalised
 from examples.sandbox import Loans
 from tests.models import BASE, first, observe
 from tests.shop import ask
+from tests.training.rooms import REQUESTS, Room
 
 
+@pytest.mark.slow
 def test_training_on_a_user_s_own_tools_gives_a_better_planner(bdi, trained):
     [listed] = bdi("adapters", "list", "--home", trained, "--json").json
     assert (listed["live"], listed["method"], len(listed["runs"])) == (True, "sft", 40)
@@ -28,6 +30,7 @@ def test_training_on_a_user_s_own_tools_gives_a_better_planner(bdi, trained):
     assert bdi("eval", *options.split()).json["v0001"]["success"] >= 0.9
 
 
+@pytest.mark.slow
 def test_an_adapter_stays_correct_when_its_tools_change(trained, caplog):
     def pay_fine(card: str):
         """Pay a fine."""
@@ -47,6 +50,17 @@ def test_an_adapter_stays_correct_when_its_tools_change(trained, caplog):
     )
     visit, run = play(lambda tools: tools[::2])
     assert visit.done == [] and "no tool `renew`" in run.error
+
+
+def test_an_adapter_plans_for_an_agent_and_warns_of_a_new_tool(undecided, contrary, caplog):
+    def air():
+        """Open the window."""
+
+    room, planner = Room(), LocalPlanner(undecided, home=contrary)
+    bdi = BDI(planner, [*room.tools, air], answer_model=ScriptedModel(["ok"]), library=False)
+    [turn, *_] = Store().get(ask(bdi.compile(), REQUESTS[0])["bdi_run_id"]).turns
+    assert room.done == ["cool"] and "(air); train again" in caplog.text
+    assert len(turn.token_ids) == len(turn.logprobs) and turn.confidence > 0.5
 
 
 def test_the_gate_refuses_on_held_out_logs_and_nothing_goes_live(bdi, tiny):

@@ -149,7 +149,8 @@ def test_the_sdpo_loss_is_the_teacher_s_view_of_the_student_s_tokens(policy):
     assert (ours - gradient(policy)).norm() < 1e-2 * ours.norm()
 
 
-def test_the_update_sees_the_grammar_that_the_sampler_did(policy, shop):
+def test_the_update_sees_the_grammar_that_the_sampler_did(wordy, shop):
+    policy = adapted(wordy)
     sampler = Sampler(LocalDecoder(policy), policy.tokens, Style(), 24, Limits())
     policy.load(other_weights(policy))  # The decoder follows the weights.
     request = Request([{"role": "user", "content": "Hi"}], 24, 1.0, Language(shop.catalog))
