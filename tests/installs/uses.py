@@ -11,6 +11,7 @@ from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 from langchain.agents import create_agent
+from langchain.tools import ToolRuntime, tool
 
 import bdi_plugin
 from bdi_adapters import LocalPlanner
@@ -27,7 +28,8 @@ def find_book(title: str) -> dict:
     return {"id": "B-204", "title": title}
 
 
-def renew(book: str) -> str:
+@tool
+def renew(book: str, runtime: ToolRuntime) -> str:
     """Extend the loan of a book."""
     return f"{book} is renewed"
 
