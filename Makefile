@@ -9,9 +9,11 @@ unexport PYTHONDONTWRITEBYTECODE
 
 setup: .venv/installed
 
+# uv is several times faster than pip. torch comes through pip, whose settings may name a CPU build.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e ".[$(EXTRAS)]"
+	$(BIN)/pip install --quiet --disable-pip-version-check --no-compile --no-deps -c constraints.txt torch uv
+	$(BIN)/uv pip install --quiet --system-certs --python $(BIN)/python -c constraints.txt -e ".[$(EXTRAS)]"
 	touch $@
 
 demo: setup
