@@ -5,6 +5,7 @@ from bdi_plugin.planning.session import Session
 from bdi_plugin.plans.plan import Step
 from bdi_plugin.plans.values import Ref, Text
 from bdi_plugin.store.records import Call, Feedback
+from bdi_plugin.thread import Thread
 from bdi_plugin.verification.context import Context
 from bdi_plugin.verification.problems import Edit, Fix, Report
 
@@ -20,4 +21,5 @@ __all__ = [
     "Session",
     "Step",
     "Text",
+    "Thread",
 ]

@@ -1,9 +1,13 @@
 """Any value, or any text, as the data that JSON can hold."""
 
 import json
+import re
 from typing import Any
 
 from pydantic_core import to_jsonable_python
+
+_ERROR_TEXT = re.compile(r"\s*(?:\w*Error|Exception)(?: executing tool [^:\n]{1,80})?:", re.I)
+_ERROR_FIELDS = {"error", "message", "code", "detail", "details", "success", "ok", "status_code"}
 
 
 def jsonable(value: Any) -> Any:
@@ -24,3 +28,10 @@ def decode(text: str) -> Any:
     if isinstance(value, dict | list):
         return jsonable(value)
     return value if not isinstance(value, str) and json.dumps(jsonable(value)) == text else text
+
+
+def reports_failure(result: Any) -> bool:
+    """Whether a result is an error and nothing else: "Error: ...", or {"error": ...}."""
+    if isinstance(result, dict):
+        return bool(result.get("error")) and result.keys() <= _ERROR_FIELDS
+    return isinstance(result, str) and _ERROR_TEXT.match(result[:200]) is not None

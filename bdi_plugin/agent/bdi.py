@@ -65,6 +65,8 @@ class BDI:
         if model is None:
             raise TypeError("BDI needs a model to plan with")
         self._loop = Loop(model, answer_model, options)
+        if answer_model is None and not getattr(model, "reads_examples", True):
+            raise BDIError("a cascade with no big model needs an answer_model to hand over to")
         self._catalog = self._loop.catalog(tools)
         self._system_prompt = system_prompt
         self._request = request

@@ -133,7 +133,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         catalog = self._tools.catalog(request.tools)
         session = self._load(state, catalog) or self._begin(request, catalog, mode or "plan")
         absorb(session, state["messages"])
-        turns, first_wave = len(session.run.turns), not session.run.steps
+        model_calls, first_wave = session.run.model_calls, not session.run.steps
         try:
             response = yield from HostCall(session, request, handler).respond()
         except GraphBubbleUp:
@@ -149,7 +149,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
                 yield from snapshot(session, "running")
         self._last.put(session.run.id, (session.catalog, request.model))
         update = {PROGRESS: session.progress.save(), RUN_ID: session.run.id}
-        if len(session.run.turns) == turns:
+        if session.run.model_calls == model_calls:
             update |= {name: state[name] - 1 for name in _MODEL_CALL_COUNTS if state.get(name)}
         return ExtendedModelResponse(response, Command(update=update))
 
@@ -171,6 +171,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         session = self._loop.begin(
             said, catalog, state, "plan" if mode == _UNPLANNED else mode, state.get(RUN_ID)
         )
+        session.messages, session.has_host = state["messages"], True
         if mode == _UNPLANNED:
             session.give_up("the mode function failed")
         elif mode == "plan" and not len(catalog):
@@ -185,7 +186,9 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         progress = Progress.load(saved, own=own)
         if catalog is None:
             catalog = (self._last.get(progress.run.id) or (self._tools.everything,))[0]
-        return Session(self._loop, progress, catalog)
+        session = Session(self._loop, progress, catalog)
+        session.messages, session.has_host = state["messages"], True
+        return session
 
     def _tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Work[Any]:
         loop, asked = self._loop, request.tool_call
@@ -242,6 +245,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         """The agent ends here, and `after_agent` will not run."""
         progress = Progress.model_validate_json(request.state[PROGRESS])
         session, call_id = Session(self._loop, progress, catalog), request.tool_call["id"] or ""
+        session.messages = request.state["messages"]
         reply = next(answers(command, call_id), ToolMessage("Done", tool_call_id=call_id))
         absorb(session, [reply])
         yield from self._loop.stage(RECORD, session)

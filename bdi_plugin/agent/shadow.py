@@ -37,7 +37,7 @@ class Shadows:
                 run=unplanned, beliefs=host.progress.beliefs, goal=host.progress.goal
             )
             session = Session(loop, progress, host.catalog)
-            session.planner = planner
+            session.planner, session.messages, session.has_host = planner, host.messages, True
             while progress.next not in (EXECUTE, ANSWER):
                 drive(loop.stage(progress.next, session))
             plan = session.run.plan

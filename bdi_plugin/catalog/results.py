@@ -3,7 +3,7 @@
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.shapes import Shape
 from bdi_plugin.plans.plan import LLM, Plan, Step
-from bdi_plugin.plans.values import ITEM, Ref
+from bdi_plugin.plans.values import ITEM, SEEN, Ref
 
 _ANY = Shape.of(None)
 _TEXT = Shape.of({"type": "string"})
@@ -23,8 +23,13 @@ class Results:
 
     def shape(self, ref: Ref, within: Step) -> Shape:
         """Raises `UnknownFieldError`. Whatever is undeclared can have any shape."""
-        shape = self._item(within) if ref.step == ITEM else self._whole(ref.step)
-        for depth, key in enumerate(ref.path):
+        start = int(ref.step == SEEN)
+        if start:
+            tool = self.catalog.get(str(ref.path[0])) if ref.path else None
+            shape = tool.gives if tool else _ANY
+        else:
+            shape = self._item(within) if ref.step == ITEM else self._whole(ref.step)
+        for depth, key in enumerate(ref.path[start:], start):
             if (inner := shape.at(key)) is None:
                 raise UnknownFieldError(Ref(ref.step, ref.path[:depth]), key, shape)
             shape = inner

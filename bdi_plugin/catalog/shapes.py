@@ -181,7 +181,7 @@ def infer(value: Any, known: Schema | None = None, depth: int = 4) -> Schema:
         fields = dict(schema.get("properties", {}))
         for name, item in value.items():
             # Keys that look like data (ids, addresses) are not fields, and must not reach a prompt.
-            if name in fields or (len(fields) < 40 and _is_field_name(name)):
+            if name in fields or (len(fields) < 40 and is_field_name(name)):
                 fields[name] = infer(item, fields.get(name), depth - 1)
         if fields:
             schema["properties"] = fields
@@ -191,7 +191,8 @@ def infer(value: Any, known: Schema | None = None, depth: int = 4) -> Schema:
     return schema
 
 
-def _is_field_name(name: str) -> bool:
+def is_field_name(name: str) -> bool:
+    """Whether a key of a result names a field, as opposed to being data such as an id."""
     return (
         len(name) <= 40
         and name.replace("-", "_").isidentifier()

@@ -79,12 +79,17 @@ class Tool:
             "requires": [_stated(one) for one in self.traits.requires],
             "effects": [_stated(one) for one in self.traits.effects],
         }
+        declared = {key: value for key, value in declared.items() if value}
+        if self.traits.view is not None:
+            declared["view"] = list(self.traits.view)
+        if self.traits.host_only is not None:
+            declared["host_only"] = self.traits.host_only
         return {
             "name": self.name,
             "description": self.description,
             "parameters": self.parameters,
             **({} if self.returns is None else {"returns": self.returns}),
-            "bdi": {key: value for key, value in declared.items() if value},
+            "bdi": declared,
         }
 
 

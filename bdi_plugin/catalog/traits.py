@@ -1,6 +1,6 @@
 """What can be declared about a tool, beyond its schema."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
@@ -23,6 +23,8 @@ class Traits:
     concurrency: int | None = None
     approval: bool = False
     returns: Mapping[str, Any] | None = None
+    view: Sequence[str] | None = None
+    host_only: bool | None = None
 
     @classmethod
     def of(cls, declared: Mapping[str, Any]) -> "Traits":
@@ -40,6 +42,11 @@ class Traits:
                 raise ValueError(f"`{key}` must be a number above 0")
         if not isinstance(traits.retries, int) or traits.retries < 0:
             raise ValueError("`retries` must be a whole number >= 0")
+        if traits.host_only is not None and not isinstance(traits.host_only, bool):
+            raise ValueError("`host_only` must be True or False")
+        listed = isinstance(traits.view, list | tuple)
+        if traits.view is not None and not (listed and all(type(f) is str for f in traits.view)):
+            raise ValueError('`view` takes a list of fields, as ["status", "items.name"]')
         return traits
 
 
@@ -56,6 +63,8 @@ def declare(**traits: Any) -> Callable[[_Tool], _Tool]:
         concurrency: The most planned calls that may run at once.
         approval: Ask a person, through `interrupt`, before each call.
         returns: The JSON Schema of its result.
+        view: The fields of its result that an adapter is shown, in place of the learned ones.
+        host_only: Whether adapters leave it to the host. By default they do if it takes prose.
     """
     Traits.of(traits)
 

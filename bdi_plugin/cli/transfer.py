@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from bdi_plugin.cli.inputs import read_declarations
 from bdi_plugin.cli.options import Home, Json, Namespace, StoreUrl, open_store
 from bdi_plugin.cli.output import print_json, say
 
@@ -24,6 +25,12 @@ def import_logs(
     privacy: Annotated[
         Literal["full", "stand-ins", "metadata"], typer.Option(help="What to keep.")
     ] = "full",
+    tools: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE", help="The logged tools' schemas, with which of them only read."
+        ),
+    ] = None,
     home: Home = None,
     store: StoreUrl = None,
     as_json: Json = False,
@@ -41,7 +48,9 @@ def import_logs(
         if len(bad) < _LISTED:
             bad.append({"file": file, "line": line, "cause": cause})
 
-    importer = Importer(open_store(store, home, create=True), report, namespace, score, privacy)
+    declared = read_declarations(tools)
+    opened = open_store(store, home, create=True)
+    importer = Importer(opened, report, namespace, score, privacy, declared)
     for file in files:
         importer.read(file)
     if as_json:
@@ -63,7 +72,8 @@ def import_logs(
 def export(
     file: Annotated[str, typer.Argument(help="Where to write; - for standard output.")] = "-",
     form: Annotated[
-        Literal["bdi", "chat"], typer.Option("--format", help="Lossless, or for TRL.")
+        Literal["bdi", "chat", "transcript"],
+        typer.Option("--format", help="Lossless; a plan for each run; or what adapters train on."),
     ] = "bdi",
     namespace: Namespace = None,
     min_score: Annotated[float | None, typer.Option(help="Only runs scored at least this.")] = None,
@@ -73,14 +83,18 @@ def export(
 ) -> None:
     """Write runs as JSONL. Example: bdi export plans.jsonl --format chat --min-score 1"""
     from bdi_plugin.store.exporting import as_chats, as_records
+    from bdi_plugin.transcripts.exporting import as_transcripts
 
     runs = open_store(store, home).runs(namespace=namespace, min_score=min_score)
     count = 0
     with nullcontext(sys.stdout.buffer) if file == "-" else Path(file).open("wb") as output:
-        for line in as_records(runs) if form == "bdi" else as_chats(runs):
+        for line in {"bdi": as_records, "chat": as_chats, "transcript": as_transcripts}[form](runs):
             output.write(f"{line}\n".encode())
             count += 1
     if as_json and file != "-":
         print_json({"exported": count, "file": file})
     else:
-        say(f"Exported {count:,} runs.", error=file == "-")
+        say(
+            f"Exported {count:,} {'transcripts' if form == 'transcript' else 'runs'}.",
+            error=file == "-",
+        )

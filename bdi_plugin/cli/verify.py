@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from bdi_plugin.cli.inputs import read_documents, read_tools
 from bdi_plugin.cli.options import Home, Json
 from bdi_plugin.cli.output import print_json, say
 from bdi_plugin.errors import BDIError
@@ -57,7 +58,7 @@ def verify(
     if task and text.lstrip("\ufeff \t\n")[:1] in ("(", ";", ""):
         source = task.parse_plan(text, limits=limits)
     facts = (
-        task.catalog if task else bdi_plugin.Catalog(_tools(tools or "")),
+        task.catalog if task else bdi_plugin.Catalog(read_tools(tools or "")),
         [*(task.beliefs if task else ()), *(belief or ())],
         [*(task.goal if task else ()), *(goal or ())],
     )
@@ -108,40 +109,12 @@ def _limits(given: list[str]) -> Limits:
     return Limits(**{name: int(value) for name, value in pairs.items()})
 
 
-def _documents(path: str) -> list[Any]:
-    """Every JSON value in a file, on one line each or not."""
-    from bdi_plugin.documents import documents
-    from bdi_plugin.files import open_text
-
-    found = []
-    with open_text(path) as file:
-        for line, value in documents(file):
-            if isinstance(value, Exception):
-                raise BDIError(f"{path}, line {line}: {value}")
-            found.append(value)
-    return found
-
-
-def _tools(path: str) -> list[Any]:
-    def unwrapped(value: Any) -> list[Any]:
-        if isinstance(value, list):
-            return [tool for item in value for tool in unwrapped(item)]
-        for key in ("tools", "result", "functions", "functionDeclarations", "tool"):
-            if isinstance(value, dict) and isinstance(value.get(key), list | dict):
-                return unwrapped(value[key])
-        return [value]
-
-    if not (tools := unwrapped(_documents(path))):
-        raise BDIError(f"{path} holds no tools")
-    return tools
-
-
 def _policy(path: str, tools: tuple[str, ...]) -> Any:
     from bdi_plugin import Policy
     from bdi_plugin.plans.plan import CONTROL
 
     known = [field.name for field in fields(Policy)]
-    match _documents(path):
+    match read_documents(path):
         case [dict(given)] if given.keys() <= set(known):
             policy = Policy(**given)
         case _:

@@ -2,15 +2,16 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from bdi_plugin.catalog.arguments import coerced, faults
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.tool import Tool
+from bdi_plugin.plain_data import reports_failure
 from bdi_plugin.plans.graph import members
 from bdi_plugin.plans.plan import STOPS, Plan, Step
-from bdi_plugin.plans.values import ITEM, Ref, UnresolvedError, as_text, references, resolve
+from bdi_plugin.plans.values import ITEM, SEEN, Ref, UnresolvedError, as_text, references, resolve
 from bdi_plugin.store.records import Call, Run
 
 Outcome = Literal["done", "skipped", "failed", "blocked", "reached"]
@@ -26,6 +27,13 @@ class Schedule:
     most_steps: int
     held: frozenset[str] = frozenset()
     earlier: Sequence[Call] = ()
+    seen: Mapping[str, Any] = field(default_factory=dict)
+    """By tool, the results of earlier turns."""
+
+    def arguments(self, step: Step, results: Mapping[str, Any]) -> dict[str, Any]:
+        """The real arguments of a step that is not a loop. Raises `UnresolvedError`."""
+        args: dict[str, Any] = resolve(step.args, {**results, SEEN: self.seen})
+        return args
 
     def prepare(
         self, step: Step, outcomes: Mapping[str, Outcome], results: Mapping[str, Any], fanned: int
@@ -42,6 +50,7 @@ class Schedule:
         if any(outcomes[name] == "skipped" for name in step.inputs):
             return "skipped"
         try:
+            self._check_reports(step, results)
             calls = [
                 self._call(step, item, scope, results)
                 for item, scope in self._scopes(step, results, fanned)
@@ -53,10 +62,16 @@ class Schedule:
             return "skipped"
         return "reached" if step.tool in STOPS else calls
 
+    def _check_reports(self, step: Step, results: Mapping[str, Any]) -> None:
+        """A stage has no conditions, so it was written on the premise that every call works."""
+        if self.run.turns and self.run.turns[-1].kind == "stage":
+            for name in (name for name in step.depends_on if reports_failure(results.get(name))):
+                raise UnresolvedError(f"`{self.plan.by_id[name].tool}` reported an error")
+
     def _scopes(
         self, step: Step, results: Mapping[str, Any], fanned: int
     ) -> list[tuple[int | None, Any]]:
-        inputs = {name: results[name] for name in step.inputs}
+        inputs = {SEEN: self.seen, **{name: results[name] for name in step.inputs}}
         if step.each is None:
             return [(None, inputs)]
         items = resolve(step.each, inputs)
@@ -114,7 +129,7 @@ class Schedule:
         old = {call.step for call in self.run.steps if call.revision < self.run.revisions}
         before = (steps[at] for at in members(graph.ancestors[graph.position[step.id]]))
         return any(
-            other.each is not None or not self._made(other.tool, resolve(other.args, results))
+            other.each is not None or not self._made(other.tool, self.arguments(other, results))
             for other in before
             if other.id in results and other.id not in old and self.catalog.writes(other.tool)
         )

@@ -21,7 +21,7 @@ from bdi_plugin.plans.values import Path, Ref, as_text, leaves, literals, refere
 from bdi_plugin.store.lessons import lesson
 from bdi_plugin.store.records import Run
 
-VERSION = 2
+VERSION = 3
 """Raise it when a digest would come out differently; cached ones are then made again."""
 
 _LONGEST_REQUEST, _LONGEST_PLAN, _LARGEST_MOTIF = 2_000, 60, 6

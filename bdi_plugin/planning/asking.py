@@ -10,7 +10,7 @@ from bdi_plugin.catalog.facts import Literal, show
 from bdi_plugin.execution.effects import Effect, Work, blocking, invoking
 from bdi_plugin.planning import prompt
 from bdi_plugin.planning.conversation import plan_in, to_langchain, turn_of
-from bdi_plugin.planning.occasion import KEY, Occasion
+from bdi_plugin.planning.occasion import KEY, NEXT, Occasion
 from bdi_plugin.planning.session import Draft, Session
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.store.records import Message
@@ -38,7 +38,8 @@ def plan(session: Session) -> Work[None]:
     prompts = [
         _sent(session, draft, briefing + opening[0].content, opening[1:]) for draft in drafts
     ]
-    planner, started = session.planner, time.perf_counter()
+    planner = session.writer if session.progress.handed_over else session.planner
+    started = time.perf_counter()
     if len(prompts) == 1:
         replies = [(yield invoking(planner, prompts[0], QUIET))]
     else:
@@ -47,8 +48,23 @@ def plan(session: Session) -> Work[None]:
             lambda: planner.batch(prompts, config), lambda: planner.abatch(prompts, config)
         )
     for draft, reply in zip(drafts, replies, strict=True):
-        fields = {"briefing": briefing, "prompt": [*opening, *draft.exchange]}
+        fields: dict[str, Any] = {"briefing": briefing, "prompt": [*opening, *draft.exchange]}
+        if following := reply.response_metadata.get(NEXT):
+            fields = {"kind": "stage"}  # It did not read this prompt.
         take(session, draft, reply, planner, time.perf_counter() - started, **fields)
+        session.progress.staged = following == "stage"
+        if following == "host" and draft.subgoal:
+            session.give_up("the planner left a subgoal unplanned")
+        elif following == "host" and not session.has_host:
+            _hand_over(session, reply.response_metadata.get("handover"))
+
+
+def _hand_over(session: Session, reason: str | None) -> None:
+    """With no host agent, the answer model plans whatever the planner leaves."""
+    if session.writer is session.planner:
+        session.give_up(f"the planner cannot go on ({reason}), and there is no answer_model")
+    else:
+        session.progress.staged = session.progress.handed_over = True
 
 
 def take(
@@ -56,9 +72,9 @@ def take(
 ) -> None:
     """Make a reply the draft's next attempt, and log the turn."""
     draft.text, draft.fault = plan_in(reply, session.loop.limits)
-    kind = "retry" if draft.attempts else draft.kind
+    fields = {"kind": "retry" if draft.attempts else draft.kind, **fields}
     output = draft.text[: session.loop.limits.plan_bytes]
-    turn = turn_of(reply, model, seconds, kind=kind, subgoal=draft.subgoal, output=output, **fields)
+    turn = turn_of(reply, model, seconds, subgoal=draft.subgoal, output=output, **fields)
     draft.turn = session.add_turn(turn)
     draft.attempts += 1
 
@@ -69,6 +85,8 @@ def particulars(session: Session, instructions: str) -> str:
         "Facts at the start": [show(fact) for fact in progress.beliefs[: prompt.MOST_FACTS]],
         "The plan must end with": [str(Literal(*one)) for one in progress.goal],
     }
+    if session.run.history and progress.seen:
+        instructions = f"{instructions}\n\n{prompt.EARLIER_RESULTS}".lstrip()
     return prompt.particulars(instructions, progress.examples, progress.motifs, facts)
 
 
@@ -98,7 +116,8 @@ def brief(session: Session, *, host: bool, wider: bool = False) -> Work[str]:
 def _sent(session: Session, draft: Draft, system: str, said: list[Message]) -> list[BaseMessage]:
     loop, catalog = session.loop, session.catalog
     store = loop.journal.store if loop.journal else None
-    occasion = Occasion(session.run, catalog, loop.toolbox(catalog).outline, loop.stepwise, store)
+    outline = loop.toolbox(catalog).outline
+    occasion = Occasion(session.run, catalog, outline, loop.stepwise, store, session.thread)
     messages = to_langchain([*said, *draft.exchange])
     if session.content:
         messages[len(said) - 1] = HumanMessage(session.content)

@@ -96,7 +96,8 @@ def _new(session: Session, draft: Draft, whole: Plan) -> list[str]:
 def _out_of_turn(session: Session, draft: Draft, whole: Plan) -> list[Problem]:
     """What is wrong only at this point of the run."""
     new, deepest = _new(session, draft, whole), session.loop.limits.depth
-    if session.loop.stepwise and len(new) > 1:
+    staged = draft.turn is not None and session.run.turns[draft.turn].kind == "stage"
+    if session.loop.stepwise and len(new) > 1 and not staged:
         return [Problem("limit", new[1], "write one call at a time")]
     message = f"subgoals go at most {deepest} levels deep; use tools here"
     too_deep = new if _level(session, draft) >= deepest else []

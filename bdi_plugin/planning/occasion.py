@@ -8,8 +8,16 @@ from langchain_core.messages import BaseMessage
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.store.records import Run
 from bdi_plugin.store.store import Store
+from bdi_plugin.thread import Thread
 
 KEY = "bdi_planning"
+
+NEXT = "bdi_next"
+"""In the `response_metadata` of a planner that works in stages: who acts after this plan has run.
+
+It is "stage" if the planner is to be asked again, "answer" if the turn needs nothing more, and
+"host" if the planner leaves the rest to another model.
+"""
 
 
 class Occasion:
@@ -25,9 +33,10 @@ class Occasion:
         outline: dict[str, Any],
         stepwise: bool = False,
         store: Callable[[], Store] | None = None,
+        thread: Callable[[], Thread] = Thread,
     ) -> None:
         self.run, self.catalog, self.outline = run, catalog, outline
-        self.stepwise, self.store = stepwise, store
+        self.stepwise, self.store, self.thread = stepwise, store, thread
 
     def __repr__(self) -> str:
         return "Occasion()"

@@ -121,6 +121,9 @@ def _declared(tool: Tool) -> list[str]:
     return [f"  {verb} {', '.join(map(str, facts))}" for verb, facts in stated.items() if facts]
 
 
+EARLIER_RESULTS = "seen.TOOL.field is a field of that tool's latest result in an earlier turn."
+
+
 def particulars(
     instructions: str,
     examples: Sequence[tuple[str, str]],

@@ -31,8 +31,14 @@ _STALE = frozenset(
 
 
 def recall(session: Session) -> Work[None]:
-    if session.loop.library is not None:
+    library = session.loop.library
+    if library is not None and (library.reuse or _reads_examples(session)):
         yield blocking(partial(_guarded, session, partial(_recall, session)))
+
+
+def _reads_examples(session: Session) -> bool:
+    """An adapter with only the host behind it is shown none, so none is looked for."""
+    return not session.has_host or getattr(session.planner, "reads_examples", True)
 
 
 def fixers(session: Session, problems: Sequence[Finding]) -> list[tuple[str, str]]:

@@ -48,7 +48,7 @@ def _finish(session: Session) -> None:
     loop, run = session.loop, _whole(session)
     host_acted = any(call.step is None for call in run.steps)
     if host_acted or (run.plan is None and run.status != "failed"):
-        run = run.but(plan=lift(run), planned_by=None)
+        run = run.but(plan=lift(run, session.thread()), planned_by=None)
     run = run.but(
         shape=shape_of(run.plan or Plan(), max(session.progress.levels.values(), default=1))
     )

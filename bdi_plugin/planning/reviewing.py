@@ -5,7 +5,7 @@ from bdi_plugin.planning import prompt
 from bdi_plugin.planning.session import ANSWER, PLAN, Draft, Session
 from bdi_plugin.plans.canonical import label
 from bdi_plugin.plans.plan import ASK, REPLAN, SUBGOAL, Step
-from bdi_plugin.plans.values import as_text, resolve
+from bdi_plugin.plans.values import as_text
 from bdi_plugin.store.records import Message
 
 
@@ -23,14 +23,14 @@ def review(session: Session) -> None:
     if failed:
         _after_failure(session, failed, open_steps)
     elif reached[ASK]:
-        results = session.results()
+        schedule, results = session.schedule(), session.results()
         progress.question = "\n".join(
-            as_text(resolve(s.args, results)["question"]) for s in reached[ASK]
+            as_text(schedule.arguments(s, results)["question"]) for s in reached[ASK]
         )
     elif reached[SUBGOAL]:
         progress.drafts = [_decompose(session, step) for step in reached[SUBGOAL]]
         progress.next = PLAN
-    elif loop.stepwise and not progress.concluded:
+    elif progress.staged or (loop.stepwise and not progress.concluded):
         _go_on(session)
     elif open_steps:
         _replan(session, "the planner kept stopping to look")
@@ -65,7 +65,8 @@ def _replan(session: Session, cause: str) -> None:
 
 def _go_on(session: Session) -> None:
     asked = prompt.continuation(_so_far(session), stepwise=session.loop.stepwise)
-    last = next((t.output for t in reversed(session.run.turns) if t.accepted and not t.subgoal), "")
+    accepted = (t for t in reversed(session.run.turns) if t.accepted and t.kind != "stage")
+    last = next((turn.output for turn in accepted if not turn.subgoal), "")
     exchange = [
         Message(role="assistant", content=last or session.plan.to_text()),
         Message(role="user", content=asked),
@@ -75,7 +76,7 @@ def _go_on(session: Session) -> None:
 
 
 def _decompose(session: Session, step: Step) -> Draft:
-    args = resolve(step.args, session.results())
+    args = session.schedule().arguments(step, session.results())
     last = session.progress.levels.get(step.id, 1) + 1 >= session.loop.limits.depth
     exchange = [
         Message(role="assistant", content=session.plan.to_text()),

@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from langchain_core.messages import BaseMessage
@@ -13,9 +15,11 @@ from pydantic import BaseModel, Field
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.facts import Literal as Wanted
 from bdi_plugin.execution.schedule import Outcome, Schedule, result_from
+from bdi_plugin.planning.conversation import read_thread
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.recent import Recent
 from bdi_plugin.store.records import Call, Message, Run, Turn
+from bdi_plugin.thread import Exchange, Thread
 from bdi_plugin.verification.context import Context
 
 if TYPE_CHECKING:
@@ -60,6 +64,10 @@ class Progress(BaseModel):
     replans: int = 0
     reasoning: str = ""
     concluded: bool = False
+    staged: bool = False
+    """Whether the planner is to be asked again once this plan has run."""
+    handed_over: bool = False
+    """In a graph with no host: whether the answer model has taken the planning over."""
     question: str | None = None
     waves: int = 0
     earlier: list[Call] = Field(default_factory=list)
@@ -91,9 +99,10 @@ class Session:
         self.planner: Any = loop.planner
         self.writer: Any = loop.writer
         self.content: Any = None
+        self.messages: list[BaseMessage] = []
+        self.has_host = False
         # Only the plugin's own nodes use the rest.
         self.state: Any = None
-        self.messages: list[BaseMessage] = []
         self.system_prompt = ""
         self.answers = False
         self.new_messages: list[BaseMessage] = []
@@ -152,6 +161,18 @@ class Session:
         done = self.finished
         return {s.id: result_from(s, calls[s.id]) for s in self.plan.steps if s.id in done}
 
+    def thread(self, calls: Iterable[Call] | None = None) -> Thread:
+        """The conversation, with this run's calls that have ended, or else the given ones."""
+        made = (*self.progress.earlier, *(self.run.steps if calls is None else calls))
+        ended = tuple(call for call in made if call.status != "pending")
+        past = replace(self._past, instructions=self.run.instructions)
+        return past.then(Exchange(self.run.request, ended))
+
+    @cached_property
+    def _past(self) -> Thread:
+        humans = [at for at, message in enumerate(self.messages) if message.type == "human"]
+        return read_thread(self.messages[: humans[-1] if humans else None], self.catalog)
+
     def schedule(self) -> Schedule:
         return Schedule(
             self.run,
@@ -160,6 +181,7 @@ class Session:
             self.loop.limits.steps,
             self.progress.held,
             self.progress.earlier,
+            self.thread().seen if self.plan.uses_seen else {},
         )
 
     def context(self, **changes: Any) -> Context:
@@ -174,6 +196,7 @@ class Session:
             "calls": self.run.steps,
             "seen": frozenset(self.progress.seen),
             "made_up": frozenset(self.progress.made_up),
+            "read_thread": partial(self.thread, changes.get("calls", self.run.steps)),
         }
         return Context(**{**given, **changes})
 

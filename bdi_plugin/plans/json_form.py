@@ -14,6 +14,8 @@ from bdi_plugin.plans.values import (
     ITEM,
     NOT_A_CONDITION,
     OPERATORS,
+    SEEN,
+    SEEN_NAME,
     UNARY,
     Condition,
     Ref,
@@ -59,9 +61,10 @@ def encode_step(step: Step) -> dict[str, Any]:
 
 def encode(value: Any) -> Any:
     if isinstance(value, Ref):
+        step = SEEN_NAME if value.step == SEEN else value.step
         if len(value.path) == 1 and isinstance(value.path[0], str):
-            return {"$ref": value.step, "field": value.path[0]}
-        return {"$ref": value.step} | ({"path": list(value.path)} if value.path else {})
+            return {"$ref": step, "field": value.path[0]}
+        return {"$ref": step} | ({"path": list(value.path)} if value.path else {})
     if isinstance(value, Text):
         return {"$text": [encode(part) for part in value.parts]}
     if isinstance(value, Condition):

@@ -13,8 +13,11 @@ def as_requested(plan: Plan, request: str) -> Plan:
 
     A small model learns this far better than the wave-by-wave order of a log.
     """
-    if not plan.graph.acyclic:
-        return plan
+    return plan.renumbered(request_order(plan, request)) if plan.graph.acyclic else plan
+
+
+def request_order(plan: Plan, request: str) -> list[int]:
+    """The positions of an acyclic plan's steps, in the order that `as_requested` gives them."""
     flow = Graph([step.id for step in plan.steps], [step.inputs for step in plan.steps])
     request = request.casefold()
     mentions = [_mention(step, request) for step in plan.steps]
@@ -38,7 +41,7 @@ def as_requested(plan: Plan, request: str) -> Plan:
             waits[child] -= 1
             if not waits[child]:
                 heapq.heappush(ready, (rank[child], child))
-    return plan.renumbered(order)
+    return order
 
 
 def _mention(step: Step, request: str) -> tuple[int, int]:

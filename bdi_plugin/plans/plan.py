@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from bdi_plugin.limits import DEFAULT_LIMITS, Limits
 from bdi_plugin.plans.graph import Graph
-from bdi_plugin.plans.values import ITEM, Ref, literals, references, substitute
+from bdi_plugin.plans.values import ITEM, SEEN, SEEN_NAME, Ref, literals, references, substitute
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -43,6 +43,7 @@ class Step:
         inputs = dict.fromkeys(ref.step for ref in self.references())
         if self.each is not None:
             inputs.pop(ITEM, None)
+        inputs.pop(SEEN, None)
         after = tuple(name for name in dict.fromkeys(self.after) if name not in inputs)
         object.__setattr__(self, "after", after)
         object.__setattr__(self, "inputs", tuple(inputs))
@@ -83,7 +84,13 @@ class Plan:
     """Edges of the nodes-and-edges form that lead to no step, kept for `verify` to report."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "steps", tuple(self.steps))
+        steps = tuple(self.steps)
+        # Only the whole plan can tell whether `seen` means one of its steps or the earlier turns.
+        if any(step.id == SEEN_NAME for step in steps):
+            steps = tuple(step.renamed({SEEN: SEEN_NAME}) for step in steps)
+        elif any(SEEN_NAME in step.inputs for step in steps):
+            steps = tuple(replace(s.renamed({SEEN_NAME: SEEN}), after=s.after) for s in steps)
+        object.__setattr__(self, "steps", steps)
 
     @classmethod
     def parse(cls, source: object, *, limits: Limits = DEFAULT_LIMITS) -> Plan:
@@ -138,6 +145,11 @@ class Plan:
     def by_id(self) -> dict[str, Step]:
         """The steps, by id."""
         return {step.id: step for step in self.steps}
+
+    @cached_property
+    def uses_seen(self) -> bool:
+        """Whether any step refers to a result of an earlier turn."""
+        return any(ref.step == SEEN for step in self.steps for ref in step.references())
 
     def with_steps(self, steps: Iterable[Step]) -> Plan:
         """This plan with other steps."""

@@ -7,7 +7,7 @@ from typing import Any
 from bdi_plugin.plans.expressions import KEYWORDS, WORD
 from bdi_plugin.plans.plan import Plan, Step, fresh_id
 from bdi_plugin.plans.text_reader import PARAMETER, TOOL
-from bdi_plugin.plans.values import ITEM, Condition, Ref, Text
+from bdi_plugin.plans.values import ITEM, SEEN, SEEN_NAME, Condition, Ref, Text
 
 _WORD = re.compile(WORD)
 
@@ -43,7 +43,7 @@ def write_value(value: Any, item: str = "item") -> str:
     if isinstance(value, str):
         return _string(value)
     if isinstance(value, Ref):
-        return (item if value.step == ITEM else _id(value.step)) + "".join(
+        return ({ITEM: item, SEEN: SEEN_NAME}.get(value.step) or _id(value.step)) + "".join(
             f".{key}" if isinstance(key, str) and _WORD.fullmatch(key) else f"[{write_value(key)}]"
             for key in value.path
         )

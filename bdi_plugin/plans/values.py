@@ -11,6 +11,9 @@ Path = tuple[str | int, ...]
 ITEM = "$item"
 """Stands for the loop variable of a for-each step. No step can have this id."""
 
+SEEN, SEEN_NAME = "$seen", "seen"
+"""Stands for the results of earlier turns, by tool. It is written `seen`, unless a step is."""
+
 
 class UnresolvedError(Exception):
     """A reference or condition does not fit the result that arrived."""
@@ -147,6 +150,10 @@ def resolve(value: Any, results: Mapping[str, Any]) -> Any:
 
 
 def _follow(ref: Ref, results: Mapping[str, Any]) -> Any:
+    if ref.step == SEEN and ref.path:
+        tool, seen = f"{SEEN_NAME}.{ref.path[0]}", results.get(SEEN, {})
+        found = {tool: seen[ref.path[0]]} if ref.path[0] in seen else {}
+        return _follow(Ref(tool, ref.path[1:]), found)
     name = "the item" if ref.step == ITEM else f"the result of {ref.step}"
     if ref.step not in results:
         raise UnresolvedError(f"{name} does not exist")

@@ -18,6 +18,7 @@ CHECKING = (
     "bdi_hooks.checks.structure",
     "bdi_hooks.checks.arguments",
     "bdi_hooks.checks.data_flow",
+    "bdi_hooks.checks.seen",
     "bdi_hooks.checks.beliefs",
     "bdi_hooks.checks.policy",
     "bdi_hooks.checks.repeats",

@@ -4,7 +4,7 @@ import re
 
 from bdi_plugin.plans.identifiers import identifiers, mentions
 from bdi_plugin.plans.ordering import as_requested
-from bdi_plugin.plans.plan import ASK, Plan, Step
+from bdi_plugin.plans.plan import ASK, REPLAN, Plan, Step
 from bdi_plugin.plans.values import as_text
 from bdi_plugin.store.lifting import lift
 from bdi_plugin.store.records import Run
@@ -14,11 +14,18 @@ _QUESTION = re.compile(r"[^.!?\n\u3002\uff01\uff1f]{1,200}[?\uff1f]")
 
 
 def lesson(run: Run) -> Plan | None:
-    """The correction, or else what ran. None if no planner could have written it beforehand."""
+    """The correction, or else what ran. None if no planner could have written it beforehand.
+
+    It stands without its thread, so values from earlier turns are written out. It ends where the
+    agent had to see a list before it could go on.
+    """
     if (plan := run.correction) is None:
         # A revised plan copies results as literals, which lifting turns back into references.
         revised = run.revisions or run.shape.levels > 1
-        plan = lift(run) if revised else run.plan
+        stale = run.plan and (run.plan.uses_seen or (run.steps and not run.planned_by))
+        plan = lift(run) if revised or stale else run.plan
+        if plan and (stops := [at for at, step in enumerate(plan.steps) if step.tool == REPLAN]):
+            plan = plan if run.planned_by and not revised else Plan(plan.steps[: stops[0] + 1])
         if plan is None or _copies_a_result(plan, run):
             return None
         if not run.steps and not run.planned_by and _QUESTION.fullmatch(run.answer.strip()):

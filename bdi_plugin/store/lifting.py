@@ -7,12 +7,15 @@ from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
+from bdi_plugin.catalog.shapes import is_field_name
+from bdi_plugin.plain_data import reports_failure
 from bdi_plugin.plans.canonical import normal, reduced
 from bdi_plugin.plans.identifiers import mentions
-from bdi_plugin.plans.plan import Plan, Step
+from bdi_plugin.plans.plan import REPLAN, Plan, Step
 from bdi_plugin.plans.stand_ins import split_on
-from bdi_plugin.plans.values import Path, Ref, as_text, interpolate, leaves
+from bdi_plugin.plans.values import SEEN, Path, Ref, as_text, interpolate, leaves
 from bdi_plugin.store.records import Call, Run, Shape
+from bdi_plugin.thread import Thread
 
 _MOST_PLACES = 5_000
 _NUMBER = re.compile(r"(?<![\w.])[0-9][0-9,]{0,30}(?:\.[0-9]{1,30})?")
@@ -23,27 +26,42 @@ class _Place(NamedTuple):
     ref: Ref
     wave: int
     tool: str
+    chosen: bool
+    """Whether it is in one of several items, so that whoever used it had picked that item."""
 
 
-def lift(run: Run) -> Plan:
-    """An argument that came from an earlier result becomes a reference. Failed attempts go."""
+def lift(run: Run, thread: Thread | None = None) -> Plan:
+    """The plan that would have made a run's calls. Failed attempts are left out.
+
+    An argument that came from an earlier result becomes a reference, and with the run's `thread`
+    that goes for earlier turns too. A value picked from a list stays as it is, after a
+    `bdi.replan` that shows the list: its position would mean nothing in another run.
+    """
     read_only = {tool["name"] for tool in run.tools if tool.get("bdi", {}).get("read_only")}
     said = "\n".join([*(message.content for message in run.history), run.request])
     calls = [call for call in run.steps if call.status in ("ok", "unknown")]
-    sources = _Sources(said)
+    calls = [call for call in calls if not reports_failure(call.result)]
+    sources = _Sources(thread.spoken if thread and len(thread.exchanges) > 1 else said)
+    if thread and calls:
+        sources.add_seen(thread)
     steps: list[Step] = []
     waves: dict[str, int] = {}
     # A write must follow everything before it, and a read every write. Only the latest of each
     # are kept, because they already follow the rest.
     writes: list[str] = []
     reads: list[str] = []
+    shown = 0  # The planner has seen the results of the waves before this one.
     grouped = [list(group) for _, group in groupby(sorted(calls, key=_wave), key=_wave)]
     for wave, group in enumerate(grouped):
+        arguments = [sources.arguments(call) for call in group]
+        if stops := sources.latest_choice >= shown:
+            steps.append(Step(f"s{len(steps) + 1}", REPLAN, {}, (*writes, *reads)))
+            writes, reads, shown = [steps[-1].id], [], wave
         first = len(steps)
-        for call in group:
-            step = Step(f"s{len(steps) + 1}", call.tool, sources.arguments(call))
+        for call, args in zip(group, arguments, strict=True):
+            step = Step(f"s{len(steps) + 1}", call.tool, args)
             earliest = 1 + max((waves[name] for name in step.inputs), default=-1)
-            if wave > earliest:
+            if wave > earliest or stops:
                 after = writes if call.tool in read_only else writes + reads
                 step = Step(step.id, step.tool, step.args, tuple(after))
             steps.append(step)
@@ -54,7 +72,7 @@ def lift(run: Run) -> Plan:
                 writes = [name for name in writes if name not in step.depends_on]
             (reads if step.tool in read_only else writes).append(step.id)
             if wave < len(grouped) - 1:
-                sources.add(step.id, call, wave)
+                sources.add(Ref(step.id), call, wave)
     plan = Plan(tuple(steps))
     return reduced(plan) if any(step.after for step in steps) else plan
 
@@ -85,15 +103,24 @@ class _Sources:
         self.numbers = {float(text.replace(",", "")) for text in _NUMBER.findall(said)}
         self.places: dict[str, list[_Place]] = defaultdict(list)
         self.quotable: dict[str, str] = {}
+        self.latest_choice = -1
+        """The latest wave from whose lists a value has been picked."""
 
-    def add(self, step: str, call: Call, wave: int) -> None:
+    def add_seen(self, thread: Thread) -> None:
+        earlier = Thread(thread.exchanges[:-1])
+        latest = [call for call in earlier.calls if call is earlier.latest(call.tool)]
+        for age, call in enumerate(reversed(latest), 1):
+            self.add(Ref(SEEN, (call.tool,)), call, -age)
+
+    def add(self, whole: Ref, call: Call, wave: int) -> None:
         if call.cut or call.result is None:
             return
         # A result that repeats an argument is not where that value came from.
-        echoed = {_key(value) for _, value in _nodes(call.args)}
-        for path, value in islice(_nodes(call.result), _MOST_PLACES):
+        echoed = {_key(value) for _, value, _ in _nodes(call.args)}
+        for path, value, chosen in islice(_nodes(call.result), _MOST_PLACES):
             if (key := _key(value)) not in echoed and value not in (None, "", [], {}):
-                self.places[key].append(_Place(Ref(step, path), wave, call.tool))
+                ref = Ref(whole.step, (*whole.path, *path))
+                self.places[key].append(_Place(ref, wave, call.tool, chosen))
                 if _is_distinctive(value):
                     self.quotable[as_text(value)] = key
 
@@ -106,8 +133,8 @@ class _Sources:
         return {name: self._value(value, name, sure) for name, value in call.args.items()}
 
     def _value(self, value: Any, name: str, sure: set[str]) -> Any:
-        if not self._was_said(value) and (ref := self._source(value, _key(value), name, sure)):
-            return ref
+        if not self._was_said(value) and (place := self._source(value, _key(value), name, sure)):
+            return self._taken(place, value)
         if isinstance(value, dict):
             return {key: self._value(item, key, sure) for key, item in value.items()}
         if isinstance(value, list):
@@ -117,9 +144,14 @@ class _Sources:
         inside = [t for t in self.quotable if t in value and not mentions(self.said, t)]
         pieces = split_on(value, sorted(inside, key=len, reverse=True))
         return interpolate(
-            self._source(text, self.quotable[text], "", sure) or text if hit else text
+            self._taken(self._source(text, self.quotable[text], "", sure), text) if hit else text
             for text, hit in pieces
         )
+
+    def _taken(self, place: _Place | None, value: Any) -> Any:
+        if place is not None and place.chosen:
+            self.latest_choice = max(self.latest_choice, place.wave)
+        return value if place is None or place.chosen else place.ref
 
     def _was_said(self, value: Any) -> bool:
         if isinstance(value, dict | list):
@@ -128,15 +160,15 @@ class _Sources:
             return mentions(self.said, value)
         return type(value) in (int, float) and value in self.numbers
 
-    def _source(self, value: Any, key: str, name: str, sure: set[str]) -> Ref | None:
+    def _source(self, value: Any, key: str, name: str, sure: set[str]) -> _Place | None:
         ranked = [
             (
-                place.ref.step in sure,
+                (not place.chosen, place.ref.step in sure),
                 _kinship(name, place),
                 place.wave,
                 -len(place.ref.path),
                 -at,
-                place.ref,
+                place,
             )
             for at, place in enumerate(self.places.get(key, ()))
         ]
@@ -144,11 +176,12 @@ class _Sources:
         return max((rank for rank in ranked if rank[1] >= needed), default=(None,))[-1]
 
 
-def _nodes(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    yield path, value
+def _nodes(value: Any, path: Path = (), chosen: bool = False) -> Iterator[tuple[Path, Any, bool]]:
+    yield path, value, chosen
     if isinstance(value, dict | list) and len(path) < 8:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _nodes(item, (*path, key))
+            listed = isinstance(key, int) or not is_field_name(key.replace(" ", "_"))
+            yield from _nodes(item, (*path, key), chosen or (listed and len(value) > 1))
 
 
 def _key(value: Any) -> str:

@@ -20,6 +20,8 @@ CallStatus = Literal[
     "pending", "ok", "reused", "error", "timeout", "vetoed", "withheld", "rejected", "unknown"
 ]
 
+_FREE = ("shadow", "stage")
+
 # A plan that was accepted under the user's own limits must always be read back.
 _STORED = Limits(plan_bytes=10**9, nesting=100, steps=10**6)
 StoredPlan = Annotated[
@@ -91,7 +93,8 @@ class Finding(Record):
 class Turn(Record):
     """One model call. Its whole prompt is `briefing` put in front of `prompt`."""
 
-    kind: Literal["plan", "retry", "replan", "subgoal", "shadow", "llm", "host", "answer"]
+    kind: Literal["plan", "retry", "replan", "subgoal", "stage", "shadow", "llm", "host", "answer"]
+    """A `stage` is an adapter's, or a cascade's decision to leave the turn to the host."""
     subgoal: str | None = None
     briefing: str = ""
     prompt: list[Message] = Field(default_factory=list)
@@ -105,8 +108,10 @@ class Turn(Record):
     token_ids: list[int] | None = None
     logprobs: list[float] | None = None
     confidence: float | None = None
+    step_confidences: list[float] | None = None
+    """For a stage, the adapter's confidence in each of its steps."""
     handover: str | None = None
-    """Why a cascade gave this turn to its big model."""
+    """Why a cascade gave this turn to its big model, or to the host."""
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0.0
@@ -213,8 +218,9 @@ class Run(Record):
 
     @property
     def model_calls(self) -> int:
-        return sum(turn.kind != "shadow" for turn in self.turns)
+        """Calls of a chat model. An adapter's stages and a shadow's plans are not among them."""
+        return sum(turn.kind not in _FREE for turn in self.turns)
 
     @property
     def tokens(self) -> int:
-        return sum(t.input_tokens + t.output_tokens for t in self.turns if t.kind != "shadow")
+        return sum(t.input_tokens + t.output_tokens for t in self.turns if t.kind not in _FREE)

@@ -230,6 +230,16 @@ class Store:
         changed = _REPLACED if replace else ()
         return self._database.upsert(tables.runs, ["id"], changed, where=where, returning="rated")
 
+    def _thread_of(self, run_id: str) -> tuple[str, list[str]] | None:
+        """The thread that a stored run is in, and the ids of that thread's runs, in order."""
+        with self._database.read() as connection:
+            own = sa.select(_RUN.namespace, _RUN.thread).where(_RUN.id == run_id)
+            if (row := connection.execute(own).first()) is None or row.thread is None:
+                return None
+            same = (_RUN.thread == row.thread) & (_RUN.namespace == row.namespace)
+            ordered = sa.select(_RUN.id).where(same).order_by(_RUN.created, _RUN.seq)
+            return row.thread, list(connection.scalars(ordered))
+
     def _mark_running(self, run_id: str) -> None:
         with self._database.write() as connection:
             waiting = (_RUN.id == run_id) & (_RUN.status == "waiting")

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.facts import Fact, Literal, literals
 from bdi_plugin.limits import DEFAULT_LIMITS, Limits
+from bdi_plugin.thread import Thread
 from bdi_plugin.verification.policy import Policy
 
 if TYPE_CHECKING:
@@ -36,6 +38,14 @@ class Context:
     """The tools whose results the author of this plan or call has read."""
     made_up: frozenset[str] = frozenset()
     """The stand-ins in the examples that its author was shown."""
+
+    read_thread: Callable[[], Thread] | None = None
+    """Builds `thread`, which most checks never need. None if there is no conversation."""
+
+    @cached_property
+    def thread(self) -> Thread:
+        """The conversation: every earlier turn, and the calls of this one that have ended."""
+        return self.read_thread() if self.read_thread else Thread()
 
     def facts_now(self) -> set[Fact]:
         """The beliefs, updated by the declared effects of the calls that have succeeded."""

@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Any
 
 from bdi_plugin.catalog.sources import read_tool
+from bdi_plugin.plain_data import reports_failure
 from bdi_plugin.planning.prompt import MOST_MESSAGES, past_call, past_result
 from bdi_plugin.plans.values import as_text
 from bdi_plugin.store.importing.messages import Answered, Said, loaded, read_message, text_in
@@ -68,6 +69,7 @@ def runs_in(given: Sequence[Any], tools: list[dict[str, Any]]) -> Iterator[Run]:
         raise ValueError("the conversation has no message from a user")
     history: list[Message] = []
     digest = hashlib.sha256(instructions.encode())
+    created = 0.0
     for start, end in zip(starts, [*starts[1:], len(messages)], strict=True):
         request, replies = messages[start].text, messages[start + 1 : end]
         calls = _calls(replies)
@@ -77,9 +79,11 @@ def runs_in(given: Sequence[Any], tools: list[dict[str, Any]]) -> Iterator[Run]:
         digest.update(json.dumps(facts, sort_keys=True).encode())
         if spoken:
             failed = calls[-1].error if calls and calls[-1].status == "error" else None
+            # Runs are read back by their times, so a turn is never older than the one before it.
+            created = max(created, messages[start].time or time.time())
             yield Run(
                 id=digest.hexdigest()[:28],
-                created=messages[start].time or time.time(),
+                created=created,
                 mode="import",
                 status="failed" if failed else "completed",
                 error=failed,
@@ -96,7 +100,7 @@ def runs_in(given: Sequence[Any], tools: list[dict[str, Any]]) -> Iterator[Run]:
                     )
                     for m in spoken
                 ],
-                steps=calls,
+                steps=[_as_reported(call) for call in calls],
                 answer=answer,
             ).but(tools=tools)
         lines = []
@@ -106,6 +110,13 @@ def runs_in(given: Sequence[Any], tools: list[dict[str, Any]]) -> Iterator[Run]:
         history.append(Message(role="user", content=request))
         if spoken:
             history.append(Message(role="assistant", content="\n".join([*lines, answer]).strip()))
+
+
+def _as_reported(call: Call) -> Call:
+    """Most layouts have no field for failure, so a tool says "Error: ..." in its result."""
+    if isinstance(call.result, str) and reports_failure(call.result):
+        return call.but(status="error", error=call.result[:4000], result=None)
+    return call
 
 
 def _apart(said: Said) -> list[Said]:

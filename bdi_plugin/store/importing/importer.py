@@ -3,7 +3,7 @@
 import hashlib
 import json
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -15,16 +15,19 @@ from bdi_plugin.documents import documents
 from bdi_plugin.errors import MissingExtraError
 from bdi_plugin.files import open_text
 from bdi_plugin.plain_data import jsonable
+from bdi_plugin.recent import Recent
 from bdi_plugin.store.exporting import FORMAT
 from bdi_plugin.store.importing.conversations import messages_in, runs_in, tools_in
 from bdi_plugin.store.importing.langsmith import langsmith_spans
 from bdi_plugin.store.importing.messages import TIME, is_message, layout_of
 from bdi_plugin.store.importing.otel import otel_spans
 from bdi_plugin.store.importing.spans import timestamp
+from bdi_plugin.store.importing.threads import ThreadNamer, thread_in
 from bdi_plugin.store.importing.traces import run_of
 from bdi_plugin.store.lifting import lift, shape_of
 from bdi_plugin.store.records import Feedback, Privacy, Run
 from bdi_plugin.store.store import Store
+from bdi_plugin.thread import Exchange, Thread
 
 _BATCH = 200
 _SPAN_KEYS = {
@@ -47,7 +50,10 @@ _TRANSCRIPT_NOISE = {
 
 
 class Importer:
-    """`report` is told the file, the line and the cause of each record that cannot be used."""
+    """`report` is told the file, the line and the cause of each record that cannot be used.
+
+    `tools` are declarations, which take the place of any that a record has for the same names.
+    """
 
     def __init__(
         self,
@@ -56,12 +62,16 @@ class Importer:
         namespace: str | None = None,
         score: float | None = None,
         privacy: Privacy = "full",
+        tools: Sequence[dict[str, Any]] = (),
     ) -> None:
         self.store, self.report = store, report
         self.namespace, self.score, self.privacy = namespace, score, privacy
         self.imported = self.known = self.bad = 0
         self.formats: set[str] = set()
         self._batch: list[Run] = []
+        self._tools = list(tools)
+        self._catalogs: Recent[int, tuple[Any, list[dict[str, Any]]]] = Recent(256)
+        self._threads = ThreadNamer(store)
 
     def read(self, path: str) -> None:
         # The parts of one trace or transcript can be anywhere in a file, so they wait on disk.
@@ -79,7 +89,7 @@ class Importer:
                     )
                     with self._guarded(path, lines[0]):
                         if kind == "trace":
-                            self._add(run_of(list(parts)))
+                            self._add(self._lifted(self._scoped(run_of(list(parts)))))
                         else:
                             self._conversation(list(parts), [], whole or None)
                     self._flush(_BATCH)
@@ -127,13 +137,13 @@ class Importer:
             if record["bdi"] != FORMAT:
                 raise ValueError(f"export format {record['bdi']} is too new; upgrade bdi-plugin")
             self.formats.add("bdi")
-            self._add(Run.model_validate(record["run"]), own=True)
+            self._add(self._scoped(Run.model_validate(record["run"])))
         elif "run_type" in record or (_SPAN_KEYS & record.keys() and "messages" not in record):
             self.formats.add("LangSmith" if "run_type" in record else "OpenTelemetry")
             for span in (langsmith_spans if "run_type" in record else otel_spans)(record):
                 self._keep("trace", span["trace"] or f"line {line}", line, span)
         elif (messages := messages_in(record)) is not None:
-            self._conversation(messages, tools_in(record))
+            self._conversation(messages, tools_in(record), thread_in(record))
         elif is_message(record.get("message")):
             if not record.get("isMeta") and not record.get("isSidechain"):
                 message = {**record["message"], TIME: timestamp(record.get("timestamp"))}
@@ -158,16 +168,29 @@ class Importer:
         if not (runs := list(runs_in(messages, tools))):
             raise ValueError("the conversation has no reply from an assistant")
         self.formats.add(layout_of(messages))
-        for run in runs:
-            self._add(run.but(thread=thread))
+        so_far = Thread()
+        for run in self._threads.named([self._scoped(run) for run in runs], thread):
+            so_far = so_far.then(Exchange.of(run))
+            self._add(self._lifted(run, so_far))
 
-    def _add(self, run: Run, *, own: bool = False) -> None:
+    def _scoped(self, run: Run) -> Run:
+        """The run in the namespace that was asked for, with the given declarations."""
+        if self._tools:
+            if (known := self._catalogs.get(key := id(run.tools) if run.tools else 0)) is None:
+                merged = {tool["name"]: tool for tool in (*run.tools, *self._tools)}
+                offered = [merged[tool["name"]] for tool in run.tools] or self._tools
+                self._catalogs.put(key, known := (run.tools, offered))
+            run = run.but(tools=known[1])
         if self.namespace is not None and self.namespace != run.namespace:
             scoped = hashlib.sha256(f"{self.namespace}/{run.id}".encode()).hexdigest()[:28]
             run = run.but(id=scoped, namespace=self.namespace)
-        if not own:
-            plan = lift(run)
-            run = run.but(plan=plan, shape=shape_of(plan))
+        return run
+
+    def _lifted(self, run: Run, thread: Thread | None = None) -> Run:
+        plan = lift(run, thread)
+        return run.but(plan=plan, shape=shape_of(plan))
+
+    def _add(self, run: Run) -> None:
         if self.score is not None:
             run = run.but(
                 feedback=[*run.feedback, Feedback(id=f"import-{self.score}", score=self.score)]
@@ -189,6 +212,7 @@ class Importer:
             written = self.store._write(batch, replace=False, unscored=True)
             self.imported += written
             self.known += len(batch) - written
+            self._threads.written()
 
 
 def _records(path: str) -> Iterator[tuple[int, Any]]:

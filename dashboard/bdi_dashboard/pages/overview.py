@@ -74,7 +74,7 @@ def savings(run: Run, tokens_a_call: float | None) -> tuple[int, float]:
     """
     if run.mode != "plan":
         return 0, 0
-    big = [turn for turn in run.turns if turn.kind != "shadow" and not turn.adapter]
+    big = [turn for turn in run.turns if turn.kind not in ("shadow", "stage") and not turn.adapter]
     spent = [turn.input_tokens + turn.output_tokens for turn in big]
     hosted = sum(turn.kind in ("host", "answer") for turn in big)
     plain = max(hosted, (run.shape.depth + 1) * (run.status == "completed"))

@@ -40,7 +40,7 @@ def listing(request: Request, site: Data, wanted: Annotated[queries.Search, Quer
 def one(request: Request, site: Data, run_id: str) -> Response:
     run = site.store.get(run_id)
     bars, length = timeline(run)
-    first = next((turn for turn in run.turns if turn.kind == "plan"), None)
+    first = next((turn for turn in run.turns if turn.kind in ("plan", "stage")), None)
     return page(
         request, "run.html", run=run, states=states_of(run), bars=bars, length=length, first=first
     )

@@ -24,7 +24,7 @@ def bdi_check(plan: Plan, catalog: Catalog, context: Context) -> Iterator[Proble
     for step in plan.steps:
         yield from _control(step, plan)
         shapes: dict[Ref, Shape] = {}
-        for ref in step.references() if step.inputs or step.each else ():
+        for ref in step.references():
             try:
                 shapes[ref] = results.shape(ref, step)
             except UnknownFieldError as error:

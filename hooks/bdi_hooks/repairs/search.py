@@ -15,7 +15,7 @@ from bdi_plugin.plans.canonical import reduced
 from bdi_plugin.plans.graph import members
 from bdi_plugin.plans.plan import Step
 from bdi_plugin.plans.text_writer import write_step
-from bdi_plugin.plans.values import ITEM, references
+from bdi_plugin.plans.values import ITEM, SEEN, references
 from bdi_plugin.verification.context import Context
 from bdi_plugin.verification.problems import Edit, Fix, Report
 
@@ -58,7 +58,11 @@ def _values(plan: Plan, catalog: Catalog, context: Context) -> dict[Term, Any]:
     for step in plan.steps:
         for name, value in step.args.items():
             tool = catalog.get(step.tool)
-            if tool and name in tool.slots and all(ref.step != ITEM for ref in references(value)):
+            if (
+                tool
+                and name in tool.slots
+                and all(ref.step not in (ITEM, SEEN) for ref in references(value))
+            ):
                 values[term(value)] = value
     return values
 

@@ -1,0 +1,44 @@
+"""Reads the JSON files that commands are given."""
+
+from typing import Any
+
+from bdi_plugin.documents import documents
+from bdi_plugin.errors import BDIError
+from bdi_plugin.files import open_text
+
+
+def read_documents(path: str) -> list[Any]:
+    """Every JSON value in a file, on one line each or not."""
+    found = []
+    with open_text(path) as file:
+        for line, value in documents(file):
+            if isinstance(value, Exception):
+                raise BDIError(f"{path}, line {line}: {value}")
+            found.append(value)
+    return found
+
+
+def read_tools(path: str) -> list[Any]:
+    """The tool schemas in a file, however a provider or an MCP server wraps their list."""
+
+    def unwrapped(value: Any) -> list[Any]:
+        if isinstance(value, list):
+            return [tool for item in value for tool in unwrapped(item)]
+        for key in ("tools", "result", "functions", "functionDeclarations", "tool"):
+            if isinstance(value, dict) and isinstance(value.get(key), list | dict):
+                return unwrapped(value[key])
+        return [value]
+
+    if not (tools := unwrapped(read_documents(path))):
+        raise BDIError(f"{path} holds no tools")
+    return tools
+
+
+def read_declarations(path: str | None) -> list[dict[str, Any]]:
+    """The tools in a file, checked, in the form that a run stores them in."""
+    from bdi_plugin.catalog.catalog import Catalog
+
+    try:
+        return [tool.to_dict() for tool in Catalog(read_tools(path) if path else ())]
+    except ValueError as error:
+        raise BDIError(f"{path}: {error}") from None

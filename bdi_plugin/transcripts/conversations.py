@@ -1,0 +1,191 @@
+"""Joins stored runs into the conversations that they were turns of."""
+
+import hashlib
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.planning.prompt import past_call
+from bdi_plugin.plans.plan import CONTROL, Plan
+from bdi_plugin.plans.values import SEEN, Ref, UnresolvedError, as_text, resolve
+from bdi_plugin.store.entries import Standing, standing_of
+from bdi_plugin.store.records import SUCCESS, Call, Run
+from bdi_plugin.thread import Exchange, Thread
+from bdi_plugin.transcripts.results import went_through
+
+_HELD_OUT_SHARE, _MOST_HELD_OUT, _TWINS = 0.2, 400, 3
+_WORD = re.compile(r"[^\W_]+")
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """A thread from the store. Every turn is context, and the right ones are `taught`."""
+
+    thread: Thread
+    namespace: str = ""
+    taught: dict[int, str] = field(default_factory=dict)
+    """The id of each right turn's run, by the turn's position."""
+    corrections: tuple["Conversation", ...] = ()
+    """For each corrected turn, the conversation up to it, as it should have gone."""
+
+    @property
+    def run_ids(self) -> set[str]:
+        return {run for one in (self, *self.corrections) for run in one.taught.values()}
+
+
+def why_unreadable(run: Run) -> str | None:
+    """Why training must not read a run at all, as the end of a sentence about several such runs."""
+    if run.evaluation:
+        return "are evaluation tasks"
+    if run.privacy == "metadata":
+        return "were stored as metadata only"
+    if not run.finished:
+        return "never finished"
+    return None if run.request.strip() else "have no request"
+
+
+def why_unusable(run: Run, *, unscored: bool = False) -> str | None:
+    """Why a run's calls cannot be taught, in the same form."""
+    if reason := why_unreadable(run):
+        return reason
+    standing = standing_of(run)
+    if standing == Standing.PROVEN or (unscored and standing == Standing.UNSCORED):
+        worked = [went_through(call) for call in run.steps if call.tool not in CONTROL]
+        hopeless = worked and not any(worked) and run.correction is None
+        return "made only calls that failed" if hopeless else None
+    if standing == Standing.UNSCORED:
+        return "are unscored (score them with `bdi feedback`, or pass --unscored)"
+    if standing == Standing.REFUTED:
+        return "were scored as wrong" if (run.score or 0) < SUCCESS else "ended in an error"
+    return "had errors and no feedback"
+
+
+def link(runs: Iterable[Run]) -> list[list[Run]]:
+    """Runs, oldest first, in lists that are each one conversation.
+
+    A run goes on from the last one of its thread. With no thread, as for an agent that has no
+    checkpointer, it goes on from the run whose request, calls and answer end its history.
+    """
+    chains: list[list[Run]] = []
+    by_thread: dict[tuple[str, str], list[Run]] = {}
+    by_request: dict[tuple[str, ...], list[list[Run]]] = defaultdict(list)
+    for run in runs:
+        asked = [message.content for message in run.history if message.role == "user"]
+        chain = None
+        if run.thread is not None:
+            chain = by_thread.get((run.namespace, run.thread)) if asked else None
+        elif asked:
+            waiting = by_request.get((run.namespace, *asked[-3:]), [])
+            recent = range(len(waiting) - 1, max(len(waiting) - 200, -1), -1)
+            found = next((at for at in recent if _ends(run, waiting[at][-1])), None)
+            chain = None if found is None else waiting.pop(found)
+        if chain is None:
+            chains.append(chain := [])
+        chain.append(run)
+        if run.thread is not None:
+            by_thread[run.namespace, run.thread] = chain
+        else:
+            by_request[run.namespace, *[*asked, run.request][-3:]].append(chain)
+    return chains
+
+
+def _ends(run: Run, earlier: Run) -> bool:
+    last = run.history[-1].content if run.history[-1].role == "assistant" else ""
+    made = (call for call in earlier.steps if call.succeeded and call.tool not in CONTROL)
+    return last.endswith(earlier.answer.strip()) and all(
+        past_call(call.tool, call.args) in last for call in made
+    )
+
+
+def conversation_of(runs: Sequence[Run], *, unscored: bool = False) -> Conversation:
+    """One conversation's runs, in order. Earlier turns that the store lacks keep their text."""
+    thread = Thread(tuple(_unlogged(runs[0])), runs[0].instructions)
+    taught, corrections = {}, []
+    for run in runs:
+        turn, usable = len(thread.exchanges), why_unusable(run, unscored=unscored) is None
+        if usable and run.correction is not None:
+            if (right := _as_corrected(run, run.correction, thread)) is not None:
+                corrections.append(Conversation(thread.then(right), run.namespace, {turn: run.id}))
+        elif usable:
+            taught[turn] = run.id
+        exchange = Exchange.of(run)
+        # A turn that has neither calls nor a reply would read as one that never ended.
+        thread = thread.then(replace(exchange, reply=exchange.reply or " " * run.finished))
+    return Conversation(thread, runs[0].namespace, taught, tuple(corrections))
+
+
+def _unlogged(first: Run) -> Iterator[Exchange]:
+    """A history is stored as text, in which the last line of a turn is its reply."""
+    for message, following in zip(first.history, [*first.history[1:], None], strict=False):
+        if message.role == "user":
+            reply = following.content if following and following.role == "assistant" else ""
+            yield Exchange(message.content, reply=reply.rpartition("\n")[2])
+
+
+def _as_corrected(run: Run, plan: Plan, before: Thread) -> Exchange | None:
+    """The corrected plan, played against the recorded results. None if it cannot be."""
+    results: dict[str, Any] = {SEEN: before.then(Exchange("")).seen}
+    calls: list[Call] = []
+    for step in (plan.steps[at] for at in plan.graph.order):
+        if step.tool in CONTROL:
+            continue
+        try:
+            if step.each is not None or step.when is not None:
+                return None
+            args = resolve(step.args, results)
+        except UnresolvedError:
+            return None
+        made = next((c for c in run.steps if c.succeeded and c.same_as(step.tool, args)), None)
+        results[step.id] = made.result if made else _placeholder(step.id, plan, run.id)
+        calls.append(
+            Call(tool=step.tool, args=args, result=results[step.id], status="ok", wave=len(calls))
+        )
+    return Exchange(run.request, tuple(calls), run.answer or " ")
+
+
+def _placeholder(name: str, plan: Plan, salt: str) -> Any:
+    """Stands for a result that nobody saw: it has a distinct value at each field that is used."""
+    whole: dict[Any, Any] = {}
+    for ref in (ref for step in plan.steps for ref in step.references() if ref.step == name):
+        place, path = whole, ("", *map(str, ref.path))
+        for key in path[:-1]:
+            inner = place.setdefault(key, {})
+            place = inner if isinstance(inner, dict) else {}
+        place.setdefault(path[-1], f"r{_hash(salt, as_text(Ref(name, ref.path))).hex()[:8]}")
+    return whole.get("")
+
+
+def split(conversations: Sequence[Conversation]) -> tuple[list[Conversation], list[Conversation]]:
+    """Those to train on, and those held out: a fifth, or 400 if that is fewer.
+
+    Conversations that open with the same words stay on one side, so that the held-out ones are
+    as new as tomorrow's. But an opening that recurs, such as a greeting, says little, and from its
+    fourth conversation on each goes by its first two turns. Growing logs keep their sides.
+    """
+    openings: Counter[bytes] = Counter()
+    ranks = []
+    for conversation in conversations:
+        first = conversation.thread.exchanges[:2]
+        openings[opening := _hash(*_WORD.findall(first[0].request.casefold()))] += 1
+        whole = [as_text([one.request, one.reply, [c.args for c in one.calls]]) for one in first]
+        key = opening if openings[opening] <= _TWINS else _hash(*whole)
+        ranks.append(int.from_bytes(key) / 256 ** len(key))
+    bound = min([_HELD_OUT_SHARE, *sorted(ranks)[_MOST_HELD_OUT:][:1]])
+    ranked = list(zip(conversations, ranks, strict=True))
+    held = sorted((pair for pair in ranked if pair[1] < bound), key=lambda pair: pair[1])
+    return [one for one, rank in ranked if rank >= bound], [one for one, _ in held]
+
+
+def catalog_of(runs: Iterable[Run]) -> Catalog:
+    """Every tool that the runs declare. Of two with one name, the later counts."""
+    tools: dict[str, dict[str, Any]] = {}
+    for listed in {id(run.tools): run.tools for run in runs}.values():
+        tools |= {tool["name"]: tool for tool in listed}
+    return Catalog(tools.values())
+
+
+def _hash(*parts: str) -> bytes:
+    return hashlib.sha256("\0".join(parts).encode(errors="replace")).digest()[:8]

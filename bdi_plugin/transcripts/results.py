@@ -1,0 +1,59 @@
+"""Finds the values in a tool's result, by fields in which `*` stands for any item of a list."""
+
+import json
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from bdi_plugin.catalog.shapes import is_field_name
+from bdi_plugin.plain_data import reports_failure
+from bdi_plugin.plans.canonical import normal
+from bdi_plugin.plans.values import Path
+from bdi_plugin.store.records import Call
+
+ANY_ITEM = "*"
+
+_MOST_VALUES, _DEEPEST = 2_000, 8
+
+Fields = dict[str, list[tuple[Path, Any]]]
+"""For each field, such as "orders.*.id", the path and the value of each place where it occurs."""
+
+
+def went_through(call: Call) -> bool:
+    """Whether a call belongs in a transcript. One whose result was never logged does."""
+    return call.status in ("ok", "reused", "unknown") and not reports_failure(call.result)
+
+
+def fields_of(result: Any) -> Fields:
+    """An object that is keyed by ids counts as a list. Past 2,000 values, the deepest are lost."""
+    found: Fields = defaultdict(list)
+    for field, path, value in islice(_breadth_first(result), _MOST_VALUES):
+        found[field].append((path, value))
+    return dict(found)
+
+
+def _breadth_first(result: Any) -> Iterator[tuple[str, Path, Any]]:
+    waiting: deque[tuple[str, Path, Any]] = deque([("", (), result)])
+    while waiting:
+        yield (place := waiting.popleft())
+        field, path, value = place
+        if isinstance(value, dict | list) and len(path) < _DEEPEST:
+            pairs: Any = value.items() if isinstance(value, dict) else enumerate(value)
+            for key, item in islice(pairs, _MOST_VALUES):
+                named = isinstance(key, str) and is_field_name(key.replace(" ", "_"))
+                waiting.append((joined(field, key if named else ANY_ITEM), (*path, key), item))
+
+
+def joined(outer: str, inner: str) -> str:
+    return f"{outer}.{inner}" if outer and inner else outer or inner
+
+
+def list_of(field: str) -> str:
+    """The items of the innermost list that a field is in, or "" if it is in none."""
+    return field[: field.rfind(ANY_ITEM) + 1]
+
+
+def identity(value: Any) -> str:
+    """Equal for two values that a tool would take for the same, such as 7 and "7"."""
+    return value.strip() if isinstance(value, str) else json.dumps(normal(value))
