@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from bdi_adapters.grammar import Language
+from bdi_adapters.line_grammar import LineGrammar
 from bdi_adapters.style import Chat
 
 
@@ -20,14 +21,17 @@ class Weights(NamedTuple):
 
 class Request(NamedTuple):
     chat: Chat
+    """Empty for a transcript: then `opening` is the whole prompt, and one line is wanted."""
     max_tokens: int
     temperature: float = 0.0
-    language: Language | None = None
+    language: Language | LineGrammar | None = None
     """What may be written. A back end that cannot constrain leaves it to the verifier."""
     seed: int | None = None
     opening: str = ""
-    """Lines that the reply has begun with. Only training uses this, and `one_step`."""
+    """Lines that the reply has begun with."""
     one_step: bool = False
+    namespace: str = ""
+    """The tenant. What is cached for one must not serve another."""
 
 
 class Completion(NamedTuple):

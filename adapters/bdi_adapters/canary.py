@@ -10,7 +10,7 @@ from bdi_adapters.registry import Registry
 from bdi_plugin import Run, Store
 
 MARGIN = 0.05
-_RESCUES = ("error", "refused", "later turn")
+_RESCUES = ("error", "refused", "later turn", "failed call")
 _ODDS = 20.0
 _STAKES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
 

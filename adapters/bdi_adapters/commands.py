@@ -101,7 +101,8 @@ def _report(rollout: "Rollout", as_json: bool, **more: Any) -> None:
 
 def described(registry: "Registry", manifest: "Manifest") -> dict[str, Any]:
     return {
-        **manifest.model_dump(mode="json", exclude={"calibration"}),
+        **manifest.model_dump(mode="json", exclude={"calibration", "transcript"}),
+        "prompt_format": "transcript" if manifest.transcript else "plan",
         "live": manifest.version == registry.live(),
         "path": f"{registry.location}/{manifest.version}",
     }

@@ -1,13 +1,15 @@
 """The records of a registry. Fields may be added with a default, and never taken away."""
 
+import math
 import time
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from bdi_adapters.style import Style
+from bdi_plugin.transcripts.format import TranscriptFormat
 
-FORMAT = 2
+FORMAT = 3
 """The newest that can be read. A record is written as the oldest that can hold it."""
 
 
@@ -26,6 +28,32 @@ class Calibration(_Record):
     """The confidence and the success of each familiar task."""
 
 
+class WriteThreshold(_Record):
+    """What the gate would have seen, had writes below some confidence been left to the host."""
+
+    confidence: float
+    turns: int
+    """Those in which the adapter wrote."""
+    wrong: int
+    """Those with a write that the log lacks."""
+    bound: float
+    """The upper confidence bound on their share."""
+
+
+class Thresholds(_Record):
+    """When the calls of an adapter that reads transcripts are trusted."""
+
+    reads: float = 0.5
+    writes: list[WriteThreshold] = Field(default_factory=list)
+    wrong_writes: float = 0.02
+    """The rate that training was asked for."""
+
+    def for_writes(self, wrong_writes: float | None = None) -> float:
+        """The lowest confidence that is shown to keep to a rate, or infinity if none is."""
+        rate = self.wrong_writes if wrong_writes is None else wrong_writes
+        return min((one.confidence for one in self.writes if one.bound <= rate), default=math.inf)
+
+
 class Manifest(_Record):
     format: int = 1
     version: str = ""
@@ -36,6 +64,9 @@ class Manifest(_Record):
     method: str = ""
     settings: dict[str, Any] = Field(default_factory=dict)
     style: Style = Style()
+    transcript: TranscriptFormat | None = None
+    """If it reads transcripts. Otherwise it writes whole plans, from a prompt in its `style`."""
+    thresholds: Thresholds = Thresholds()
     runs: list[str] = Field(default_factory=list)
     """The logged runs that it was trained on, apart from its parent's."""
     gate: dict[str, Any] | None = None

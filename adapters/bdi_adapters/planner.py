@@ -5,7 +5,7 @@ import inspect
 import logging
 import os
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -13,16 +13,20 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from pydantic import Field, PrivateAttr
 
-from bdi_adapters.backend import Completion, Request, complete_all
+from bdi_adapters.backend import Backend, Completion, Request, complete_all
 from bdi_adapters.extras import require
 from bdi_adapters.manifest import Manifest
 from bdi_adapters.prompting import as_chat, planning_prompt
 from bdi_adapters.registry import Registry
 from bdi_adapters.serving import LIVE, Serving
+from bdi_adapters.stages import Caution, StagePlanner
 from bdi_adapters.voting import Poll
+from bdi_plugin import Catalog, Run
 from bdi_plugin.errors import BDIError
+from bdi_plugin.execution.effects import in_thread
 from bdi_plugin.home import Location
-from bdi_plugin.planning.occasion import Occasion, occasion_of
+from bdi_plugin.planning.conversation import read_thread
+from bdi_plugin.planning.occasion import NEXT, Occasion, occasion_of
 from bdi_plugin.plugins.manager import choose, make_manager
 
 log = logging.getLogger(__name__)
@@ -36,7 +40,7 @@ class LocalPlanner(BaseChatModel):
     Concurrent requests are decoded together. The model is loaded at the first request.
 
     Args:
-        base: A Hugging Face model's name, or a folder.
+        base: A Hugging Face model's name, or a folder. By default, the live adapter's.
         home: The folder that holds the registry.
         registry: The registry's own folder or URL, if it is elsewhere.
         adapter: "live", a version to stay on, or None for the bare model.
@@ -44,7 +48,7 @@ class LocalPlanner(BaseChatModel):
         options: The back end's own, such as `{"device": "cpu"}`.
     """
 
-    base: str
+    base: str | None = None
     max_tokens: int = 512
     temperature: float = 0.0
     constrained: bool = True
@@ -56,7 +60,7 @@ class LocalPlanner(BaseChatModel):
 
     def __init__(
         self,
-        base: Location,
+        base: Location | None = None,
         *,
         home: Location | None = None,
         registry: Location | None = None,
@@ -69,7 +73,7 @@ class LocalPlanner(BaseChatModel):
             require(_EXTRAS[backend], f"LocalPlanner on the {backend} back end")
         for unknown in fields.keys() - type(self).model_fields.keys():
             raise TypeError(f"LocalPlanner has no `{unknown}`; a back end's go in options={{...}}")
-        name, given = os.fspath(base), dict(options or {})
+        name, given = None if base is None else os.fspath(base), dict(options or {})
         super().__init__(**{"base": name, **fields})
         offers = make_manager(["bdi_adapters.plugin"]).hook.bdi_backends()
         make = choose(offers, backend, "back end")
@@ -92,21 +96,59 @@ class LocalPlanner(BaseChatModel):
     def _generate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        futures, manifest = self._start(messages, kwargs)
-        return self._result([future.result() for future in futures], messages, manifest)
+        occasion = occasion_of(messages)
+        backend, manifest = self._serving.serve(self._serving.version_for(occasion))
+        most, temperature = (kwargs.get(n, getattr(self, n)) for n in ("max_tokens", "temperature"))
+        request = Request([], most, temperature)
+        if manifest and manifest.transcript:
+            occasion = occasion or _outside_an_agent(messages, manifest)
+            reply = self._stage(backend, manifest, occasion, request, kwargs)
+        else:
+            drawn = self._whole_plans(backend, manifest, messages, request)
+            reply = self._message(_elected(drawn, messages, manifest), drawn, manifest)
+        return ChatResult(generations=[ChatGeneration(message=reply)])
 
     async def _agenerate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        futures, manifest = await asyncio.to_thread(self._start, messages, kwargs)
-        made = await asyncio.gather(*map(asyncio.wrap_future, futures))
-        return self._result(made, messages, manifest)
+        # The event loop's own pool is small, and would keep requests from being decoded together.
+        return await asyncio.wrap_future(in_thread(partial(self._generate, messages, **kwargs)))
 
-    def _start(
-        self, messages: list[BaseMessage], given: dict[str, Any]
-    ) -> tuple[list[Future[Completion]], Manifest | None]:
+    def _stage(
+        self,
+        backend: Backend,
+        manifest: Manifest,
+        occasion: Occasion,
+        request: Request,
+        given: dict[str, Any],
+    ) -> AIMessage:
+        caution, learned = Caution(), manifest.thresholds
+        if given.get("cautious"):
+            caution = Caution(learned.reads, learned.for_writes(given.get("wrong_writes")))
+        request = request._replace(namespace=occasion.run.namespace)
+        planner = StagePlanner(manifest, occasion, request, constrained=self.constrained)
+        stage = planner.plan(lambda line: backend.complete(line).result(), caution)
+        lines = stage.completions
+        whole = Completion(
+            stage.plan.to_text(),
+            [token for line in lines for token in line.token_ids],
+            [logprob for line in lines for logprob in line.logprobs],
+            min((line.confidence for line in lines), default=0.0),
+            lines[0].prompt_tokens if lines else 0,
+            cut_off=False,
+        )
+        about = {NEXT: stage.next, "handover": stage.handover}
+        return self._message(whole, lines, manifest, step_confidences=stage.confidences, **about)
+
+    def _whole_plans(
+        self,
+        backend: Backend,
+        manifest: Manifest | None,
+        messages: list[BaseMessage],
+        request: Request,
+    ) -> list[Completion]:
+        """The greedy plan, and any samples that vote."""
         occasion = occasion_of(messages)
-        backend, manifest = self._serving.serve(self._serving.version_for(occasion))
         chat, language, votes = as_chat(messages), None, 1
         if occasion is not None:
             self._warn_of_changes(occasion, manifest)
@@ -114,14 +156,9 @@ class LocalPlanner(BaseChatModel):
             votes = 1 if occasion.run.turns or occasion.stepwise else self.votes
         elif manifest and messages[0].type != "system":
             chat = manifest.style.prompt({}, chat)
-        request = Request(
-            chat,
-            given.get("max_tokens", self.max_tokens),
-            given.get("temperature", self.temperature),
-            language if self.constrained else None,
-        )
+        request = request._replace(chat=chat, language=language if self.constrained else None)
         sampled = request._replace(temperature=request.temperature or 1.0)
-        return complete_all(backend, [request, *[sampled] * (votes - 1)]), manifest
+        return [one.result() for one in complete_all(backend, [request, *[sampled] * (votes - 1)])]
 
     def _warn_of_changes(self, occasion: Occasion, manifest: Manifest | None) -> None:
         if manifest is None or manifest.version in self._warned:
@@ -134,12 +171,11 @@ class LocalPlanner(BaseChatModel):
                 ", ".join(changed[:5]),
             )
 
-    def _result(
-        self, drawn: list[Completion], messages: list[BaseMessage], manifest: Manifest | None
-    ) -> ChatResult:
-        made = _elected(drawn, messages, manifest)
+    def _message(
+        self, made: Completion, drawn: list[Completion], manifest: Manifest | None, **about: Any
+    ) -> AIMessage:
         read, written = made.prompt_tokens, sum(len(one.token_ids) for one in drawn)
-        message = AIMessage(
+        return AIMessage(
             made.text,
             usage_metadata={
                 "input_tokens": read,
@@ -147,15 +183,26 @@ class LocalPlanner(BaseChatModel):
                 "total_tokens": read + written,
             },
             response_metadata={
-                "model_name": self.base,
+                "model_name": self.base or (manifest and manifest.base),
                 "adapter": manifest and manifest.version,
                 "finish_reason": "length" if made.cut_off else "stop",
                 "token_ids": made.token_ids,
                 "logprobs": made.logprobs,
                 "confidence": made.confidence,
+                **about,
             },
         )
-        return ChatResult(generations=[ChatGeneration(message=message)])
+
+
+def _outside_an_agent(messages: list[BaseMessage], manifest: Manifest) -> Occasion:
+    """Called as a plain chat model, an adapter plans for the tools that it has learned."""
+    assert manifest.transcript is not None
+    tools, thread = manifest.transcript.tools, read_thread(messages)
+    if not thread.exchanges:
+        raise BDIError("an adapter plans for a message from the user, and there is none")
+    outline = {"parameters": {name: tool.parameters for name, tool in tools.items()}}
+    catalog = Catalog({"name": name} for name in tools)
+    return Occasion(Run(request=thread.last_user_message), catalog, outline, thread=lambda: thread)
 
 
 def _elected(

@@ -79,8 +79,9 @@ class Registry:
                 break
         self.storage.create(f"{version}/{_FILES[1]}", weights)
         checksums = dict(zip(_FILES, map(_checksum, contents), strict=True))
-        # A release that knows only format 1 would serve these with the wrong prompt.
+        # A release that knows only an older format would serve these with the wrong prompt.
         needs = 2 if manifest.style.reasoning or manifest.style.subgoals else manifest.format
+        needs = 3 if manifest.transcript else needs
         made = {"version": version, "checksums": checksums, "format": needs}
         manifest = manifest.model_copy(update=made)
         self.storage.create(f"{version}/manifest.json", manifest.model_dump_json(indent=1).encode())

@@ -38,7 +38,11 @@ class Serving:
     """At most the live version, the canary and one that older runs still need stay loaded."""
 
     def __init__(
-        self, base: str, registry: Registry, wanted: str | None, load: Callable[[Weights], Backend]
+        self,
+        base: str | None,
+        registry: Registry,
+        wanted: str | None,
+        load: Callable[[Weights], Backend],
     ) -> None:
         self.base, self.registry, self.wanted, self.load = base, registry, wanted, load
         self.loaded: dict[str | None, Served] = {}
@@ -56,7 +60,7 @@ class Serving:
         if occasion is None:
             return rollout.live
         run = occasion.run
-        if any(turn.kind == "plan" for turn in run.turns):
+        if any(turn.kind in ("plan", "stage") for turn in run.turns):
             return run.adapter
         if rollout.canary and occasion.store:
             self._review_soon(occasion.store)
@@ -98,12 +102,15 @@ class Serving:
 
     def _opened(self, version: str | None) -> Served:
         if version is None:
+            if self.base is None:
+                raise BDIError("no adapter is live, and LocalPlanner was given no base model")
             return Served(self.load(Weights(self.base)), None)
         manifest = self.registry.manifest(version)
-        if not same_model(manifest.base, self.base):
+        if self.base is not None and not same_model(manifest.base, self.base):
             raise BDIError(f"adapter {version} is for {manifest.base}, not {self.base}")
         name, folder = f"bdi-{version}-{fingerprint(manifest)}", self.registry.fetch(manifest)
-        return Served(self.load(Weights(self.base, manifest.revision, folder, name)), manifest)
+        weights = Weights(self.base or manifest.base, manifest.revision, folder, name)
+        return Served(self.load(weights), manifest)
 
     def _current(self) -> Rollout:
         # Under a lock, so that after a quiet spell no request goes by what was read before it.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from transformers import AutoTokenizer
@@ -25,15 +25,33 @@ class Tokens:
         )
 
     def prompt(self, chat: Chat, opening: str = "") -> list[int]:
-        # A user's text must not be able to close its own turn and open another.
-        safe = [
-            {**m, "content": self._special.sub(lambda t: f"{t[0][0]} {t[0][1:]}", m["content"])}
-            for m in chat
-        ]
+        """With no chat, `opening` is a transcript, which needs no template."""
+        if not chat:
+            return [*self.start, *(t for line in opening.split("\n")[:-1] for t in self.line(line))]
+        safe = [{**message, "content": self._escaped(message["content"])} for message in chat]
         text = self.tokenizer.apply_chat_template(
             safe, tokenize=False, add_generation_prompt=True, enable_thinking=False
         )
         return self.encode(text) + self.encode(opening)
+
+    def line(self, text: str) -> list[int]:
+        """A transcript's line, with its break. No token spans two lines, so appending is exact."""
+        return self.encode(f"{self._escaped(text)}\n")
+
+    @cached_property
+    def start(self) -> list[int]:
+        """What a transcript begins with."""
+        return [token for token in [self.tokenizer.bos_token_id] if token is not None]
+
+    @cached_property
+    def line_ends(self) -> frozenset[int]:
+        """The tokens that hold a line break."""
+        texts = self.tokenizer.batch_decode([[token] for token in range(len(self.tokenizer))])
+        return frozenset(token for token, text in enumerate(texts) if "\n" in text)
+
+    def _escaped(self, text: str) -> str:
+        """A user's text must not be able to close its own turn and open another."""
+        return self._special.sub(lambda token: f"{token[0][0]} {token[0][1:]}", text)
 
     def encode(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False))

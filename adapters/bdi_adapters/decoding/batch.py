@@ -6,25 +6,52 @@ from typing import Any
 import torch
 
 from bdi_adapters.decoding.attention import Cache, Pass, Span
+from bdi_adapters.decoding.kept import KeptPrefixes
 from bdi_adapters.decoding.sequence import Sequence
 from bdi_adapters.tokens import common_length
 from bdi_plugin.errors import BDIError
 
 _PREFILL_TOKENS = 512
-_SHORT_PROMPT = 128
+_SHORT_PROMPT, _FEW = 128, 6
 
 
 class Batch:
     """Sequence `i` of `active` owns row `i` of the cache. Not thread-safe."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, kept_bytes: int = 0) -> None:
         self.model = model
+        self.kept = KeptPrefixes(kept_bytes)
         self.cache = Cache()
         self.active: list[Sequence] = []
 
     @torch.inference_mode()
     def add(self, sequences: list[Sequence]) -> None:
         """Read each distinct prompt once, up to its last token."""
+        if fresh := [sequence for sequence in sequences if sequence.owner is None]:
+            self._begin(fresh)
+        self._resume([sequence for sequence in sequences if sequence.owner is not None])
+
+    def _resume(self, sequences: list[Sequence]) -> None:
+        """Each starts from what is kept for its owner, the longest reads first."""
+        alone, first, spans = not self.active and len(sequences) == 1, len(self.active), []
+        found = [(s, *self.kept.longest(s.owner or "", s.prompt[:-1])) for s in sequences]
+        for sequence, known, layers in sorted(found, key=lambda f: f[1] - len(f[0].prompt)):
+            opening, row = sequence.prompt[:-1], len(self.active)
+            for index, layer in layers.items() if known else ():
+                own = self.cache.reserve(index, row + 1, len(opening), layer[0])
+                own[:, row, :, :known] = layer[:, :, :known]
+            sequence.skip_forced()
+            self.active.append(sequence)
+            # A few new tokens are read in the same pass as the first choice.
+            sequence.cached = known if alone or len(opening) - known <= _FEW else len(opening)
+            if sequence.cached > known:
+                spans.append(Span(0, known, opening[known:]))
+            if sum(len(span.tokens) for span in spans) >= _PREFILL_TOKENS:
+                self._forward(first, spans)
+                first, spans = row + 1, []
+        self._forward(first, spans)
+
+    def _begin(self, sequences: list[Sequence]) -> None:
         opening, idle = sequences[0].prompt[:-1], not self.active
         known = common_length(self.cache.prefix, opening)
         if idle and (not known or len(opening) - known > _SHORT_PROMPT):
@@ -93,7 +120,11 @@ class Batch:
         finished = []
         for row in reversed(range(len(self.active))):
             if self.active[row].finish:
-                finished.append(self.active[row])
+                finished.append(done := self.active[row])
+                if done.owner is not None and not done.error:
+                    own = self.cache.own.items()
+                    layers = {at: layer[:, row, :, : done.cached].clone() for at, layer in own}
+                    self.kept.keep(done.owner, (done.prompt + done.tokens)[: done.cached], layers)
                 last = self.active.pop()
                 if row < len(self.active):
                     self.cache.copy(len(self.active), row, last.cached)

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Hashable, Iterable
 from concurrent.futures import Future
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import islice
 
 import torch
@@ -15,6 +15,7 @@ from bdi_adapters.backend import Completion, Request, Weights
 from bdi_adapters.decoding.batch import Batch
 from bdi_adapters.decoding.cursor import Cursor, Grammars
 from bdi_adapters.decoding.drafting import Drafter
+from bdi_adapters.decoding.line_drafting import LineDrafter
 from bdi_adapters.decoding.sequence import Sequence
 from bdi_adapters.decoding.weights import (
     context_of,
@@ -41,7 +42,14 @@ def _grammars(tokens: Tokens, size: int, stop_tokens: frozenset[int]) -> Grammar
 class Engine:
     """Its thread lives only while there is work, so an engine that nobody holds is freed."""
 
-    def __init__(self, weights: Weights, *, device: str | None = None, drafts: bool = True) -> None:
+    def __init__(
+        self,
+        weights: Weights,
+        *,
+        device: str | None = None,
+        drafts: bool = True,
+        cache_megabytes: int = 384,
+    ) -> None:
         self.tokens = tokens_of(weights.base, weights.revision)
         device = device or default_device()
         model = prepare(load_merged(weights.base, weights.adapter, device, weights.revision))
@@ -52,7 +60,7 @@ class Engine:
         self._grammars = _grammars(self.tokens, model.config.vocab_size, self._stops)
         self._drafter = Drafter() if drafts else None
         self._pass_cost = _PASS_COST.get(model.device.type, _PASS_COST["cuda"])
-        self._batch = Batch(model)
+        self._batch = Batch(model, cache_megabytes * 2**20)
         self._context = context_of(model)
         self._waiting: dict[Hashable, Sequence] = {}
         self._futures: dict[Sequence, Future[Completion]] = {}
@@ -94,12 +102,19 @@ class Engine:
                 f"the prompt has {len(prompt):,} tokens; the model reads {self._context:,}"
             )
         seed = int(torch.randint(2**62, ())) if request.seed is None else request.seed
+        most = min(request.max_tokens, self._context - len(prompt))
+        cursor = Cursor(self._grammars, request.language) if request.language else None
+        if not request.chat:
+            stops, rng = self._stops | self.tokens.line_ends, random.Random(seed)
+            return Sequence(
+                prompt, most, stops, request.temperature, cursor, rng=rng, owner=request.namespace
+            )
         return Sequence(
             prompt,
-            min(request.max_tokens, self._context - len(prompt)),
+            most,
             self._stops,
             request.temperature,
-            request.language and Cursor(self._grammars, request.language),
+            cursor,
             request.chat[-1]["content"],
             request.opening,
             request.one_step,
@@ -126,12 +141,18 @@ class Engine:
                     lost = self._futures.keys() - {s for w in waiting for s in (w, *w.twins)}
                 for sequence in lost:
                     self._futures.pop(sequence).set_exception(error)
-                self._batch = Batch(self._batch.model)
+                self._batch = Batch(self._batch.model, self._batch.kept.most_bytes)
+
+    @cached_property
+    def _line_drafter(self) -> LineDrafter:
+        return LineDrafter(self.tokens.line_ends)
 
     def _guess(self, sequence: Sequence) -> list[int]:
         if self._drafter is None:
             return []
         least = 1 / (1 + self._pass_cost / len(self._batch.active))
+        if sequence.owner is not None:
+            return self._line_drafter.draft(sequence, least)
         written = self.tokens.text(sequence.tokens)
         draft = self._drafter.draft(sequence.request, sequence.opening + written, least)
         # The draft's last token might join with what comes after it.
@@ -141,7 +162,10 @@ class Engine:
     def _deliver(self, done: Sequence) -> None:
         text, cut_off = self.tokens.text(done.tokens), done.finish == "length"
         if self._drafter and not (cut_off or done.error):
-            self._drafter.learn(done.opening + text)
+            if done.owner is None:
+                self._drafter.learn(done.opening + text)
+            else:
+                self._line_drafter.learn(done)
         confidence = math.exp(done.free_logprob)
         made = Completion(text, done.tokens, done.logprobs, confidence, len(done.prompt), cut_off)
         for future in map(self._futures.pop, (done, *done.twins)):

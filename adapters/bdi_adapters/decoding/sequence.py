@@ -27,6 +27,8 @@ class Sequence:
     opening: str = ""
     one_step: bool = False
     rng: random.Random = field(default_factory=random.Random)
+    owner: str | None = None
+    """If given, what it has read is kept for later sequences of the same owner."""
     twins: list["Sequence"] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
@@ -41,7 +43,7 @@ class Sequence:
         return (self.prompt + self.tokens)[self.shared + self.cached :]
 
     def skip_forced(self) -> None:
-        while self.cursor and not self.finish and (forced := self.cursor.forced()):
+        while self.cursor and not self.finish and (forced := self.cursor.skippable()):
             for token in forced:
                 if not self.finish:
                     self._append(token, 0.0)
@@ -60,7 +62,7 @@ class Sequence:
                 for token in forced:
                     cursor.take(token)
                 draft += forced
-                forced = cursor.forced()
+                forced = cursor.skippable()
             choices.append(len(draft))
         return draft, choices
 

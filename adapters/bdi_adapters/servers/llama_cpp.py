@@ -97,7 +97,7 @@ class Server:
         )
 
     def _complete(self, request: Request) -> Completion:
-        prompt = self.tokens.prompt(request.chat)
+        prompt = self.tokens.prompt(request.chat, request.opening)
         body = {
             "prompt": prompt,
             "n_predict": request.max_tokens,
@@ -105,6 +105,7 @@ class Server:
             "samplers": ["temperature"],
             "n_probs": 1,
             "return_tokens": True,
+            "stop": [] if request.chat else ["\n"],
         }
         try:
             response = self._client.post(f"{self._url}/completion", json=body)
@@ -120,5 +121,5 @@ class Server:
         made = response.json()
         logprobs = [token["logprob"] for token in made.get("completion_probabilities", ())]
         ids, confidence = made["tokens"], math.exp(sum(logprobs))
-        cut_off = made["stop_type"] != "eos"
+        cut_off = made["stop_type"] not in ("eos", "word")
         return Completion(self.tokens.text(ids), ids, logprobs, confidence, len(prompt), cut_off)

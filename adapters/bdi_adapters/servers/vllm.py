@@ -73,6 +73,7 @@ class Replicas:
             "seed": request.seed,
             "logprobs": 0,
             "return_token_ids": True,
+            **({} if request.chat else {"stop": ["\n"]}),
         }
         for turn in range(first, first + len(self.urls)):
             url = self.urls[turn % len(self.urls)]

@@ -1,0 +1,42 @@
+"""Keeps the keys and values of finished sequences, so that a thread's next line reads little."""
+
+from dataclasses import dataclass
+
+import torch
+
+from bdi_adapters.tokens import common_length
+
+
+@dataclass(eq=False)
+class _Entry:
+    owner: str
+    tokens: list[int]
+    layers: dict[int, torch.Tensor]  # [key or value, head, position, dim]
+
+    @property
+    def size(self) -> int:
+        return sum(layer.nbytes for layer in self.layers.values())
+
+
+class KeptPrefixes:
+    """The least recently used go first. Nothing of one owner is ever given to another."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self.most_bytes = most_bytes
+        self._sizes: dict[_Entry, int] = {}
+
+    def longest(self, owner: str, tokens: list[int]) -> tuple[int, dict[int, torch.Tensor]]:
+        """How many of these tokens are kept, and the layers that begin with them."""
+        own = (entry for entry in self._sizes if entry.owner == owner)
+        found = [(common_length(entry.tokens, tokens), entry.layers) for entry in own]
+        return max(found, key=lambda pair: pair[0], default=(0, {}))
+
+    def keep(self, owner: str, tokens: list[int], layers: dict[int, torch.Tensor]) -> None:
+        """These take the place of an entry that they go on from."""
+        for old in list(self._sizes):
+            if old.owner == owner and tokens[: len(old.tokens)] == old.tokens:
+                del self._sizes[old]
+        entry = _Entry(owner, tokens, layers)
+        self._sizes[entry] = entry.size
+        while sum(self._sizes.values()) > self.most_bytes:
+            del self._sizes[next(iter(self._sizes))]

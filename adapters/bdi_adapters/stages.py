@@ -1,0 +1,164 @@
+"""Plans a turn stage by stage with an adapter that reads transcripts.
+
+A stage is as much of the turn as can be planned without seeing a result. The adapter writes it a
+line at a time, and the lines become an ordinary `Plan`, which the agent verifies and runs.
+"""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
+
+from bdi_adapters.backend import Completion, Request
+from bdi_adapters.calibration import novelty
+from bdi_adapters.line_grammar import line_grammar
+from bdi_adapters.manifest import Manifest
+from bdi_plugin import Plan
+from bdi_plugin.catalog.shapes import kind_of
+from bdi_plugin.extend import Call, Ref, Step
+from bdi_plugin.planning.occasion import Occasion
+from bdi_plugin.plans.plan import fresh_id
+from bdi_plugin.plans.values import SEEN, as_text
+from bdi_plugin.transcripts.builder import Transcript
+from bdi_plugin.transcripts.format import DONE, Parameter
+from bdi_plugin.transcripts.lines import UnusableLineError, read_line
+from bdi_plugin.transcripts.references import Target
+from bdi_plugin.transcripts.results import went_through
+
+log = logging.getLogger(__name__)
+
+_MOST_NOVELTY = 0.5
+
+
+class Caution(NamedTuple):
+    """The least confidence at which a read, and a write, is made."""
+
+    reads: float = 0.0
+    writes: float = 0.0
+
+
+@dataclass
+class Stage:
+    steps: list[Step] = field(default_factory=list)
+    confidences: list[float] = field(default_factory=list)
+    next: Literal["stage", "answer", "host"] = "host"
+    handover: str | None = None
+    """Why the rest of the turn is left to the host."""
+    completions: list[Completion] = field(default_factory=list)
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(tuple(self.steps))
+
+
+class StagePlanner:
+    """Plans one stage.
+
+    Args:
+        manifest: The adapter's, with its transcript format.
+        occasion: The run, its tools and its thread.
+        template: A request with the decoding settings, to which each line's prompt is added.
+        constrained: Whether lines are decoded under their grammar.
+    """
+
+    def __init__(
+        self, manifest: Manifest, occasion: Occasion, template: Request, *, constrained: bool
+    ) -> None:
+        assert manifest.transcript is not None
+        self.format, self.words = manifest.transcript, manifest.calibration.words
+        self.occasion, self.template, self.constrained = occasion, template, constrained
+        self.planned = occasion.run.plan or Plan()
+        thread = occasion.thread()
+        *earlier, turn = thread.exchanges
+        # Steps run in waves, but the adapter reads them back in the order that it wrote them.
+        position = self.planned.graph.position
+        self.calls = sorted(turn.calls, key=lambda call: position.get(call.step or "", -1))
+        self.thread = replace(thread, exchanges=(*earlier, replace(turn, calls=tuple(self.calls))))
+        self.transcript = Transcript(self.thread, self.format, unfinished=True)
+        self.stage = Stage()
+
+    def plan(self, complete: Callable[[Request], Completion], caution: Caution) -> Stage:
+        """The steps up to the next view, the end of the turn, or a line that is not trusted."""
+        try:
+            self._check_turn()
+            while (following := self._next_line(complete, caution)) is None:
+                pass
+            self.stage.next = following
+        except UnusableLineError as error:
+            log.debug("Run %s goes to the host (%s): %s", self.occasion.run.id, error.reason, error)
+            self.stage.handover = error.reason
+        return self.stage
+
+    def _check_turn(self) -> None:
+        """An adapter has only ever been shown calls that went through."""
+        turns = self.occasion.run.turns
+        if turns and turns[-1].kind == "stage" and not turns[-1].accepted:
+            raise UnusableLineError("refused", "its last stage failed verification")
+        if not all(map(went_through, self.calls)):
+            raise UnusableLineError("failed call", "a call of this turn did not go through")
+
+    def _next_line(
+        self, complete: Callable[[Request], Completion], caution: Caution
+    ) -> Literal["stage", "answer"] | None:
+        scope = self.transcript.scope
+        grammar = line_grammar(scope) if self.constrained else None
+        made = complete(self.template._replace(opening=self.transcript.prompt(), language=grammar))
+        self.stage.completions.append(made)
+        if (line := made.text.partition("\n")[0].strip()) == DONE:
+            return "answer"
+        if made.cut_off:
+            raise UnusableLineError("unreadable", "the line is cut off")
+        tool, values = read_line(line, scope, lambda target, _: target.value)
+        writes = self._writes(tool)
+        self._check_call(tool, values)
+        confidence = made.confidence
+        if writes and self._is_unfamiliar(line):
+            confidence = 0.0
+        if confidence < (caution.writes if writes else caution.reads):
+            raise UnusableLineError("unsure" if confidence else "unfamiliar", line)
+
+        ids = {*self.planned.by_id, *(step.id for step in self.stage.steps)}
+        # A write waits for everything before it, and a read for every write.
+        after = tuple(s.id for s in self.stage.steps if writes or self._writes(s.tool))
+        args = read_line(line, scope, self._reference)[1]
+        self.stage.steps.append(step := Step(fresh_id(f"s{len(ids) + 1}", ids), tool, args, after))
+        self.stage.confidences.append(confidence)
+        self.calls.append(Call(tool=tool, args=values, step=step.id))
+        self.transcript.add_call(self.calls[-1], line)
+        return "stage" if self.format.tools[tool].views else None
+
+    def _writes(self, tool: str) -> bool:
+        learned = self.format.tools.get(tool)
+        return self.occasion.catalog.writes(tool) and not (learned and learned.read_only)
+
+    def _check_call(self, tool: str, values: dict[str, Any]) -> None:
+        offered, learned = self.occasion.outline["parameters"], self.format.tools[tool].parameters
+        if tool not in offered or learned not in (None, offered[tool]):
+            raise UnusableLineError("tools changed", f"`{tool}` is not the tool that it learned")
+        if self.occasion.catalog[tool].traits.host_only:
+            raise UnusableLineError("left to the host", f"`{tool}` is declared host_only")
+        if len(self.calls) >= self.format.most_calls:
+            raise UnusableLineError("too many calls", "no logged turn was this long")
+        for call in reversed(self.calls):
+            if call.same_as(tool, values):
+                raise UnusableLineError("repeated call", f"`{tool}` has been called like this")
+            if self._writes(call.tool) and not self._writes(tool):
+                break
+
+    def _is_unfamiliar(self, line: str) -> bool:
+        """Confidence says little about words that training never saw."""
+        copied = '"' + line.replace('"', " ").replace("\\", " ") + '"'
+        request = self.thread.last_user_message
+        return bool(self.words) and novelty(self.words, request, copied) > _MOST_NOVELTY
+
+    def _reference(self, target: Target, parameter: Parameter) -> Any:
+        """The plan's own reference where it has one, so that the data flow can be verified."""
+        call = target.result.call
+        if not target.result.awaited and kind_of(target.value) not in parameter.kinds:
+            return as_text(target.value) if parameter.kinds == {"string"} else target.value
+        if target.result.awaited or (call.step and call.item is None):
+            return Ref(call.step or "", target.path)
+        earlier = replace(self.thread, exchanges=self.thread.exchanges[:-1])
+        if call is earlier.latest(call.tool):
+            return Ref(SEEN, (call.tool, *target.path))
+        return target.value
