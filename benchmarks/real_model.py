@@ -1,7 +1,7 @@
 """The support desk with a model that we did not train: plain, with the plugin, with an adapter.
 
-It needs the folder that `bdi demo` leaves. Each task's outcome is appended to `--results` as it
-comes, and a second run goes on from there.
+It needs the folder that `bdi demo --prompt-format plan` leaves. Each task's outcome is appended
+to `--results` as it comes, and a second run goes on from there.
 """
 
 import argparse

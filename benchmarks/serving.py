@@ -1,4 +1,7 @@
-"""What the benchmarks of the local planner share. They use the adapter that `bdi demo` leaves."""
+"""What the benchmarks of the local planner share.
+
+They use the adapter that `bdi demo --prompt-format plan` leaves.
+"""
 
 import argparse
 from pathlib import Path
@@ -18,8 +21,8 @@ def demo_adapter() -> tuple[Registry, Weights]:
     parser = argparse.ArgumentParser()
     parser.add_argument("--home", type=Path, default=".bdi-demo", help="the demo's folder")
     registry = Registry(home=parser.parse_args().home)
-    if (live := registry.live()) is None:
-        parser.error("there is no live adapter there; run `bdi demo` first")
+    if (live := registry.live()) is None or registry.manifest(live).transcript:
+        parser.error("no adapter of whole plans is live; run `bdi demo --prompt-format plan` first")
     disable_progress_bar()
     manifest = registry.manifest(live)
     return registry, Weights(manifest.base, manifest.revision, registry.fetch(manifest), live)

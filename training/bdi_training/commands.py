@@ -4,7 +4,7 @@ import json
 import time
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -16,7 +16,7 @@ from bdi_plugin.errors import BDIError
 
 Base = Annotated[str, typer.Option(help="A Hugging Face model's name, or a folder.")]
 Minutes = Annotated[
-    float, typer.Option(min=0.001, help="The most time to train for; the gate is extra.")
+    float, typer.Option(min=0.001, help="The most time to train for; the gate adds up to 3.")
 ]
 Env = Annotated[str | None, typer.Option(help="A sandbox, as MODULE:NAME or a plugin's name.")]
 AllNamespaces = Annotated[
@@ -37,14 +37,19 @@ def demo(
     tasks: Annotated[
         int, typer.Option(min=1, help="How many unseen requests to measure on.")
     ] = 120,
+    prompt_format: Annotated[
+        Literal["transcript", "plan"],
+        typer.Option(help="With plan, it trains an adapter of whole plans, on single requests."),
+    ] = "transcript",
     home: Annotated[str | None, typer.Option(help="An empty folder. Default: .bdi-demo")] = None,
     as_json: Json = False,
 ) -> None:
-    """Run the whole loop on the built-in environment. Example: bdi demo"""
+    """Run the whole loop on a support desk's conversations. Example: bdi demo"""
     require("train", "bdi demo")
     from bdi_training.demo.tour import Tour
 
-    figures = Tour(base, teacher, home, stderr=as_json).run(runs=runs, minutes=minutes, tasks=tasks)
+    tour = Tour(base, teacher, home, prompt_format, stderr=as_json)
+    figures = tour.run(runs=runs, minutes=minutes, tasks=tasks)
     if as_json:
         print_json(figures)
     raise typer.Exit(0 if figures["gate"]["passed"] else 1)
@@ -66,7 +71,22 @@ def train(
     all_namespaces: AllNamespaces = False,
     unscored: Unscored = False,
     min_success: Annotated[float, typer.Option(min=0, max=1, help="The gate refuses less.")] = 0.0,
-    gate_tasks: Annotated[int, typer.Option(min=1, help="The most tasks for the gate.")] = 200,
+    gate_tasks: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help="The most for the gate. Default: 400 conversations, or 200 tasks."
+        ),
+    ] = None,
+    wrong_writes: Annotated[
+        float, typer.Option(min=0, max=1, help="The share of writing turns that may be wrong.")
+    ] = 0.02,
+    host_only: Annotated[
+        list[str] | None, typer.Option(metavar="TOOL", help="Leave this tool to the host.")
+    ] = None,
+    prompt_format: Annotated[
+        Literal["transcript", "plan"] | None,
+        typer.Option(help="What the adapter reads. Default: transcripts, where that is possible."),
+    ] = None,
     seed: Annotated[
         int, typer.Option(min=0, max=2**32 - 1, help="For weights, order and samples.")
     ] = 0,
@@ -88,13 +108,15 @@ def train(
 
     Example: bdi train auto --base HuggingFaceTB/SmolLM2-135M-Instruct --promote
     """
+    began = time.monotonic()
     require("train", "bdi train")
     if wandb and not find_spec("wandb"):
         raise BDIError("--wandb needs its package; run: pip install wandb")
     settings = _settings(changes or [])
     from bdi_adapters.registry import Registry
     from bdi_training.environments.loading import load_environment
-    from bdi_training.pipeline import Order, run_training
+    from bdi_training.order import Order
+    from bdi_training.pipeline import run_training
     from bdi_training.screen import Screen, take_over_process
 
     order = Order(
@@ -110,6 +132,10 @@ def train(
         unscored=unscored,
         min_success=min_success,
         gate_tasks=gate_tasks,
+        wrong_writes=wrong_writes,
+        host_only=host_only or (),
+        prompt_format=prompt_format,
+        began=began,
         seed=seed,
         settings=settings,
         wandb=wandb,
@@ -147,14 +173,27 @@ def evaluate(
     planners: Annotated[
         list[str] | None,
         typer.Argument(
-            help='Adapters, "base", PROVIDER:MODEL, or MODULE:NAME of a chat model. Add +library '
-            "for recall, or +vote8 for a local vote. Default: the live adapter."
+            help='Adapters, "live", "base", PROVIDER:MODEL, or MODULE:NAME of a chat model. '
+            "Add +library for recall, or +vote8 for a local vote. Default: live."
         ),
     ] = None,
     base: Annotated[str | None, typer.Option(help="The model, if no adapter names it.")] = None,
     env: Env = None,
+    logs: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="FILE", help="Replay these conversations, as `bdi import` reads them."
+        ),
+    ] = None,
+    tools: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="With --logs, their tools. Default: as in training."),
+    ] = None,
     split: Annotated[str, typer.Option(help="The environment's split.")] = "test",
-    tasks: Annotated[int, typer.Option(min=1, help="The most tasks to use.")] = 200,
+    tasks: Annotated[
+        int | None,
+        typer.Option(min=1, help="The most to use. Default: 200 tasks, or every conversation."),
+    ] = None,
     at_once: Annotated[int, typer.Option(min=1, max=256, help="Tasks in flight.")] = 64,
     html: Annotated[Path | None, typer.Option(help="Also write the comparison here.")] = None,
     namespace: Namespace = None,
@@ -165,14 +204,17 @@ def evaluate(
     registry: RegistryUrl = None,
     as_json: Json = False,
 ) -> None:
-    """Compare planners on the same held-out tasks. Example: bdi eval base v0001 --env my:Sandbox"""
+    """Compare planners on logged conversations, an environment, or the store's held-out runs.
+
+    Example: bdi eval live --logs last-week.jsonl
+    """
     require("train", "bdi eval")
     from bdi_adapters.registry import Registry
     from bdi_plugin import Library
     from bdi_training import comparison
     from bdi_training.contestants import contestants
     from bdi_training.environments.loading import load_environment
-    from bdi_training.heldout import HeldOut, Selection, divide
+    from bdi_training.heldout import HeldOut, Selection, from_store
     from bdi_training.screen import Screen, take_over_process
 
     if html and not html.absolute().parent.is_dir():
@@ -182,15 +224,24 @@ def evaluate(
     recalls = any(one.recalls for one in entered)
     if recalls and not env:
         raise BDIError("+library needs --env: the library holds the very runs that are held out")
+    if (logs and (env or html)) or (tools and not logs):
+        raise BDIError("--logs goes without --env and --html, and --tools only with --logs")
     library = Library(open_store(store, home)) if recalls else None
     take_over_process()
+    if logs:
+        from bdi_training.conversations import report
+
+        figures = report.evaluate_logs(entered, logs, tools, tasks, at_once, screen)
+        print_json(figures) if as_json else report.print_figures(figures)
+        return
     if env:
         held_out = HeldOut.of_environment(load_environment(env), split, tasks)
     else:
         chosen = Selection(
             namespace=namespace, all_namespaces=all_namespaces, unscored=unscored, gate_tasks=tasks
         )
-        held_out = divide(chosen, open_store(store, home), opened, screen)[1]
+        staged = any(one.manifest and one.manifest.transcript for one in entered)
+        held_out = from_store(chosen, open_store(store, home), opened, screen, replayed=staged)
     trials, seconds = {}, {}
     for one in entered:
         planner, began = one.load(), time.monotonic()

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from bdi_training.evaluation import Trial
-from bdi_training.gate import chance, rate, within
+from bdi_training.gate import chance, rate, with_calls, within
 
 COLUMNS = (
     "planner",
@@ -26,11 +26,14 @@ COLUMNS = (
 
 
 def compare(trials: Mapping[str, Sequence[Trial]], seconds: Mapping[str, float]) -> dict[str, Any]:
-    """`p` is two-sided, against the first planner. `seconds` is each one's time for them all."""
+    """`p` is two-sided, against the first planner. `seconds` is each one's time for them all.
+
+    Logged turns that called no tool are a category of their own, and are not part of the whole.
+    """
     first = next(iter(trials.values()))
 
     def summary(own: Sequence[Trial], category: str | None) -> dict[str, Any]:
-        ours, theirs = within(own, category), within(first, category)
+        ours, theirs = (with_calls(within(side, category)) for side in (own, first))
         shapes = ("depth", "width", "parallelism", "levels")
         return {
             **rate(ours),

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from bdi_adapters.manifest import Manifest
 from bdi_adapters.planner import LocalPlanner
 from bdi_adapters.registry import Registry
 from bdi_plugin.errors import BDIError
@@ -18,16 +19,20 @@ class Contestant(NamedTuple):
     load: Callable[[], Any]
     """A local model is loaded only for its own turn, and before its time counts."""
     recalls: bool
+    manifest: Manifest | None = None
+    """If it is an adapter."""
 
 
 def contestants(names: Sequence[str], base: str | None, registry: Registry) -> list[Contestant]:
     """Every name is checked before any planner runs."""
     read = [found for name in dict.fromkeys(names) if (found := _NAME.fullmatch(name))]
-    versions = [found[1] for found in read if found[1] != "base" and ":" not in found[1]]
-    bases = {v: registry.manifest(v).base for v in [*versions, registry.live()] if v}
+    if (live := registry.live()) is None and any(found[1] == "live" for found in read):
+        raise BDIError("no adapter is live; train one with --promote, or name a version")
+    versions = [f[1] for f in read if f[1] not in ("base", "live") and ":" not in f[1]]
+    bases = {v: registry.manifest(v).base for v in [*versions, live] if v}
     base, entered = base or next(iter(bases.values()), None), []
     for found in read:
-        name, votes = found[1], int(found[3] or 1)
+        name, votes = live if live and found[1] == "live" else found[1], int(found[3] or 1)
         if ":" in name and votes > 1:
             raise BDIError(f"only a local planner can vote, and {name} is none")
         if ":" in name:
@@ -36,7 +41,8 @@ def contestants(names: Sequence[str], base: str | None, registry: Registry) -> l
             load = partial(_local, model, registry, None if name == "base" else name, votes)
         else:
             raise BDIError("no adapter is live; name one, or give --base")
-        entered.append(Contestant(found[0], load, bool(found[2] or found[4])))
+        manifest = registry.manifest(name) if name in bases else None
+        entered.append(Contestant(found[0], load, bool(found[2] or found[4]), manifest))
     if not entered:
         raise BDIError("name a planner, such as v0001")
     return entered

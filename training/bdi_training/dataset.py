@@ -10,8 +10,8 @@ from bdi_plugin import Catalog, Plan, PlanSyntaxError, Problem, Run
 from bdi_plugin.errors import BDIError
 from bdi_plugin.planning.prompt import clipped, correction, goal_in
 from bdi_plugin.store.corrections import problems_with
-from bdi_plugin.store.entries import Standing, standing_of
 from bdi_plugin.store.lessons import lesson
+from bdi_plugin.transcripts.conversations import link, why_unreadable, why_unusable
 from bdi_training.examples import Example
 from bdi_training.splits import Splitter, same_request
 
@@ -27,6 +27,7 @@ class Dataset:
     """The newest right runs, and the newest that have a request, however they went."""
     held: set[str] = field(default_factory=set)
     """The runs on the gate's side of the split."""
+    held_runs: list[Run] = field(default_factory=list)
     unusable: Counter[str] = field(default_factory=Counter)
 
     def describe(self) -> str:
@@ -49,12 +50,15 @@ def collect(
     catalogs: dict[int, tuple[Any, Catalog]] = {}
     latest: dict[tuple[str, ...], tuple[list[Example], list[Example]]] = {}
     traffic, right = (deque[Run](maxlen=_MOST_TRAFFIC) for _ in range(2))
+    runs = list(runs)
+    for conversation in link(run for run in runs if _excluded(run, reserved) is None):
+        if splitter.holds_out(conversation[0]):
+            dataset.held.update(run.id for run in conversation)
+            dataset.held_runs += conversation
     for run in runs:
         if (reason := _excluded(run, reserved)) is None:
             traffic.append(run)
-            if splitter.holds_out(run):
-                dataset.held.add(run.id)
-            reason = _unproven(run, unscored)
+            reason = why_unusable(run, unscored=unscored)
         if reason is None:
             if (key := id(run.tools) if run.tools else 0) not in catalogs:
                 catalogs[key] = (run.tools, Catalog(run.tools))
@@ -83,22 +87,8 @@ def collect(
 
 
 def _excluded(run: Run, reserved: Collection[str]) -> str | None:
-    if run.evaluation or same_request(run.request) in reserved:
-        return "are evaluation tasks"
-    if run.privacy == "metadata":
-        return "were stored as metadata only"
-    if not run.finished:
-        return "never finished"
-    return None if run.request.strip() else "have no request"
-
-
-def _unproven(run: Run, unscored: bool) -> str | None:
-    standing = standing_of(run)
-    if standing == Standing.PROVEN or (unscored and standing == Standing.UNSCORED):
-        return None
-    if standing == Standing.UNSCORED:
-        return "are unscored (score them with `bdi feedback`, or pass --unscored)"
-    return "were scored as wrong" if standing == Standing.REFUTED else "had errors and no feedback"
+    """Why a run is not even traffic to practise on, however it is scored."""
+    return "are evaluation tasks" if same_request(run.request) in reserved else why_unreadable(run)
 
 
 def example_of(run: Run, plan: Plan, catalog: Catalog) -> Example | None:

@@ -45,6 +45,8 @@ def doctor(
         "adapter": lambda: _adapter(registry, home),
         "data": lambda: _data(store, home, namespace) if stored else _verdict(0, ""),
     }
+    if stored:
+        checks["tools"] = lambda: _tools(store, home, namespace)
     found = {name: _tried(check) for name, check in checks.items()}
     if as_json:
         print_json({name: finding._asdict() for name, finding in found.items()})
@@ -141,6 +143,26 @@ def _data(store: str | None, home: str | None, namespace: str | None) -> Finding
     if len(usable) > 1:
         counts += f"; they are of {len(usable)} namespaces, so train with --namespace"
     return _verdict(max(usable.values(), default=0), f": {counts}")
+
+
+def _tools(store: str | None, home: str | None, namespace: str | None) -> Finding:
+    """What in the logged calls limits an adapter."""
+    from bdi_plugin.transcripts.learn_format import LoggedCalls
+    from bdi_plugin.transcripts.logs import newest_runs, read_logs
+
+    runs = newest_runs(open_store(store, home), namespace, _READ)
+    logs = read_logs(*runs, unscored=True, mixed=True)
+    logged, notes = LoggedCalls(logs.conversations, logs.catalog), []
+    if prose := logged.prose_tools():
+        named = ", ".join(f"{tool} ({', '.join(names)})" for tool, names in prose.items())
+        notes.append(
+            f"these tools take prose, so training leaves them to the host: {named}. "
+            "Declare host_only=False to have one learned"
+        )
+    if logged.uses and all(map(logs.catalog.writes, logged.uses)):
+        notes.append("no tool is declared read-only, so every call counts as a write")
+    counts = f"{len(logged.uses):,} are called, in {len(logs.conversations):,} conversations"
+    return Finding("note" if notes else "ok", "; ".join([counts, *notes]))
 
 
 def _verdict(usable: int, counts: str) -> Finding:

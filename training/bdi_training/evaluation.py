@@ -5,7 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from bdi_plugin import Catalog, Library, Limits, Run
+from bdi_plugin.plans.plan import ASK
 from bdi_plugin.store.records import Shape
+from bdi_training.conversations.replay import ReplayedTurn
 from bdi_training.environments.categories import category_by_shape
 from bdi_training.environments.episodes import play
 from bdi_training.environments.stage import Stage, same_calls, score_of
@@ -30,10 +32,15 @@ class Trial(NamedTuple):
     tokens: int = 0
     silence: str | None = None
     """Why the planner made no reply, if it made none."""
+    needs_call: bool = True
+    """False for a logged turn that called no tool, which any planner solves by doing nothing."""
+    task: str = ""
+    """The same in every planner's trial of one task."""
+    replayed: ReplayedTurn | None = None
 
 
 def _trial(category: str, success: bool, run: Run) -> Trial:
-    first = run.turns[0] if run.turns else None
+    first = next((turn for turn in run.turns if turn.kind != "host"), None)
     return Trial(
         category,
         success,
@@ -46,6 +53,12 @@ def _trial(category: str, success: bool, run: Run) -> Trial:
         run.tokens,
         None if first else run.error,
     )
+
+
+def trial_of(turn: ReplayedTurn) -> Trial:
+    category = "calls" if turn.logged else "no calls"
+    trial = _trial(category, turn.matches, turn.run)
+    return trial._replace(needs_call=bool(turn.logged), task=turn.run_id, replayed=turn)
 
 
 def succeeded(episode: Episode, run: Run) -> bool:
@@ -87,7 +100,8 @@ def against_logs(
         task = Task(example.request, [*system, *example.said[:-1]])
         run = stage.plan(task, example.catalog or known)
         success = run.plan is not None and same_calls(run.plan, example.plan)
-        return _trial(category_by_shape(example.plan), success, run)
+        needs_call = any(step.tool != ASK for step in example.plan.steps)
+        return _trial(category_by_shape(example.plan), success, run)._replace(needs_call=needs_call)
 
     with ThreadPoolExecutor(at_once) as pool:
         yield from pool.map(attempt, examples)

@@ -62,6 +62,11 @@ def room_for(examples: Sequence[Example], style: Style, encode: Callable[[str], 
     return 256 if longest is None else len(encode(longest)) * 5 // 4 + 32
 
 
+def lists_tools(tools: int, catalogs: int) -> bool:
+    """Whether logs have too many tools, in too many catalogs, for an adapter to learn them."""
+    return tools > _LEARNABLE_TOOLS and catalogs > 3
+
+
 def style_for(
     logged: Sequence[Example],
     references: Sequence[Example] = (),
@@ -80,7 +85,7 @@ def style_for(
     for catalog in dict.fromkeys(example.catalog for example in examples):
         parameters |= outline(catalog)["parameters"]
     catalogs = len({example.catalog.names for example in examples})
-    listed = len(parameters) > _LEARNABLE_TOOLS and catalogs > 3
+    listed = lists_tools(len(parameters), catalogs)
     varied = len(instructions) > max(3, len(examples) // 20)
     if parent and not relearn:
         listed, varied = parent.tools == "listed", parent.instructions

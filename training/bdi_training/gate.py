@@ -33,19 +33,35 @@ def within(trials: Sequence[Trial], category: str | None) -> list[Trial]:
     return [trial for trial in trials if category in (None, trial.category)]
 
 
+def with_calls(trials: Sequence[Trial]) -> list[Trial]:
+    """The trials that count as successes, so that a planner earns nothing by always passing."""
+    return [trial for trial in trials if trial.needs_call] or list(trials)
+
+
 def judge(
-    candidate: Sequence[Trial], incumbent: Sequence[Trial], floor: float = 0.0
+    candidate: Sequence[Trial], incumbent: Sequence[Trial] | None, floor: float = 0.0
 ) -> dict[str, Any]:
-    new, old, p = rate(candidate), rate(incumbent), chance(candidate, incumbent)
+    """The verdict, from both planners' trials of the same tasks.
+
+    `incumbent` is None if no adapter is live. An untrained model solves next to nothing, so it is
+    taken to solve nothing, and no time is spent on it.
+    """
+    if incumbent is None:
+        incumbent = [trial._replace(success=False) for trial in candidate]
     worse_in = [
         category
         for category in sorted({trial.category for trial in candidate} - {""})
         if chance(within(incumbent, category), within(candidate, category)) < _SIGNIFICANCE
     ]
+    quiet = [trial.success for trial in candidate if not trial.needs_call]
+    candidate, incumbent = with_calls(candidate), with_calls(incumbent)
+    new, old, p = rate(candidate), rate(incumbent), chance(candidate, incumbent)
     if not new["success"] or new["success"] < floor:
         passed, verdict = False, f"below the floor of {floor:.0%}" if floor else "it solved nothing"
     elif worse_in:
         passed, verdict = False, f"significantly worse on {', '.join(worse_in)}"
+    elif quiet and binomtest(sum(quiet), len(quiet), alternative="less").pvalue < _SIGNIFICANCE:
+        passed, verdict = False, "it calls tools in most turns that need none"
     elif p < _SIGNIFICANCE:
         passed, verdict = True, "better"
     elif (

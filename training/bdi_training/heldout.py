@@ -1,5 +1,7 @@
 """The tasks that a planner is measured on: an environment's, or else held-out logged runs."""
 
+import math
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -7,51 +9,22 @@ from typing import Any
 
 from bdi_adapters.registry import Registry
 from bdi_adapters.voting import is_grounded
-from bdi_plugin import Catalog, Library, Store
+from bdi_plugin import Catalog, Library, Run, Store
 from bdi_plugin.errors import BDIError
+from bdi_plugin.transcripts.conversations import Conversation, split
+from bdi_plugin.transcripts.logs import Logs, newest_runs, read_logs
+from bdi_training.conversations.replay import ReplayAgent
 from bdi_training.dataset import Dataset, collect
 from bdi_training.environments.replay import open_tools
 from bdi_training.environments.types import Environment, Task
-from bdi_training.evaluation import AT_ONCE, Trial, against_logs, in_environment
+from bdi_training.evaluation import AT_ONCE, Trial, against_logs, in_environment, trial_of
 from bdi_training.examples import Example
 from bdi_training.screen import Screen
 from bdi_training.splits import same_request
 from bdi_training.trainers.job import NO_EXAMPLES
 
 _MOST_RESERVED = 100_000
-_FEW = 5
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    environment: Environment | None
-    tasks: Sequence[Task] = ()
-    examples: Sequence[Example] = ()
-    known: Catalog | None = None
-
-    @classmethod
-    def of_environment(cls, environment: Environment, split: str, most: int) -> "HeldOut":
-        if not (tasks := list(islice(environment.tasks(split), most))):
-            raise BDIError(f'the environment has no "{split}" tasks')
-        return cls(environment, tasks)
-
-    def __len__(self) -> int:
-        return len(self.tasks) + len(self.examples)
-
-    def trials(
-        self, planner: Any, library: Library | None = None, at_once: int = AT_ONCE
-    ) -> Iterator[Trial]:
-        """A planner that never replies is an error, and not a score of 0."""
-        if self.environment is not None:
-            made = in_environment(planner, self.environment, self.tasks, library, at_once)
-        else:
-            made = against_logs(planner, self.examples, self.known or Catalog(), library, at_once)
-        silences = []
-        for trial in made:
-            silences.append(trial.silence)
-            yield trial
-        if all(silences):
-            raise BDIError(f"the planner replied to no task: {silences[0]}")
+_FEW, _MOST_TASKS = 5, 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +35,96 @@ class Selection:
     namespace: str | None = None
     all_namespaces: bool = False
     unscored: bool = False
-    gate_tasks: int = 200
+    gate_tasks: int | None = None
+    """The most tasks, or conversations. The default is 200 tasks, or every held-out one."""
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """It has an environment's tasks, logged plans, or conversations to replay."""
+
+    environment: Environment | None
+    tasks: Sequence[Task] = ()
+    examples: Sequence[Example] = ()
+    known: Catalog | None = None
+    conversations: Sequence[Conversation] = ()
+
+    @classmethod
+    def of_environment(cls, environment: Environment, split: str, most: int | None) -> "HeldOut":
+        if not (tasks := list(islice(environment.tasks(split), most or _MOST_TASKS))):
+            raise BDIError(f'the environment has no "{split}" tasks')
+        return cls(environment, tasks)
+
+    @classmethod
+    def of_runs(cls, runs: list[Run], chosen: Selection) -> "HeldOut":
+        logs = read_logs(runs, unscored=chosen.unscored, mixed=True)
+        return cls(None, known=logs.catalog, conversations=logs.conversations[: chosen.gate_tasks])
+
+    def __len__(self) -> int:
+        turns = sum(len(one.taught) for one in self.conversations)
+        return len(self.tasks) + len(self.examples) + turns
+
+    def trials(
+        self,
+        planner: Any,
+        library: Library | None = None,
+        at_once: int = AT_ONCE,
+        deadline: float = math.inf,
+    ) -> Iterator[Trial]:
+        """Each task's trial, until a monotonic time.
+
+        A planner that never replies is an error, and not a score of 0.
+        """
+        silences, known = [], self.known or Catalog()
+        if self.conversations:
+            agent = ReplayAgent(planner, known, self.conversations)
+            replayed = agent.replay(self.conversations, at_once, deadline)
+            made: Iterator[Trial] = (trial_of(turn) for turns in replayed for turn in turns)
+        elif self.environment is not None:
+            made = in_environment(planner, self.environment, self.tasks, library, at_once)
+        else:
+            made = against_logs(planner, self.examples, known, library, at_once)
+        for number, trial in enumerate(made):
+            silences.append(trial.silence)
+            yield trial._replace(task=trial.task or str(number))
+            if time.monotonic() > deadline and not self.conversations:
+                break
+        if silences and all(silences):
+            raise BDIError(f"the planner replied to no task: {silences[0]}")
+
+
+def from_store(
+    chosen: Selection, store: Store, registry: Registry, screen: Screen, *, replayed: bool
+) -> HeldOut:
+    """What the gate would use: conversations to replay, or else logged plans."""
+    if not replayed:
+        return divide(chosen, store, registry, screen)[1]
+    runs = newest_runs(store, chosen.namespace)
+    logs = read_logs(*runs, unscored=chosen.unscored, mixed=chosen.all_namespaces)
+    screen.say(logs.describe())
+    held = divide_conversations(chosen, logs, learned_by_live(registry))[1]
+    return HeldOut(None, known=logs.catalog, conversations=held)
+
+
+def divide_conversations(
+    chosen: Selection, logs: Logs, learned: set[str]
+) -> tuple[list[Conversation], list[Conversation]]:
+    """The conversations to train on, and the held-out ones that have none of the `learned` runs."""
+    if not logs.conversations:
+        raise BDIError(f"there is nothing to train on; {NO_EXAMPLES}")
+    training, held = split(logs.conversations)
+    held = [one for one in held if one.taught and learned.isdisjoint(one.run_ids)]
+    if not held or not training:
+        raise BDIError(
+            f"{len(logs.conversations)} usable conversations are too few to hold some out for the "
+            "gate; log and score at least 50, or give --env"
+        )
+    return training, held[: chosen.gate_tasks]
+
+
+def learned_by_live(registry: Registry) -> set[str]:
+    """The runs that the live adapter, or any of its ancestors, was trained on."""
+    return {run for manifest in registry.lineage(registry.live()) for run in manifest.runs}
 
 
 def divide(
@@ -75,22 +137,21 @@ def divide(
     environment, mixed = chosen.environment, chosen.all_namespaces
     splits = [environment.tasks(split) for split in ("dev", "test")] if environment else []
     reserved = {same_request(t.request) for tasks in splits for t in islice(tasks, _MOST_RESERVED)}
-    runs = store.runs(namespace=chosen.namespace)
+    runs, _ = newest_runs(store, chosen.namespace)
     whole = collect(runs, reserved=reserved, unscored=chosen.unscored, mixed=mixed)
     screen.say(whole.describe())
     if environment is not None:
         return whole, HeldOut.of_environment(environment, "dev", chosen.gate_tasks), reserved
     if not whole.examples and not (unlabelled and whole.traffic):
         raise BDIError(f"there is nothing to train on; {NO_EXAMPLES}")
+    unseen = whole.held - learned_by_live(registry)
     dataset = replace(
         whole,
         examples=[example for example in whole.examples if example.run_id not in whole.held],
         fixes=[fix for fix in whole.fixes if fix.run_id not in whole.held],
         traffic=[run for run in whole.traffic if run.id not in whole.held],
+        held_runs=[run for run in whole.held_runs if run.id in unseen],
     )
-    learned = {run for manifest in registry.lineage(registry.live()) for run in manifest.runs}
-
-    unseen = whole.held - learned
 
     def fresh(examples: Sequence[Example]) -> list[Example]:
         return [e for e in examples if e.run_id in unseen and not e.goal]
@@ -112,4 +173,4 @@ def divide(
             "log and score at least 50, or give --env"
         )
     known = Catalog(open_tools(s.tool for e in (*whole.examples, *held) for s in e.plan.steps))
-    return dataset, HeldOut(None, (), held[-chosen.gate_tasks :], known), reserved
+    return dataset, HeldOut(None, (), held[-(chosen.gate_tasks or _MOST_TASKS) :], known), reserved

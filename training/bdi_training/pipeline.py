@@ -3,50 +3,34 @@
 import hashlib
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
-from bdi_adapters.calibration import calibrate
 from bdi_adapters.manifest import Manifest
-from bdi_adapters.planner import LocalPlanner
 from bdi_adapters.registry import Registry, fingerprint
 from bdi_adapters.serving import model_name, same_model
-from bdi_adapters.tokens import tokens_of
+from bdi_adapters.style import Style
 from bdi_plugin import Store
 from bdi_plugin.errors import BDIError
 from bdi_plugin.plugins.manager import OFFLINE, choose, make_manager
 from bdi_plugin.store.curves import Curves
 from bdi_plugin.store.records import new_id
-from bdi_training.environments.references import references
-from bdi_training.evaluation import Trial
-from bdi_training.examples import room_for, style_for
-from bdi_training.gate import judge
-from bdi_training.heldout import HeldOut, Selection, divide
+from bdi_plugin.transcripts.logs import newest_runs, read_logs
+from bdi_training.conversations.training import TranscriptTraining
+from bdi_training.examples import lists_tools
 from bdi_training.learning.ranks import Ranks
+from bdi_training.order import Order
+from bdi_training.plan_training import PlanTraining
 from bdi_training.screen import Screen
 from bdi_training.trainers.job import Job, Trained
+from bdi_training.trials import Contest
 
-
-@dataclass(frozen=True, kw_only=True)
-class Order(Selection):
-    """What `bdi train` was asked for."""
-
-    method: str
-    base: str
-    minutes: float
-    promote: bool = False
-    canary: float | None = None
-    fresh: bool = False
-    min_success: float = 0.0
-    seed: int = 0
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    wandb: bool = False
-    vllm: Sequence[str] = ()
+# The command ends within three minutes of its `minutes`, which leaves time to start and to publish.
+_GATE_SECONDS, _LEAST_GATE_SECONDS = 155, 45
 
 
 def run_training(order: Order, store: Store, registry: Registry, screen: Screen) -> Manifest | None:
@@ -65,38 +49,28 @@ def run_training(order: Order, store: Store, registry: Registry, screen: Screen)
         raise BDIError(
             f"the live adapter is for {incumbent.base}; pass --fresh to start on {order.base}"
         )
-    parent = None if order.fresh else incumbent
-    unlabelled = order.method in ("ttrl", "sdpo") or (order.method == "auto" and bool(parent))
-    dataset, held_out, reserved = divide(order, store, registry, screen, unlabelled=unlabelled)
-    unread = order.method == "ttrl" and parent  # It must learn without them.
-    given = references(order.environment, reserved) if order.environment and not unread else []
-    imitates = order.method in ("sft", "auto")
-    style = style_for(dataset.examples, given, parent.style if parent else None, relearn=imitates)
-
+    able = getattr(trainer, "reads_transcripts", False)
+    training = _prepare(order, None if order.fresh else incumbent, able, store, registry, screen)
+    parent = training.parent
     with (
         tempfile.TemporaryDirectory() as scratch,
-        _workshop(order, parent, store, registry, ranks) as kept,
+        _workshop(order, training, store, registry, ranks) as (checkpoints, name),
     ):
-        checkpoints, name = kept
         curves = Curves(store)
         with screen.bar("Training") as progress:
-            job = Job(
+            bare = Job(
                 base=order.base,
                 revision=parent.revision if parent else None,
                 parent=registry.fetch(parent) if parent else None,
-                examples=dataset.examples,
-                style=style,
+                examples=(),
+                style=Style(),
                 environment=order.environment,
                 minutes=order.minutes,
                 seed=order.seed,
                 output=Path(scratch) / "adapter",
                 say=screen.say,
                 progress=progress,
-                references=given,
-                fixes=dataset.fixes,
-                traffic=dataset.traffic,
                 learned={run for m in registry.lineage(live if parent else None) for run in m.runs},
-                reserved=reserved,
                 settings=order.settings,
                 curves=lambda *point: None if ranks.index else curves.add(name, *point),
                 checkpoints=checkpoints,
@@ -104,7 +78,7 @@ def run_training(order: Order, store: Store, registry: Registry, screen: Screen)
                 wandb=order.wandb,
                 vllm=order.vllm,
             )
-            trained: Trained = trainer(job)
+            trained: Trained = trainer(job := training.supply(bare))
         if ranks.index:
             return None
         candidate = Manifest(
@@ -116,23 +90,13 @@ def run_training(order: Order, store: Store, registry: Registry, screen: Screen)
             style=trained.style or job.style,
             runs=trained.runs,
         )
-        new, old = _trials(job, candidate, incumbent, registry, held_out, screen)
-        seen = set(trained.runs)
-        taught = {
-            e.request: e.plan.to_text() for e in job.examples if e.run_id in seen and not e.goal
-        }
-        calibration = calibrate(
-            {**dict(trained.practised), **taught}.items(),
-            parent.calibration.words if parent else frozenset(),
-            [(trial.request, trial.output, trial.confidence, trial.success) for trial in new],
-        )
-        gate = {**judge(new, old, order.min_success), "against": live}
-        judged = candidate.model_copy(update={"gate": gate, "calibration": calibration})
-        manifest = registry.publish(job.output, judged)
-
-    screen.say(
-        f"Gate for {manifest.version} against {live or 'the base model'}: {gate['summary']}."
-    )
+        overrun = max(time.monotonic() - order.began - 60 * order.minutes, 0)
+        seconds = max(_GATE_SECONDS - overrun, _LEAST_GATE_SECONDS)
+        contest = Contest(job.output, incumbent, registry, screen, seconds)
+        judged = training.judged(job, trained, candidate, contest)
+        gate = {**(judged.gate or {}), "against": live}
+        manifest = registry.publish(job.output, judged.model_copy(update={"gate": gate}))
+    screen.say(f"Gate for {manifest.version} against {live or 'no adapter'}: {gate['summary']}.")
     if gate["passed"] and (order.promote or order.canary):
         registry.promote(manifest.version, share=order.canary)
         screen.say(f"{manifest.version} is {'the canary' if order.canary else 'live'}.")
@@ -140,18 +104,56 @@ def run_training(order: Order, store: Store, registry: Registry, screen: Screen)
         screen.say(f"To make it live: bdi adapters promote {manifest.version}")
     else:
         screen.say("What is live stays. More --minutes, or more right runs, may pass.")
+    for sentence in training.outcome(manifest):
+        screen.say(sentence)
     return manifest
+
+
+def _prepare(
+    order: Order,
+    parent: Manifest | None,
+    able: bool,
+    store: Store,
+    registry: Registry,
+    screen: Screen,
+) -> PlanTraining | TranscriptTraining:
+    """Transcripts, unless something needs whole plans. `able` says if the method can read them."""
+    wanted, possible = order.prompt_format, able and order.environment is None
+    if wanted == "transcript" and not possible:
+        raise BDIError(
+            "only auto and sft learn from transcripts, and only from logs, without --env"
+        )
+    if wanted is None and possible and parent and not parent.transcript:
+        screen.say(f"{parent.version} writes whole plans. With --fresh, training uses transcripts.")
+    elif wanted != "plan" and possible:
+        runs = newest_runs(store, order.namespace)
+        logs = read_logs(*runs, unscored=order.unscored, mixed=order.all_namespaces)
+        if wanted or not lists_tools(len(logs.catalog), logs.catalogs):
+            kept = parent if parent and parent.transcript else None
+            return TranscriptTraining(order, kept, logs, registry, screen)
+        screen.say("The tools change from run to run, so they are listed in a whole plan's prompt.")
+    if parent and parent.transcript:
+        screen.say(f"{parent.version} reads transcripts, so this training of plans starts afresh.")
+        parent = None
+    return PlanTraining(order, parent, store, registry, screen)
 
 
 @contextmanager
 def _workshop(
-    order: Order, parent: Manifest | None, store: Store, registry: Registry, ranks: Ranks
+    order: Order,
+    training: PlanTraining | TranscriptTraining,
+    store: Store,
+    registry: Registry,
+    ranks: Ranks,
 ) -> Iterator[tuple[Path, str]]:
     """The folder for checkpoints, and the training's id. The same order finds both again."""
+    parent = training.parent
     environment = repr(type(order.environment))
     same = (order.method, model_name(order.base), parent and fingerprint(parent), environment)
     chosen = (order.namespace, order.all_namespaces, order.unscored, order.seed, order.settings)
     key = repr((same, chosen, order.minutes, store._location))
+    if isinstance(training, TranscriptTraining):
+        key += f"transcripts, with {sorted(order.host_only)} left to the host"
     folder = registry.home / "checkpoints" / hashlib.sha256(key.encode()).hexdigest()[:12]
     if ranks.index:
         yield folder, ranks.first("")
@@ -171,32 +173,3 @@ def _workshop(
         shutil.rmtree(folder)
     finally:
         lock.release()
-
-
-def _trials(
-    job: Job,
-    candidate: Manifest,
-    incumbent: Manifest | None,
-    registry: Registry,
-    held_out: HeldOut,
-    screen: Screen,
-) -> list[list[Trial]]:
-    """The candidate is loaded from its files, just as an agent will load it."""
-    staging = Registry(job.output.with_name("staging"))
-    known = [*job.examples, *job.references, *held_out.examples]
-    longest = room_for(known, candidate.style, tokens_of(job.base, job.revision).encode)
-    sides = {
-        "the candidate": (job.base, staging, staging.publish(job.output, candidate).version),
-        **(
-            {incumbent.version: (incumbent.base, registry, incumbent.version)}
-            if incumbent
-            else {"the base model": (job.base, registry, None)}
-        ),
-    }
-    found = []
-    for title, (base, place, version) in sides.items():
-        planner = LocalPlanner(
-            base, registry=place.location, home=registry.home, adapter=version, max_tokens=longest
-        )
-        found.append(screen.gather(f"Gate: {title}", held_out.trials(planner), len(held_out)))
-    return found

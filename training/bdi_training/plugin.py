@@ -18,6 +18,9 @@ def bdi_environments() -> dict[str, str]:
     return {
         DEMO_ENVIRONMENT: "bdi_training.environments.desk.environment:SupportDesk",
         f"{DEMO_ENVIRONMENT}-drifted": "bdi_training.environments.desk.environment:DriftedDesk",
+        f"{DEMO_ENVIRONMENT}-conversations": (
+            "bdi_training.environments.desk.conversations:DeskConversations"
+        ),
         "htdag": "bdi_training.environments.htdag.environment:Htdag",
     }
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from bdi_plugin.plain_data import decode
+from bdi_plugin.planning.conversation import read_thread
 from bdi_plugin.plans.plan import ASK
-from bdi_plugin.plans.values import resolve
+from bdi_plugin.plans.values import SEEN, resolve
 from bdi_plugin.testing import ScriptedModel, calls
 from bdi_training.environments.types import Task
 
@@ -29,6 +30,7 @@ def reference_solver(tasks: Sequence[Task]) -> ScriptedModel:
             step.id: decode(str(m.text)) for step, m in zip(in_waves, returned, strict=False)
         }
         ready = [s for s in in_waves if s.id not in results and results.keys() >= set(s.depends_on)]
+        results[SEEN] = read_thread(messages).seen if plan.uses_seen else {}
         return (
             calls(*((s.tool, resolve(s.args, results)) for s in ready))
             if ready

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import textwrap
 import time
 from collections.abc import Sequence
 from itertools import islice
@@ -29,11 +30,15 @@ class _Outcome(NamedTuple):
 
 
 class Tour:
-    def __init__(self, base: str, teacher: str | None, home: str | None, *, stderr: bool) -> None:
+    def __init__(
+        self, base: str, teacher: str | None, home: str | None, prompt_format: str, *, stderr: bool
+    ) -> None:
         self.began = time.monotonic()
         self.base, self.teacher, self.screen = base, teacher, Screen(stderr=stderr)
         self.home = _fresh_home(home)
-        self.environment = load_environment(DEMO_ENVIRONMENT)
+        self.conversing = prompt_format == "transcript"
+        self.name = f"{DEMO_ENVIRONMENT}-conversations" if self.conversing else DEMO_ENVIRONMENT
+        self.environment = load_environment(self.name)
 
     def run(self, *, runs: int, minutes: float, tasks: int) -> dict[str, Any]:
         say = self.screen.say
@@ -58,7 +63,10 @@ class Tour:
         self._heading("4. The same agent, which was never restarted")
         after = self._measure("unseen requests", test)
         rephrased = self._measure("unseen phrasings", self._tasks("unseen", max(tasks * 2 // 5, 1)))
-        self._show_plan(after)
+        if self.conversing:
+            self._converse(test)
+        else:
+            self._show_plan(after)
 
         seconds = time.monotonic() - self.began
         self._heading(f"Done in {seconds / 60:.1f} minutes. To try next:")
@@ -66,7 +74,7 @@ class Tour:
             f"show {after[0].run.id}",
             "ui",
             "adapters list",
-            f"eval --env {DEMO_ENVIRONMENT}",
+            f"eval --env {self.name}",
         ):
             say(f"  bdi {command} --home {self.home}")
         say('In your own agent: middleware=[BDIMiddleware(mode="observe")]')
@@ -156,15 +164,17 @@ class Tour:
 
     def _train(self, minutes: float, gate_tasks: int) -> Any:
         from bdi_adapters.registry import Registry
-        from bdi_training.pipeline import Order, run_training
+        from bdi_training.order import Order
+        from bdi_training.pipeline import run_training
 
         order = Order(
             method="auto",
             base=self.base,
             minutes=minutes,
-            environment=self.environment,
+            # Transcripts are learned, and gated, from the logs alone, as a user's would be.
+            environment=None if self.conversing else self.environment,
             promote=True,
-            gate_tasks=gate_tasks,
+            gate_tasks=None if self.conversing else gate_tasks,
         )
         registry = Registry(self.home / "adapters", self.home)
         manifest = run_training(order, self.store, registry, self.screen)
@@ -194,6 +204,24 @@ class Tour:
             report = verify(sample.reference, self.tools, policy=Policy(forbid=[tool]))
             self.screen.say(f"Under Policy(forbid=[{tool!r}]), the plan at the top is refused.")
             self.screen.say(f"  Reason: {report.problems[0]}", "red")
+
+    def _converse(self, tasks: Sequence[Task]) -> None:
+        """Talk with the agent for three turns, in which its history is its own."""
+        from bdi_training.environments.episodes import play
+
+        def act(_: Task, __: Episode) -> list[str]:
+            messages, lines = list[Any](), []
+            for turn in tasks[:3]:
+                given: Any = {"messages": [*messages, ("user", turn.request)]}
+                result = self.agent.invoke(given, {"configurable": {"bdi_evaluation": True}})
+                messages, plan = result["messages"], self.store.get(result["bdi_run_id"]).plan
+                steps = plan.to_text() if plan and plan.steps else "(no call)"
+                lines += [f"  User: {turn.request}", textwrap.indent(steps, "    ")]
+            return lines
+
+        [lines] = play(self.environment, tasks[:1], act, 1)
+        self.screen.say("A conversation, with the calls that the adapter made:\n")
+        self.screen.say("\n".join(lines))
 
     def _show_plan(self, outcomes: list[_Outcome]) -> None:
         runs = [outcome.run for outcome in outcomes if outcome.success]

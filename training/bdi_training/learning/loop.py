@@ -31,7 +31,8 @@ def run(kind: type[Method[S]], job: Job, settings: S) -> Trained:
     began, method = time.monotonic(), kind(job, settings)
     method.prepare()
     set_seed(job.seed)
-    policy = Policy(job.base, job.revision, job.parent, settings.rank, method.ranks.device)
+    device = method.ranks.device
+    policy = Policy(job.base, job.revision, job.parent, settings.rank, device, kind.bfloat16)
     with tempfile.TemporaryDirectory() as scratch:
         reached = _Loop(method, policy, scratch, began).finish()
     policy.save(job.output)

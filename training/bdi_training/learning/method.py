@@ -48,6 +48,8 @@ class Method(ABC, Generic[S]):
     """The constructor gathers the data, and fails before any model is loaded if there is none."""
 
     name: ClassVar[str]
+    bfloat16: ClassVar[bool] = False
+    """Whether it may compute in bfloat16 on a CPU. One that compares logprobs may not."""
 
     def __init__(self, job: Job, settings: S) -> None:
         self.job, self.settings, self.style = job, settings, job.style

@@ -11,6 +11,8 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from bdi_adapters.decoding.cursor import Cursor, Grammars
 from bdi_adapters.decoding.weights import cached_revision, context_of, load_base
 from bdi_adapters.tokens import tokens_of
+from bdi_training.learning.bfloat16 import frozen_in_bfloat16, has_fast_bfloat16
+from bdi_training.learning.fused_lora import fuse_lora
 from bdi_training.learning.samples import Sample
 from bdi_training.learning.trees import Tree
 
@@ -28,10 +30,18 @@ class Reading(NamedTuple):
 
 class Policy:
     def __init__(
-        self, base: str, revision: str | None, parent: Path | None, rank: int, device: str
+        self,
+        base: str,
+        revision: str | None,
+        parent: Path | None,
+        rank: int,
+        device: str,
+        bfloat16: bool = False,
     ) -> None:
         self.tokens, self.device = tokens_of(base, revision), device
+        halved = bfloat16 and device == "cpu" and has_fast_bfloat16()
         model = load_base(base, device, revision)
+        model = frozen_in_bfloat16(model) if halved else model
         self.base, self.revision = base, revision or cached_revision(base)
         self.context = context_of(model)
         if parent:
@@ -41,6 +51,8 @@ class Policy:
                 r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
             )
             self.model = get_peft_model(model, lora)
+        if bfloat16 and device == "cpu":
+            fuse_lora(self.model)
         self.trainable = {n: w for n, w in self.model.named_parameters() if w.requires_grad}
         self.grammars: Grammars | None = None
         """Set by the decoder that samples for this policy."""
@@ -70,7 +82,7 @@ class Policy:
     def choices(self, sample: Sample) -> Choices:
         """Follows the grammar as the decoder did. A forced token was no choice, and has no loss."""
         if sample.language is None:
-            return dict.fromkeys(range(len(sample.tokens)))
+            return dict.fromkeys(sample.learned or range(len(sample.tokens)))
         assert self.grammars is not None
         cursor, found, forced = Cursor(self.grammars, sample.language), Choices(), list[int]()
         for at, token in enumerate(sample.tokens):

@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable
 
 from bdi_adapters.backend import Completion, Request, complete_all
+from bdi_adapters.line_grammar import LineGrammar
 from bdi_adapters.prompting import as_chat, planning_prompt
 from bdi_adapters.style import Style
 from bdi_adapters.tokens import Tokens
@@ -128,6 +129,7 @@ class Sampler(Runnable[Any, BaseMessage]):
 
     def _spoken(self, request: Request, made: Completion) -> Spoken:
         prompt = tuple(self.tokens.prompt(request.chat, request.opening))
+        assert not isinstance(request.language, LineGrammar)
         sample = Sample(prompt, tuple(made.token_ids), tuple(made.logprobs), request.language)
         return Spoken(request, made.text, made.cut_off, sample)
 

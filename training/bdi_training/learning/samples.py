@@ -29,6 +29,8 @@ class Sample:
     teacher: tuple[int, ...] | None = None
     """The teacher's prompt, if it is to be distilled."""
     distil: float = 0.0
+    learned: tuple[int, ...] | None = None
+    """Of a given text, the positions that have a loss, if not all do."""
 
 
 class Spoken(NamedTuple):

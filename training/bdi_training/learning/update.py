@@ -1,14 +1,15 @@
 """The gradient of a step's samples."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from statistics import fmean
 
 import torch
 
 from bdi_training.learning import objectives
+from bdi_training.learning.lanes import Loss, backward_in_lanes
 from bdi_training.learning.policy import Choices, Lora, Policy, Reading
 from bdi_training.learning.samples import Sample
 from bdi_training.learning.trees import forests
@@ -27,26 +28,40 @@ class Objective:
     teacher: Lora | None = None
     top_k: int = 100
     divergence: objectives.Divergence = "jensen-shannon"
+    in_lanes: bool = False
+    """Whether a CPU may work on two halves of the samples at once. Not with another adapter."""
 
 
 def backward(policy: Policy, samples: Sequence[Sample], objective: Objective) -> dict[str, float]:
     """Add the loss's gradient to the policy's weights, a tree at a time, and return its figures."""
-    total, measured = 0.0, defaultdict[str, list[float]](list)
+    measured = defaultdict[str, list[float]](list)
+    losses = partial(_losses, policy, objective)
+    if objective.in_lanes and policy.device == "cpu":
+        done = backward_in_lanes(losses, samples, list(policy.trainable.values()))
+    else:
+        done = []
+        for loss, figures in losses(samples):
+            loss.backward()
+            done.append((loss, figures))
+    for name, values in (pair for _, figures in done for pair in figures.items()):
+        measured[name] += values.tolist()
+    total = sum((float(loss.detach()) for loss, _ in done), 0.0)
+    return {"loss": total, **{name: fmean(values) for name, values in measured.items() if values}}
+
+
+def _losses(policy: Policy, objective: Objective, samples: Sequence[Sample]) -> Iterator[Loss]:
     for batch in forests(samples):
         choices_of = cache(policy.choices)
-        choices = [choices_of(Sample((), s.tokens, language=s.language)) for s in batch]
+        choices = [
+            choices_of(Sample((), s.tokens, language=s.language, learned=s.learned)) for s in batch
+        ]
         if any(choices):
-            loss, figures = _loss(policy, batch, choices, objective)
-            loss.backward()
-            total += float(loss.detach())
-            for name, values in figures.items():
-                measured[name] += values.tolist()
-    return {"loss": total, **{name: fmean(values) for name, values in measured.items() if values}}
+            yield _loss(policy, batch, choices, objective)
 
 
 def _loss(
     policy: Policy, samples: list[Sample], choices: list[Choices], objective: Objective
-) -> tuple[torch.Tensor, dict[str, torch.Tensor]]:
+) -> Loss:
     chosen = [(s, at) for s, positions in zip(samples, choices, strict=True) for at in positions]
     tokens = [sample.tokens[at] for sample, at in chosen]
     columns = [
@@ -78,7 +93,8 @@ def _loss(
     losses = torch.where(
         sampled > 0, objectives.clipped(ratio, advantage, objective.clip), -advantage * logprobs
     )
-    entropy = torch.special.entr(reading.logprobs.detach().exp()).sum(1)[reading.rows]
+    every = reading.logprobs.detach()
+    entropy = -torch.linalg.vecdot(every.exp(), every)[reading.rows]
     figures = {"entropy": entropy[sampled > 0] if sampled.any() else entropy}
     if reference is not None:
         drift = objectives.kl_estimate(logprobs, reference) * sampled

@@ -7,7 +7,7 @@ from bdi_training.learning.method import Settings
 from bdi_training.learning.ranks import Ranks
 from bdi_training.trainers import flow_grpo, sft, srl, ttrl
 from bdi_training.trainers.chain import Chain, Trainer
-from bdi_training.trainers.job import NO_EXAMPLES, Job, Trained
+from bdi_training.trainers.job import NO_EXAMPLES, Job, Trained, reads_transcripts
 
 _LEAST_MINUTES = 2.0
 _SRL_SHARE = 0.4
@@ -19,12 +19,17 @@ SETTINGS: dict[str, type[Settings]] = {
 }
 
 
+@reads_transcripts
 def train(job: Job) -> Trained:
     """The warm start may take all the time. Each later stage keeps its best weights."""
     for name, given in job.settings.items():
         if name not in SETTINGS or not isinstance(given, dict):
             raise BDIError(f"with auto, a setting names its method, as in --set sft.{name}=...")
-        SETTINGS[name].of(given)
+        if not (job.transcript and name == "sft"):
+            SETTINGS[name].of(given)
+    if job.transcript:
+        job.say(f"auto chose sft: {len(job.conversations):,} conversations show the right calls.")
+        return sft.train(replace(job, settings=job.settings.get("sft", {})))
     chain = Chain(replace(job, stop_when_solved=True))
     unlearned = {example.run_id for example in job.examples} - set(job.learned)
     experts, new = Ranks().first((len(job.examples) + len(job.references), len(unlearned)))

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from bdi_adapters.style import Style
 from bdi_plugin import Run
+from bdi_plugin.transcripts.conversations import Conversation
+from bdi_plugin.transcripts.format import TranscriptFormat
 from bdi_training.environments.types import Environment
 from bdi_training.examples import Example
 
@@ -55,6 +57,9 @@ class Job:
     vllm: Sequence[str] = ()
     """Servers to sample on, in place of the local decoder."""
     stop_when_solved: bool = False
+    transcript: TranscriptFormat | None = None
+    """Set if the adapter is to read transcripts. Then `conversations` is its only data."""
+    conversations: Sequence[Conversation] = ()
 
     @property
     def lessons(self) -> list[Example]:
@@ -72,3 +77,12 @@ class Trained(NamedTuple):
     """If it is not the job's."""
     practised: Sequence[tuple[str, str]] = ()
     """Requests beyond the examples that it has learned, with their plans."""
+
+
+_Trainer = TypeVar("_Trainer", bound=Callable[[Job], Trained])
+
+
+def reads_transcripts(trainer: _Trainer) -> _Trainer:
+    """Mark a trainer that can learn from `Job.conversations`. Any other is given whole plans."""
+    trainer.reads_transcripts = True  # type: ignore[attr-defined]
+    return trainer

@@ -11,7 +11,8 @@ from bdi_training.examples import Example
 from bdi_training.learning import loop
 from bdi_training.learning.method import Method, Settings
 from bdi_training.learning.samples import MOST_TOKENS, Lesson, Sample, by_token, given
-from bdi_training.trainers.job import NO_EXAMPLES, Job, Trained
+from bdi_training.trainers.job import NO_EXAMPLES, Job, Trained, reads_transcripts
+from bdi_training.trainers.transcript_sft import TranscriptSft, TranscriptSftSettings
 
 
 class SftSettings(Settings):
@@ -62,8 +63,13 @@ class Sft(Method[SftSettings]):
         return self._order[1][place]
 
 
+@reads_transcripts
 def train(job: Job) -> Trained:
-    trained = loop.run(Sft, job, settings := SftSettings.of(job.settings))
+    settings: SftSettings | TranscriptSftSettings
+    if job.transcript:
+        trained = loop.run(TranscriptSft, job, settings := TranscriptSftSettings.of(job.settings))
+    else:
+        trained = loop.run(Sft, job, settings := SftSettings.of(job.settings))
     if settings.steps is None and trained.settings["steps"] < settings.least_steps / 2:
         job.say(
             f"Warning: it takes about {settings.least_steps} steps to learn; give more --minutes."

@@ -6,10 +6,12 @@ from itertools import islice
 from typing import Any
 
 from bdi_plugin import Run
+from bdi_plugin.planning.conversation import read_thread
 from bdi_plugin.plans.plan import ASK
-from bdi_plugin.plans.values import resolve
+from bdi_plugin.plans.values import SEEN, resolve
 from bdi_training.environments.desk.requests import generate
 from bdi_training.environments.desk.world import World
+from bdi_training.environments.episodes import messages_of
 from bdi_training.environments.types import Task
 
 _SIZES = {"train": 2000, "dev": 40, "test": 200, "unseen": 200}
@@ -24,9 +26,12 @@ class SupportDesk:
         self.seed = seed
 
     def tasks(self, split: str) -> list[Task]:
+        return list(islice(generate(split, self.seed, drifted=self.drifted), self.size(split)))
+
+    def size(self, split: str) -> int:
         if split not in _SIZES:
             raise ValueError(f"the support desk has no split {split!r}; it has {', '.join(_SIZES)}")
-        return list(islice(generate(split, self.seed, drifted=self.drifted), _SIZES[split]))
+        return _SIZES[split]
 
     def start(self, task: Task) -> "Shift":
         return Shift(task)
@@ -52,7 +57,9 @@ class Shift:
         A further look-up does no harm, unless the request needed no tool at all.
         """
         if self.task.category == "clarifying":
-            return float("?" in run.answer and not self.world.ledger)
+            # An adapter that plans in stages never speaks, so its part is to call nothing.
+            silent = not run.steps and any(turn.kind == "stage" for turn in run.turns)
+            return float(("?" in run.answer or silent) and not self.world.ledger)
         wanted, asked = self._solved()
         if not wanted.reads and not wanted.ledger:
             asks = run.plan is not None and any(step.tool == ASK for step in run.plan.steps)
@@ -67,7 +74,7 @@ class Shift:
     def _solved(self) -> tuple[World, set[tuple[str, str]]]:
         """The world after the reference solution, and the look-ups that are ends in themselves."""
         world: World = copy.deepcopy(self.task.data)
-        results: dict[str, Any] = {}
+        results: dict[str, Any] = {SEEN: read_thread(messages_of(self.task)).seen}
         asked = set()
         assert self.task.reference is not None
         for index, step in enumerate(self.task.reference.steps):

@@ -35,6 +35,9 @@ _KINDS = {
 }
 _CENTS = [n for n in range(1200, 24000, 5) if n % 100]
 
+Case = dict[str, object]
+"""The values that a request about one customer can use."""
+
 
 def generate(split: str, seed: int, *, drifted: bool = False) -> Iterator[Task]:
     """Endless distinct tasks. A request's text decides its split, so no two splits share one."""
@@ -44,11 +47,19 @@ def generate(split: str, seed: int, *, drifted: bool = False) -> Iterator[Task]:
         [kind] = rng.choices(list(_KINDS), weights=list(_KINDS.values()))
         intents = rng.sample(*kind)
         for _ in range(200):
-            task = _task(rng, intents, unseen=drifted or split == "unseen")
+            task, _ = _task(rng, intents, unseen=drifted or split == "unseen")
             if task.request not in seen and split in ("unseen", _split_of(task.request)):
                 seen.add(task.request)
                 yield task
                 break
+
+
+def request_for(rng: random.Random, intents: list[Intent], split: str) -> tuple[Task, Case]:
+    """A task of a split with these intents, and the values of its first."""
+    while True:
+        task, case = _task(rng, intents, unseen=split == "unseen")
+        if split in ("unseen", _split_of(task.request)):
+            return task, case
 
 
 def _split_of(request: str) -> str:
@@ -56,7 +67,7 @@ def _split_of(request: str) -> str:
     return ("train", "train", "dev", "test")[bucket]
 
 
-def _task(rng: random.Random, intents: list[Intent], *, unseen: bool) -> Task:
+def _task(rng: random.Random, intents: list[Intent], *, unseen: bool) -> tuple[Task, Case]:
     world, cases = _world(rng)
     text = rng.choice(_OPENINGS) if intents != [CHAT] else ""
     steps = []
@@ -75,17 +86,17 @@ def _task(rng: random.Random, intents: list[Intent], *, unseen: bool) -> Task:
         for role, said in zip(("user", "assistant"), intents[0].before, strict=False)
     )
     category = "multi-turn" if history else category_by_shape(reference)
-    return Task(text + rng.choice((".", ".", "")), history, category, reference, world)
+    return Task(text + rng.choice((".", ".", "")), history, category, reference, world), cases[0]
 
 
-def _world(rng: random.Random) -> tuple[World, list[dict[str, object]]]:
+def _world(rng: random.Random) -> tuple[World, list[Case]]:
     """Four customers with two orders each, and the values that a request about each can use."""
     world = World()
     names = rng.sample(_NAMES, 8)
     numbers = iter(rng.sample(range(100, 1000), 12))
     cents = iter(rng.sample(_CENTS, 8))
     teams = rng.sample(get_args(Team), 4)
-    cases: list[dict[str, object]] = []
+    cases: list[Case] = []
     for name, agent, team, product in zip(
         names[:4], names[4:], teams, rng.sample(_PRODUCTS, 4), strict=True
     ):

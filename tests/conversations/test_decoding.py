@@ -1,0 +1,72 @@
+"""Lines from a tiny random model: under their grammar, with a kept cache, and with drafts."""
+
+import pytest
+import torch
+
+from bdi_adapters.backend import Request, Weights
+from bdi_adapters.decoding.engine import Engine
+from bdi_adapters.decoding.kept import KeptPrefixes
+from bdi_adapters.line_grammar import line_grammar
+from bdi_plugin.extend import Thread
+from bdi_plugin.thread import Exchange
+from bdi_plugin.transcripts.builder import Transcript
+from bdi_plugin.transcripts.lines import UnusableLineError, read_line
+from bdi_training.learning import policy
+from bdi_training.learning.samples import Sample
+from bdi_training.learning.update import Objective, backward
+from tests.conversations.florist import learned, thread
+
+
+def requests(seed, temperature=0.0):
+    whole = thread(seed)
+    for at, turn in enumerate(whole.exchanges):
+        so_far = Thread((*whole.exchanges[:at], Exchange(turn.request)))
+        transcript = Transcript(so_far, learned(), unfinished=True)
+        grammar = line_grammar(transcript.scope)
+        yield Request([], 24, temperature, grammar, seed, transcript.prompt()), transcript.scope
+
+
+def test_the_cache_the_drafts_and_the_batch_change_no_line(tiny):
+    asked = [request for seed in range(4) for request, _ in requests(seed)]
+    plain = Engine(Weights(tiny), drafts=False, cache_megabytes=0)
+    wanted = [plain.complete(request).result() for request in asked]
+    engine = Engine(Weights(tiny))
+    one_by_one = [engine.complete(request).result() for request in asked * 2]
+    together = [future.result() for future in engine.complete_all(asked)]
+    for made, right in zip(one_by_one + together, wanted * 3, strict=True):
+        assert made.token_ids == right.token_ids
+        assert made.logprobs == pytest.approx(right.logprobs, abs=1e-3)
+
+
+def test_the_grammar_allows_no_unknown_tool_and_no_made_up_order(tiny):
+    engine, tools = Engine(Weights(tiny)), set()
+    for request, scope in (pair for seed in range(30) for pair in requests(seed, 3.0)):
+        line = engine.complete(request).result().text.strip()
+        tools.add(line.partition(" ")[0])
+        if line.startswith("pay order") and not line.endswith("?"):
+            assert read_line(line, scope, lambda target, _: target.value)[1]["order_id"][0] == "O"
+    assert tools == {"flowers", "reserve", "pay", "think", "done", "?"}
+    with pytest.raises(UnusableLineError):
+        read_line("pay order O-1", scope, lambda target, _: target.value)
+
+
+def test_kept_prefixes_stay_with_their_owner_and_within_their_limit():
+    kept, layers = KeptPrefixes(100), {0: torch.zeros(10)}
+    kept.keep("a", [1, 2, 3], layers)
+    assert (kept.longest("a", [1, 2, 9])[0], kept.longest("b", [1, 2, 3])[0]) == (2, 0)
+    kept.keep("a", [4], layers)
+    kept.keep("a", [5], layers)
+    assert [kept.longest("a", [token])[0] for token in (1, 4, 5)] == [0, 1, 1]
+
+
+def test_bfloat16_gives_nearly_the_same_gradient(tiny, monkeypatch):
+    monkeypatch.setattr(policy, "has_fast_bfloat16", lambda: True)
+
+    def gradient(halved):
+        torch.manual_seed(0)
+        model = policy.Policy(tiny, None, None, 4, "cpu", halved)
+        assert (model.model.dtype == torch.bfloat16) == halved
+        backward(model, [Sample((1,), tuple(range(50, 90)), learned=(5, 6, 30))], Objective())
+        return torch.cat([weight.grad.flatten() for weight in model.trainable.values()])
+
+    assert torch.cosine_similarity(gradient(True), gradient(False), 0) > 0.98

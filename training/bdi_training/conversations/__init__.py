@@ -1,0 +1,1 @@
+"""Learning from logged conversations, and measuring a planner on them."""

@@ -1,0 +1,102 @@
+"""The data and the gate for an adapter that reads transcripts."""
+
+from dataclasses import replace
+
+from transformers import AutoConfig
+
+from bdi_adapters.calibration import calibrate
+from bdi_adapters.manifest import Manifest
+from bdi_adapters.registry import Registry
+from bdi_adapters.stages import Caution
+from bdi_plugin.catalog.catalog import suggest
+from bdi_plugin.errors import BDIError
+from bdi_plugin.transcripts.format import TranscriptFormat
+from bdi_plugin.transcripts.learn_format import learn_format
+from bdi_plugin.transcripts.logs import Logs
+from bdi_training.conversations.figures import Figures, figures_of
+from bdi_training.conversations.thresholds import behind_cascade, calibrate_thresholds, explain
+from bdi_training.gate import judge
+from bdi_training.heldout import HeldOut, divide_conversations, learned_by_live
+from bdi_training.order import Order
+from bdi_training.screen import Screen
+from bdi_training.trainers.job import Job, Trained
+from bdi_training.trials import Contest
+
+
+class TranscriptTraining:
+    def __init__(
+        self, order: Order, parent: Manifest | None, logs: Logs, registry: Registry, screen: Screen
+    ) -> None:
+        self.order, self.parent, self.catalog, self.screen = order, parent, logs.catalog, screen
+        screen.say(logs.describe())
+        self.live_runs = learned_by_live(registry)
+        training, held = divide_conversations(order, logs, self.live_runs if parent else set())
+        self.conversations = [c for one in training for c in (one, *one.corrections) if c.taught]
+        self.held_out = HeldOut(None, known=logs.catalog, conversations=held)
+        self.figures: Figures | None = None
+
+    def supply(self, job: Job) -> Job:
+        """The job with its conversations, and the format that is learned from them."""
+        order, before = self.order, self.parent.transcript if self.parent else None
+        learned = learn_format(self.conversations, self.catalog, before, order.host_only)
+        for name in (name for name in order.host_only if name not in learned.tools):
+            raise BDIError(f"no right run calls `{name}`{suggest(name, learned.tools)}")
+        if not learned.tools:
+            raise BDIError("no right run calls a tool, so an adapter would have nothing to do")
+        self._report(learned)
+        window = min(learned.window, _context_length(job) * 3 // 4)
+        transcript = learned.model_copy(update={"window": window})
+        return replace(job, transcript=transcript, conversations=self.conversations)
+
+    def _report(self, learned: TranscriptFormat) -> None:
+        held = len(self.held_out.conversations)
+        self.screen.say(f"{held:,} conversations are held out for the gate and the thresholds.")
+        if left := [name for name, tool in learned.tools.items() if tool.host_only]:
+            self.screen.say(f"These tools are left to the host: {', '.join(left)}.")
+        if not any(tool.read_only for tool in learned.tools.values()):
+            self.screen.say(
+                "No tool is declared read-only, so every call counts as a write. Declare the reads "
+                "in your agent, or give `bdi import` a --tools file that marks them."
+            )
+
+    def judged(self, job: Job, trained: Trained, candidate: Manifest, contest: Contest) -> Manifest:
+        """The candidate with its gate's verdict and its thresholds."""
+        seen = set(trained.runs)
+        requests = [
+            (one.thread.exchanges[turn].request, "")
+            for one in self.conversations
+            for turn, run in one.taught.items()
+            if run in seen
+        ]
+        words = calibrate(
+            requests, self.parent.calibration.words if self.parent else frozenset(), []
+        )
+        candidate = candidate.model_copy(
+            update={"transcript": job.transcript, "calibration": words}
+        )
+        new, old = contest.trials(candidate, self.held_out)
+        turns = [trial.replayed for trial in new if trial.replayed]
+        thresholds = calibrate_thresholds(turns, self.order.wrong_writes)
+        caution = Caution(thresholds.reads, thresholds.for_writes())
+        self.figures = figures_of(turns, behind_cascade(turns, caution))
+        # The incumbent of a fresh adapter may have been trained on some of the held-out turns.
+        old = old and ([trial for trial in old if trial.task not in self.live_runs] or old)
+        gate = judge(*contest.paired(new, old), self.order.min_success)
+        gate["figures"] = self.figures.as_dict()
+        return candidate.model_copy(update={"gate": gate, "thresholds": thresholds})
+
+    def outcome(self, manifest: Manifest) -> list[str]:
+        """What to tell the user beside the gate's verdict."""
+        assert self.figures is not None
+        right, quiet = self.figures.right, self.figures.quiet
+        alone = f"Alone, it makes just the logged calls in {right} of the held-out turns with calls"
+        rest = f", and none in {quiet} of the others." if quiet.of else "."
+        return [alone + rest, explain(manifest.thresholds), self.figures.in_words()]
+
+
+def _context_length(job: Job) -> int:
+    try:
+        config = AutoConfig.from_pretrained(job.base, revision=job.revision)
+    except (OSError, ValueError) as error:
+        raise BDIError(f"cannot load the model {job.base}: {str(error).splitlines()[0]}") from error
+    return getattr(config, "max_position_embeddings", None) or 10**9
