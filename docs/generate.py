@@ -63,6 +63,7 @@ def _settings() -> Iterator[str]:
     from bdi_training.rewards import Weights
     from bdi_training.trainers.auto import SETTINGS
     from bdi_training.trainers.sdpo import SdpoSettings
+    from bdi_training.trainers.transcript_sft import TranscriptSftSettings
 
     def rows(kind: Any) -> list[tuple[str, str, str]]:
         return [
@@ -77,6 +78,7 @@ def _settings() -> Iterator[str]:
         "Each table adds to those above that apply, or overrides them."
     )
     kinds = {"Every method": Settings, "Every method that samples": OnlineSettings}
+    kinds["sft, on transcripts"] = TranscriptSftSettings
     for title, kind in {**kinds, **SETTINGS, "sdpo": SdpoSettings}.items():
         inherited = [] if kind is Settings else rows(kind.__base__)
         own = (row for row in rows(kind) if row not in inherited)
