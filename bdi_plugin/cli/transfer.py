@@ -66,6 +66,8 @@ def import_logs(
             f"Imported {importer.imported:,} runs{formats}; "
             f"{importer.known:,} were already there; {importer.bad:,} bad lines."
         )
+        if importer.redeclared:
+            say(f"{importer.redeclared:,} of those already there now have the tools of {tools}.")
     raise typer.Exit(0 if not importer.bad else 1 if importer.imported + importer.known else 2)
 
 

@@ -21,7 +21,7 @@ from bdi_plugin.plans.values import Path, Ref, as_text, leaves, literals, refere
 from bdi_plugin.store.lessons import lesson
 from bdi_plugin.store.records import Run
 
-VERSION = 3
+VERSION = 2
 """Raise it when a digest would come out differently; cached ones are then made again."""
 
 _LONGEST_REQUEST, _LONGEST_PLAN, _LARGEST_MOTIF = 2_000, 60, 6
@@ -34,6 +34,7 @@ _OPENERS = frozenset(
     "hey thanks the my our this that we it if also then now and for in on".split()
 )
 _OBJECT = re.compile(r" (?:(?:the|an?|my|our|me|us|it|this|that|all|up|out|off)\b|\S*[\d@\"])")
+_POSITION = re.compile(r"\w\[-?\d+\]")
 _ADDRESS = re.compile(r"(?<![\w.+\-])[\w.+\-]++@[\w.\-]+\w")
 
 
@@ -54,14 +55,21 @@ class Digest(NamedTuple):
     template: Template | None
     refutes: str = ""
     """If this is a correction: the key of the plan that it corrects."""
+    knows_choices: bool = False
+    """False if it dates from when a choice from a list was lifted as a fixed position."""
+
+    @property
+    def outdated(self) -> bool:
+        """Whether it has to be made again, although its `VERSION` is current."""
+        return not self.knows_choices and _POSITION.search(self.plan) is not None
 
     def to_json(self) -> str:
         return json.dumps(self)
 
     @classmethod
     def from_json(cls, text: str) -> "Digest":
-        *fields, stored, refutes = json.loads(text)
-        return cls._make([*fields, stored and Template(*stored), refutes])
+        stored = cls(*json.loads(text))
+        return stored._replace(template=stored.template and Template(*stored.template))
 
 
 def meaning(request: str) -> str:
@@ -102,6 +110,7 @@ def digest_of(run: Run, catalog: Catalog) -> Digest | None:
         skeleton,
         reusable,
         wrong.key if wrong else "",
+        knows_choices=True,
     )
 
 

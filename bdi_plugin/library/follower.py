@@ -42,7 +42,7 @@ class Follower:
             changes = store._entries.since(self.revision, maker, _PAGE)
             if not changes:
                 return
-            made = self._digests(store, changes)
+            made, cached = self._digests(store, changes)
             vectors, embedded = self._vectors(changes, made)
             with self.lock:
                 self._apply(changes, made, vectors)
@@ -56,7 +56,7 @@ class Follower:
                     "vector": embedded.get(change.run, change.vector),
                 }
                 for change in changes
-                if change.run in made and (change.body is None or change.run in embedded)
+                if change.run in made and (change.run not in cached or change.run in embedded)
             )
 
     def _identify(self) -> str:
@@ -69,18 +69,21 @@ class Follower:
         name = model if isinstance(model, str) else ""
         return f"{digests.VERSION}/{type(self.embeddings).__name__}/{name}/{len(probe)}/{signs}"
 
-    def _digests(self, store: Store, changes: list[Any]) -> dict[str, Digest]:
+    def _digests(self, store: Store, changes: list[Any]) -> tuple[dict[str, Digest], set[str]]:
+        """The digests by run, and the runs whose digest came from the store's cache."""
         wanted = [c for c in changes if c.standing >= self.least or c.standing == Standing.REFUTED]
-        made = {c.run: Digest.from_json(c.body) for c in wanted if c.body is not None}
+        stored = ((c.run, Digest.from_json(c.body)) for c in wanted if c.body is not None)
+        made = {run: digest for run, digest in stored if not digest.outdated}
+        cached = set(made)
         with store._database.read() as connection:
-            runs = store._fetch(connection, [c.run for c in wanted if c.body is None])
+            runs = store._fetch(connection, [c.run for c in wanted if c.run not in cached])
         for run in runs:
             try:
                 if digest := digest_of(run, self._catalog(run)):
                     made[run.id] = digest
             except Exception as error:
                 log.warning("Run %s is left out of the library: %s", run.id, error)
-        return made
+        return made, cached
 
     def _catalog(self, run: Run) -> Catalog:
         if id(run.tools) not in self._catalogs:

@@ -224,6 +224,14 @@ class Store:
         self._learned.learn(written)
         return len(written)
 
+    def _redeclare(self, runs: Sequence[Run]) -> int:
+        """Give the stored runs with these ids the same tools, and count those that changed."""
+        tools = {run.id: run.tools for run in runs}
+        with self._database.read() as connection:
+            stored = self._fetch(connection, list(tools))
+        stale = [run for run in stored if run.tools != self._rows.clean(tools[run.id])]
+        return self._write([run.but(tools=tools[run.id], feedback=[]) for run in stale])
+
     def _statement(self, run: Run, replace: bool) -> Any:
         # A spooled early state of a run must not overwrite its end.
         where = None if run.finished else _OPEN

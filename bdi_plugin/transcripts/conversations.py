@@ -174,6 +174,8 @@ def split(conversations: Sequence[Conversation]) -> tuple[list[Conversation], li
         key = opening if openings[opening] <= _TWINS else _hash(*whole)
         ranks.append(int.from_bytes(key) / 256 ** len(key))
     bound = min([_HELD_OUT_SHARE, *sorted(ranks)[_MOST_HELD_OUT:][:1]])
+    # However few there are, one is held out.
+    bound = max([bound, *sorted(set(ranks))[1:2]])
     ranked = list(zip(conversations, ranks, strict=True))
     held = sorted((pair for pair in ranked if pair[1] < bound), key=lambda pair: pair[1])
     return [one for one, rank in ranked if rank >= bound], [one for one, _ in held]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from bdi_adapters.manifest import Manifest
+from bdi_adapters.manifest import FORMAT, Manifest
 from bdi_adapters.registry import Registry
 from bdi_plugin.errors import BDIError
 from tests.shop import PLAN, Agent
@@ -62,7 +62,7 @@ def test_promotion_and_rollback(bdi, registry):
 def test_a_corrupt_or_newer_adapter_cannot_be_promoted():
     registry = Registry()
     (registry.fetch(publish(registry)) / "adapter_model.safetensors").write_bytes(b"other")
-    publish(registry, format=3)
+    publish(registry, format=FORMAT + 1)
     for version, cause in [("v0001", "corrupt"), ("v0002", "upgrade"), ("../x", "no adapter")]:
         with pytest.raises(BDIError, match=cause):
             registry.promote(version)

@@ -80,6 +80,18 @@ def test_reasons_to_hand_over(lines, reason, made):
     assert (handover(run), len(shop.florist.calls), run.answer) == (reason, made, "Done.")
 
 
+def test_a_write_does_not_follow_a_call_of_its_stage_that_reported_an_error(monkeypatch):
+    def reserve(self, bouquet_id: str, card: str) -> dict:
+        """Put a bouquet aside."""
+        return {"error": "sold out"}
+
+    monkeypatch.setattr(Florist, "reserve", reserve)
+    shop = Shopfront([SEARCH, RESERVE, "pay order O-1234", "done"])
+    run = shop.say(f"{REQUEST} Then pay for O-1234.")
+    assert [step.tool for step in run.plan.steps] == ["search_flowers", "reserve", "pay"]
+    assert (run.answer, shop.florist.calls) == ("Done.", RESERVED[:1])
+
+
 def test_without_a_calibrated_write_threshold_it_only_reads():
     shop = Shopfront([SEARCH, RESERVE], thresholds=[Thresholds()])
     assert handover(shop.say()) == "unsure" and shop.florist.calls == RESERVED[:1]

@@ -47,6 +47,15 @@ def test_a_choice_from_a_list_is_lifted_as_a_choice(imported):
     assert plan.steps[-1].args == thread(0).calls[2].args
 
 
+def test_importing_again_with_tools_declares_them_and_keeps_the_scores(bdi):
+    write_logs("logs.jsonl", range(2))
+    bdi("import", "logs.jsonl", "--score", 1)
+    assert "6 of those already there" in bdi("import", "logs.jsonl", "--tools", "tools.json").out
+    kept = [(run.score, Catalog(run.tools).writes("search_flowers")) for run in Store().runs()]
+    assert kept == [(1, False)] * 6
+    assert "of those" not in bdi("import", "logs.jsonl", "--tools", "tools.json").out
+
+
 def test_a_bad_tools_file_imports_nothing(bdi):
     write_logs("logs.jsonl", range(2))
     Path("tools.json").write_text("[{")

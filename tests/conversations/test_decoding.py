@@ -1,12 +1,16 @@
 """Lines from a tiny random model: under their grammar, with a kept cache, and with drafts."""
 
+import math
+
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
 from bdi_adapters.backend import Request, Weights
 from bdi_adapters.decoding.engine import Engine
 from bdi_adapters.decoding.kept import KeptPrefixes
 from bdi_adapters.line_grammar import line_grammar
+from bdi_adapters.tokens import tokens_of
 from bdi_plugin.extend import Thread
 from bdi_plugin.thread import Exchange
 from bdi_plugin.transcripts.builder import Transcript
@@ -70,3 +74,31 @@ def test_bfloat16_gives_nearly_the_same_gradient(tiny, monkeypatch):
         return torch.cat([weight.grad.flatten() for weight in model.trainable.values()])
 
     assert torch.cosine_similarity(gradient(True), gradient(False), 0) > 0.98
+
+
+def test_two_lanes_give_the_gradient_of_one(tiny):
+    samples = [Sample((n,), tuple(range(50, 60 + 9 * n)), learned=(5, 6)) for n in (1, 2, 3)]
+    model, threads = policy.Policy(tiny, None, None, 4, "cpu"), torch.get_num_threads()
+
+    def gradient(in_lanes):
+        model.model.zero_grad()
+        loss = backward(model, samples, Objective(in_lanes=in_lanes))["loss"]
+        return loss, torch.cat([weight.grad.flatten() for weight in model.trainable.values()])
+
+    torch.set_num_threads(2)
+    try:
+        torch.testing.assert_close(gradient(True), gradient(False), rtol=1e-3, atol=1e-6)
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_a_line_s_confidence_counts_the_tokens_that_the_grammar_forced(tiny):
+    engine, model = Engine(Weights(tiny)), AutoModelForCausalLM.from_pretrained(tiny)
+    for request, _ in requests(0, 3.0):
+        made = engine.complete(request).result()
+        prompt = tokens_of(tiny, None).prompt([], request.opening)
+        with torch.no_grad():
+            logits = model(torch.tensor([[*prompt, *made.token_ids]])).logits[0, len(prompt) - 1 :]
+        free = logits.log_softmax(1)[range(len(made.token_ids)), made.token_ids].sum()
+        assert math.log(made.confidence) == pytest.approx(float(free), abs=1e-2)

@@ -173,3 +173,53 @@ def test_only_the_part_of_a_system_prompt_that_varies_is_shown():
     logs = [Conversation(on_day(day), taught={0: str(day)}) for day in range(10)]
     format = learn_format(logs, Catalog(Florist().tools))
     assert Transcript(on_day(11), format).prompt().startswith("System: Today is day 11.\nUser: ")
+
+
+def test_what_the_agent_did_after_a_lasting_failure_is_not_taught():
+    turn = thread(0).exchanges[0]
+    failed = turn.calls[0].but(result="Error: down")
+    transcript = Transcript(Thread((replace(turn, calls=(failed, *turn.calls[1:])),)), learned())
+    assert list(transcript.samples({0})) == []
+
+
+def test_a_look_up_that_found_nothing_hides_an_older_value():
+    first = thread(0).exchanges[0]
+    empty = Exchange("Another.", (first.calls[-1].but(result={"order_id": None}),), "None left.")
+    scope = Transcript(Thread((first, empty, Exchange("Pay."))), learned(), unfinished=True).scope
+    with pytest.raises(UnusableLineError, match="@"):
+        read_line("pay", scope, value_of)
+    assert read_line("pay order @@", scope, value_of) == ("pay", first.calls[-1].result)
+
+
+def _format_of(parameter, values, said):
+    def conversation(number, value):
+        call = Call(tool="act", args={parameter: value}, status="ok", result="ok")
+        turn = Exchange(f"It is {value}." if said else "Hurry.", (call,), "Done.")
+        return Conversation(Thread((turn,)), taught={0: str(number)})
+
+    return learn_format([conversation(*pair) for pair in enumerate(values)], Catalog())
+
+
+@pytest.mark.parametrize(
+    ("parameter", "pattern", "said", "made_up"),
+    [
+        ("account", "7{:05}", "712345", "712346"),
+        ("booking", "QZ{:03}X", "AB123X", "AB124X"),
+        ("order_number", "1{:02}", "977", "978"),
+        ("ticket_id", "T-{:06}", "T-123456-7", "T-123456"),
+    ],
+)
+def test_an_id_of_any_spelling_must_have_been_given(parameter, pattern, said, made_up):
+    format = _format_of(parameter, [pattern.format(n) for n in range(20)], said=True)
+    scope = Scope(format, messages=[f"It is {said}."])
+    alias = format.tools["act"].arguments.fields[parameter].alias
+    assert read_line(f"act {alias} {said}", scope, value_of) == ("act", {parameter: said})
+    with pytest.raises(UnusableLineError) as refused:
+        read_line(f"act {alias} {made_up}", scope, value_of)
+    assert refused.value.reason == "made-up id"
+
+
+def test_a_code_from_a_small_set_is_not_taken_for_an_id():
+    format = _format_of("priority", ["PRIO1", "PRIO2"] * 10, said=False)
+    call = Call(tool="act", args={"priority": "PRIO1"})
+    assert write_line(call, Scope(format)) == "act priority PRIO1"

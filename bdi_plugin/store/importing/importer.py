@@ -53,6 +53,7 @@ class Importer:
     """`report` is told the file, the line and the cause of each record that cannot be used.
 
     `tools` are declarations, which take the place of any that a record has for the same names.
+    Runs that are already stored get them too, and are otherwise left as they are.
     """
 
     def __init__(
@@ -66,7 +67,7 @@ class Importer:
     ) -> None:
         self.store, self.report = store, report
         self.namespace, self.score, self.privacy = namespace, score, privacy
-        self.imported = self.known = self.bad = 0
+        self.imported = self.known = self.redeclared = self.bad = 0
         self.formats: set[str] = set()
         self._batch: list[Run] = []
         self._tools = list(tools)
@@ -212,6 +213,8 @@ class Importer:
             written = self.store._write(batch, replace=False, unscored=True)
             self.imported += written
             self.known += len(batch) - written
+            if self._tools and written < len(batch):
+                self.redeclared += self.store._redeclare(batch)
             self._threads.written()
 
 

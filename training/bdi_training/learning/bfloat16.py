@@ -51,11 +51,11 @@ def _attend(
     Those keep every layer's weights for the backward pass, so a long row takes the fused kernel
     in float32. Inputs are [1, head, token, dim]; the output is [1, token, head, dim].
     """
-    _, heads, length, dim = query.shape
+    heads, length, dim = query.shape[1:]
     if length > _MOST_DENSE and not softcap:
-        given = (part.float() for part in (query, key, value, attention_mask))
+        q, k, v, mask = (part.float() for part in (query, key, value, attention_mask))
         output = torch.nn.functional.scaled_dot_product_attention(
-            *given, scale=scaling, enable_gqa=True
+            q, k, v, mask, scale=scaling, enable_gqa=True
         )
         return output.to(query.dtype).transpose(1, 2), None
     grouped = (query[0] * (scaling or dim**-0.5)).reshape(key.shape[1], -1, dim)

@@ -1,6 +1,6 @@
 """Works out the gradient of two halves of a step at once, each on half of the CPU's cores.
 
-A small model's operations are too short to share among cores, which then mostly wait for each other.
+A small model's operations are too short to share among cores, which then mostly wait.
 """
 
 from collections.abc import Callable, Iterator, Sequence
