@@ -7,7 +7,7 @@ from bdi_adapters import Cascade, LocalPlanner
 from bdi_adapters.manifest import Thresholds
 from bdi_plugin import BDI, BDIMiddleware, Policy, Store
 from bdi_plugin.testing import ScriptedModel, calls
-from tests.conversations.florist import Florist, scripted_adapter
+from tests.conversations.florist import Florist, learned, scripted_adapter
 from tests.shop import ask
 
 REQUEST = "A pink rose for Ada, please."
@@ -85,6 +85,7 @@ def test_a_write_does_not_follow_a_call_of_its_stage_that_reported_an_error(monk
         """Put a bouquet aside."""
         return {"error": "sold out"}
 
+    learned()  # The format is learned from the florist who still has flowers.
     monkeypatch.setattr(Florist, "reserve", reserve)
     shop = Shopfront([SEARCH, RESERVE, "pay order O-1234", "done"])
     run = shop.say(f"{REQUEST} Then pay for O-1234.")
