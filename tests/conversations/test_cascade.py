@@ -89,7 +89,8 @@ def test_a_write_does_not_follow_a_call_of_its_stage_that_reported_an_error(monk
     monkeypatch.setattr(Florist, "reserve", reserve)
     shop = Shopfront([SEARCH, RESERVE, "pay order O-1234", "done"])
     run = shop.say(f"{REQUEST} Then pay for O-1234.")
-    assert [step.tool for step in run.plan.steps] == ["search_flowers", "reserve", "pay"]
+    assert run.turns[1].output.endswith('s3 = pay(order_id="O-1234", _after=[s2])')
+    assert handover(run) == "failed call"
     assert (run.answer, shop.florist.calls) == ("Done.", RESERVED[:1])
 
 
