@@ -10,6 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from bdi_adapters.decoding.weights import release_memory
 from bdi_adapters.manifest import Manifest
 from bdi_adapters.registry import Registry, fingerprint
 from bdi_adapters.serving import model_name, same_model
@@ -81,6 +82,7 @@ def run_training(order: Order, store: Store, registry: Registry, screen: Screen)
             trained: Trained = trainer(job := training.supply(bare))
         if ranks.index:
             return None
+        release_memory()  # The gate loads a model of its own.
         candidate = Manifest(
             base=model_name(order.base),
             revision=trained.revision,

@@ -93,7 +93,7 @@ def _can_pack() -> bool:
 
 
 def release_memory() -> None:
-    """Loading leaves the unpacked weights behind, and glibc would keep their pages for good."""
+    """Return freed memory to the system. After a load or a training, glibc would keep it."""
     gc.collect()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

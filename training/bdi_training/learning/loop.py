@@ -13,6 +13,7 @@ from transformers import PrinterCallback, set_seed
 from transformers.integrations.integration_utils import TensorBoardCallback
 from trl import SFTConfig, SFTTrainer  # type: ignore[attr-defined]
 
+from bdi_adapters.decoding.weights import release_memory
 from bdi_training.learning import progress
 from bdi_training.learning.method import Method, S
 from bdi_training.learning.muon import Muon
@@ -33,6 +34,7 @@ def run(kind: type[Method[S]], job: Job, settings: S) -> Trained:
     set_seed(job.seed)
     device = method.ranks.device
     policy = Policy(job.base, job.revision, job.parent, settings.rank, device, kind.bfloat16)
+    release_memory()
     with tempfile.TemporaryDirectory() as scratch:
         reached = _Loop(method, policy, scratch, began).finish()
     policy.save(job.output)
