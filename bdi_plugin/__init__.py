@@ -4,21 +4,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bdi_plugin.agent.bdi import BDI
+    from bdi_plugin.agent.graph import BDI
     from bdi_plugin.agent.middleware import BDIMiddleware
     from bdi_plugin.catalog.catalog import Catalog
     from bdi_plugin.catalog.traits import declare
     from bdi_plugin.errors import PlanSyntaxError
-    from bdi_plugin.execution.guard import idempotency_key
     from bdi_plugin.library.library import Library
     from bdi_plugin.limits import Limits
     from bdi_plugin.plans.plan import Plan
+    from bdi_plugin.plugins.problems import Problem
     from bdi_plugin.plugins.specs import hookimpl
-    from bdi_plugin.store.records import Run
+    from bdi_plugin.policy import Policy
+    from bdi_plugin.records.run import Run
+    from bdi_plugin.runtime.execution.guard import idempotency_key
     from bdi_plugin.store.store import Store
     from bdi_plugin.verification.drivers import repair, verify
-    from bdi_plugin.verification.policy import Policy
-    from bdi_plugin.verification.problems import Problem
 
 __all__ = [
     "BDI",
@@ -41,20 +41,20 @@ __all__ = [
 
 # Imported on first use: LangGraph alone takes a second, which `bdi verify` should not pay.
 _MODULES = {
-    "BDI": "agent.bdi",
+    "BDI": "agent.graph",
     "BDIMiddleware": "agent.middleware",
     "Catalog": "catalog.catalog",
     "Library": "library.library",
     "Limits": "limits",
     "Plan": "plans.plan",
     "PlanSyntaxError": "errors",
-    "Policy": "verification.policy",
-    "Problem": "verification.problems",
-    "Run": "store.records",
+    "Policy": "policy",
+    "Problem": "plugins.problems",
+    "Run": "records.run",
     "Store": "store.store",
     "declare": "catalog.traits",
     "hookimpl": "plugins.specs",
-    "idempotency_key": "execution.guard",
+    "idempotency_key": "runtime.execution.guard",
     "repair": "verification.drivers",
     "verify": "verification.drivers",
 }

@@ -1,13 +1,125 @@
-"""The types that hooks take and return, beyond those of `bdi_plugin` itself."""
+"""The types that hooks take and return, and what this project's other packages use of the core.
 
-from bdi_plugin.planning.loop import Node
-from bdi_plugin.planning.session import Session
-from bdi_plugin.plans.plan import Step
-from bdi_plugin.plans.values import Ref, Text
-from bdi_plugin.store.records import Call, Feedback
-from bdi_plugin.thread import Thread
-from bdi_plugin.verification.context import Context
-from bdi_plugin.verification.problems import Edit, Fix, Report
+The names in `__all__` are stable. The others are for `bdi_hooks`, `bdi_adapters`, `bdi_training`
+and `bdi_dashboard`, which ship in the same wheel, and may change in any release.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bdi_plugin.catalog.arguments import argument_faults, coerced, shape_at
+    from bdi_plugin.catalog.catalog import respell, suggest
+    from bdi_plugin.catalog.facts import (
+        EQUALS,
+        Fact,
+        FactLiteral,
+        Slot,
+        Term,
+        holds,
+        is_open,
+        may_match,
+        show_fact,
+        term,
+    )
+    from bdi_plugin.catalog.results import Results, UnknownFieldError
+    from bdi_plugin.catalog.shapes import Shape, kind_of
+    from bdi_plugin.catalog.sources import as_runnable
+    from bdi_plugin.catalog.tool import Action, Tool
+    from bdi_plugin.cli.drawing import draw_plan
+    from bdi_plugin.cli.inputs import read_declarations
+    from bdi_plugin.cli.options import (
+        HomeOption,
+        JsonOption,
+        NamespaceOption,
+        RegistryOption,
+        StoreOption,
+        open_store,
+        parse_age,
+    )
+    from bdi_plugin.cli.output import format_time, print_json, print_table, print_text
+    from bdi_plugin.effects import Effect, Work, blocking, in_thread, invoking, run_async, run_sync
+    from bdi_plugin.errors import BDIError, MissingExtraError
+    from bdi_plugin.home import Location, home_path, registry_location, store_location
+    from bdi_plugin.library.embedder import MiniLM
+    from bdi_plugin.logs.importer import read_runs
+    from bdi_plugin.plain_data import decode_json
+    from bdi_plugin.plans.canonical import normalized, step_label, without_implied_edges
+    from bdi_plugin.plans.graph import set_bits
+    from bdi_plugin.plans.identifiers import identifiers, mentions
+    from bdi_plugin.plans.rewriting import rewrite_value
+    from bdi_plugin.plans.stand_ins import Replacer, stand_in
+    from bdi_plugin.plans.steps import ASK, CONTROL, LLM, REPLAN, STOPS, SUBGOAL, Step, fresh_id
+    from bdi_plugin.plans.text_reader import PARAMETER
+    from bdi_plugin.plans.text_writer import write_step, write_tool, write_value
+    from bdi_plugin.plans.values import (
+        ITEM,
+        SEEN,
+        Condition,
+        Ref,
+        Text,
+        UnresolvedError,
+        as_text,
+        leaves,
+        literals,
+        references,
+        resolve,
+        substitute,
+    )
+    from bdi_plugin.plugins.context import Context
+    from bdi_plugin.plugins.manager import OFFLINE, choose_offer, make_manager
+    from bdi_plugin.plugins.node import Node
+    from bdi_plugin.plugins.problems import Edit, Fix, Report
+    from bdi_plugin.policy import matches
+    from bdi_plugin.prompts import (
+        clipped,
+        describe_calls,
+        retry_message,
+        subgoal_text,
+        tool_outline,
+    )
+    from bdi_plugin.records.lifting import shape_of
+    from bdi_plugin.records.messages import messages_of, read_thread, text_of
+    from bdi_plugin.records.run import SUCCESS, Call, Feedback, PlanShape, Status, new_id
+    from bdi_plugin.records.subgoals import subgoal_arguments
+    from bdi_plugin.records.target_plan import target_plan
+    from bdi_plugin.records.thread import Exchange, Thread
+    from bdi_plugin.runtime.dependencies import Dependencies
+    from bdi_plugin.runtime.loop import begin, plan_only
+    from bdi_plugin.runtime.options import Options
+    from bdi_plugin.runtime.planning_request import NEXT_KEY, PlanningRequest, planning_request_of
+    from bdi_plugin.runtime.replies import NO_STREAM
+    from bdi_plugin.runtime.session import Session
+    from bdi_plugin.runtime.state import EXECUTE
+    from bdi_plugin.runtime.user_request import read_request
+    from bdi_plugin.store.corrections import problems_with
+    from bdi_plugin.store.curves import Curves
+    from bdi_plugin.store.database import StoreError
+    from bdi_plugin.store.queries import (
+        RunCounts,
+        RunFilter,
+        check_writable,
+        count_runs,
+        location_of,
+        sample_runs,
+        search_runs,
+        time_span,
+    )
+    from bdi_plugin.store.redaction import FieldNames, rewrite_run, run_payload, run_values
+    from bdi_plugin.transcripts.builder import Transcript
+    from bdi_plugin.transcripts.conversations import (
+        Conversation,
+        link_conversations,
+        split_conversations,
+        why_unreadable,
+        why_unusable,
+    )
+    from bdi_plugin.transcripts.format import DONE, UNKNOWN, Parameter, TranscriptFormat
+    from bdi_plugin.transcripts.learn_format import LoggedCalls, learn_format
+    from bdi_plugin.transcripts.lines import BARE, QUOTED, SCALAR, UnusableLineError, read_line
+    from bdi_plugin.transcripts.logs import Logs, newest_runs, read_logs
+    from bdi_plugin.transcripts.references import Scope, Target
+    from bdi_plugin.transcripts.results import went_through
 
 __all__ = [
     "Call",
@@ -23,3 +135,85 @@ __all__ = [
     "Text",
     "Thread",
 ]
+
+# Each module is imported on first use, so that a command pays only for what it needs.
+_NAMES = {
+    "catalog.arguments": "argument_faults coerced shape_at",
+    "catalog.catalog": "respell suggest",
+    "catalog.facts": "EQUALS Fact FactLiteral Slot Term holds is_open may_match show_fact term",
+    "catalog.results": "Results UnknownFieldError",
+    "catalog.shapes": "Shape kind_of",
+    "catalog.sources": "as_runnable",
+    "catalog.tool": "Action Tool",
+    "cli.drawing": "draw_plan",
+    "cli.inputs": "read_declarations",
+    "cli.options": (
+        "HomeOption JsonOption NamespaceOption RegistryOption StoreOption open_store parse_age"
+    ),
+    "cli.output": "format_time print_json print_table print_text",
+    "effects": "Effect Work blocking in_thread invoking run_async run_sync",
+    "errors": "BDIError MissingExtraError",
+    "home": "Location home_path registry_location store_location",
+    "library.embedder": "MiniLM",
+    "logs.importer": "read_runs",
+    "plain_data": "decode_json",
+    "plans.canonical": "normalized step_label without_implied_edges",
+    "plans.graph": "set_bits",
+    "plans.identifiers": "identifiers mentions",
+    "plans.rewriting": "rewrite_value",
+    "plans.stand_ins": "Replacer stand_in",
+    "plans.steps": "ASK CONTROL LLM REPLAN STOPS SUBGOAL Step fresh_id",
+    "plans.text_reader": "PARAMETER",
+    "plans.text_writer": "write_step write_tool write_value",
+    "plans.values": (
+        "ITEM SEEN Condition Ref Text UnresolvedError as_text leaves literals references "
+        "resolve substitute"
+    ),
+    "plugins.context": "Context",
+    "plugins.manager": "OFFLINE choose_offer make_manager",
+    "plugins.node": "Node",
+    "plugins.problems": "Edit Fix Report",
+    "policy": "matches",
+    "prompts": "clipped describe_calls retry_message subgoal_text tool_outline",
+    "records.lifting": "shape_of",
+    "records.messages": "messages_of read_thread text_of",
+    "records.run": "SUCCESS Call Feedback PlanShape Status new_id",
+    "records.subgoals": "subgoal_arguments",
+    "records.target_plan": "target_plan",
+    "records.thread": "Exchange Thread",
+    "runtime.dependencies": "Dependencies",
+    "runtime.loop": "begin plan_only",
+    "runtime.options": "Options",
+    "runtime.planning_request": "NEXT_KEY PlanningRequest planning_request_of",
+    "runtime.replies": "NO_STREAM",
+    "runtime.session": "Session",
+    "runtime.state": "EXECUTE",
+    "runtime.user_request": "read_request",
+    "store.corrections": "problems_with",
+    "store.curves": "Curves",
+    "store.database": "StoreError",
+    "store.queries": (
+        "RunCounts RunFilter check_writable count_runs location_of sample_runs search_runs "
+        "time_span"
+    ),
+    "store.redaction": "FieldNames rewrite_run run_payload run_values",
+    "transcripts.builder": "Transcript",
+    "transcripts.conversations": (
+        "Conversation link_conversations split_conversations why_unreadable why_unusable"
+    ),
+    "transcripts.format": "DONE UNKNOWN Parameter TranscriptFormat",
+    "transcripts.learn_format": "LoggedCalls learn_format",
+    "transcripts.lines": "BARE QUOTED SCALAR UnusableLineError read_line",
+    "transcripts.logs": "Logs newest_runs read_logs",
+    "transcripts.references": "Scope Target",
+    "transcripts.results": "went_through",
+}
+_MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = importlib.import_module(f"bdi_plugin.{_MODULES[name]}")
+        return globals().setdefault(name, getattr(module, name))

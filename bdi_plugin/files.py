@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,13 +11,6 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from bdi_plugin.errors import BDIError
-
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def _as_windows_1252(error: Any) -> tuple[str, int]:
@@ -39,17 +33,7 @@ def open_text(path: str) -> Iterator[TextIO]:
         raw = raw if hasattr(raw, "peek") else io.BufferedReader(raw)
         if raw.peek(2)[:2] == b"\x1f\x8b":
             raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
-        start = raw.peek(4)[:4]
-        unmarked = (
-            "utf-16-le"
-            if start[1:2] == b"\0"
-            else "utf-16-be"
-            if start[:1] == b"\0"
-            else "utf-8-sig"
-        )
-        encoding = next((name for mark, name in _MARKS if start.startswith(mark)), unmarked)
-        errors = "bdi-windows-1252" if encoding == "utf-8-sig" else "replace"
-        text = io.TextIOWrapper(raw, encoding, errors)
+        text = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), "bdi-windows-1252")
         try:
             yield text
         finally:

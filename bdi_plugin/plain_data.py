@@ -19,7 +19,7 @@ def jsonable(value: Any) -> Any:
         return str(value)[:100_000].encode(errors="replace").decode()
 
 
-def decode(text: str) -> Any:
+def decode_json(text: str) -> Any:
     """JSON if it is JSON, but "007" and "1.50" stay text, which they were."""
     try:
         value = json.loads(text)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from bdi_adapters import LocalPlanner
 from bdi_adapters.calibration import novelty, threshold
-from bdi_training.evaluation import in_environment
+from bdi_training.evaluation.trials import in_environment
 from benchmarks.harness import report
 from benchmarks.serving import DESK, demo_adapter
 

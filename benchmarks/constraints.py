@@ -6,15 +6,15 @@ import torch
 
 from bdi_adapters.backend import Request, Weights
 from bdi_adapters.decoding.engine import Engine
-from bdi_adapters.grammar import Language
+from bdi_adapters.grammar import GrammarState
 from bdi_plugin import verify
-from bdi_plugin.planning.prompt import briefing
+from bdi_plugin.prompts import briefing
 from benchmarks.harness import report
 from benchmarks.serving import CATALOG, DESK
 from tests.models import BASE
 
 
-def sample(engine: Engine, language: Language | None, count: int) -> Counter[str]:
+def sample(engine: Engine, language: GrammarState | None, count: int) -> Counter[str]:
     """Of a sample that was cut off, the finished lines are checked."""
     system = {"role": "system", "content": briefing(CATALOG, {}, stepwise=False)}
     chats = [
@@ -33,5 +33,5 @@ def sample(engine: Engine, language: Language | None, count: int) -> Counter[str
 if __name__ == "__main__":
     torch.manual_seed(0)
     untrained = Engine(Weights(BASE))
-    report("constrained", **sample(untrained, Language(CATALOG), 500))
+    report("constrained", **sample(untrained, GrammarState(CATALOG), 500))
     report("free", **sample(untrained, None, 50))

@@ -8,9 +8,9 @@ import torch
 from bdi_adapters.backend import Request
 from bdi_adapters.decoding.engine import Engine
 from bdi_adapters.decoding.weights import load_merged
-from bdi_adapters.grammar import Language
+from bdi_adapters.grammar import GrammarState
+from bdi_adapters.prompt_format import PromptFormat
 from bdi_adapters.servers.llama_cpp import Server
-from bdi_adapters.style import Style
 from bdi_plugin import Plan
 from benchmarks.harness import report, timed
 from benchmarks.serving import CATALOG, DESK, demo_adapter
@@ -19,8 +19,8 @@ PLANS, MOST_TOKENS = 24, 200
 
 
 def request(text: str, temperature: float = 0.0) -> Request:
-    chat = Style().prompt({}, [{"role": "user", "content": text}])
-    return Request(chat, MOST_TOKENS, temperature, Language(CATALOG))
+    chat = PromptFormat().prompt({}, [{"role": "user", "content": text}])
+    return Request(chat, MOST_TOKENS, temperature, GrammarState(CATALOG))
 
 
 def through(backend: Any, requests: list[Request]) -> list[str]:

@@ -17,7 +17,7 @@ from bdi_adapters import Cascade, LocalPlanner
 from bdi_plugin import BDIMiddleware, Store
 from bdi_plugin.testing import ScriptedModel
 from bdi_training.demo.hosts import clerk
-from bdi_training.environments.episodes import play, switchboard
+from bdi_training.environments.episodes import routed_tools, run_episodes
 from benchmarks.harness import report
 from examples.sandbox import Loans
 from tests.models import BASE, first, observe
@@ -32,7 +32,7 @@ def serve(number: int, orders: Any) -> None:
         # The big model does nothing, so every success is the adapter's.
         planner = Cascade(LocalPlanner(BASE), ScriptedModel(lambda _: "pass"), precision=0.9)
         tools, middleware = (
-            switchboard(Loans().start(tasks[0])),
+            routed_tools(Loans().start(tasks[0])),
             [BDIMiddleware(planner, library=False)],
         )
         agent = create_agent(clerk(), tools, middleware=middleware)
@@ -43,7 +43,7 @@ def serve(number: int, orders: Any) -> None:
             return run.adapter, episode.score(run)
 
         while count := orders.recv():
-            orders.send(list(play(Loans(), tasks[:count], act, 8)))
+            orders.send(list(run_episodes(Loans(), tasks[:count], act, 8)))
 
 
 def bdi(command: str) -> None:

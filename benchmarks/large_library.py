@@ -15,11 +15,11 @@ from huggingface_hub import cached_assets_path
 from langchain_core.embeddings import Embeddings
 
 from bdi_plugin import Library, Store
-from bdi_plugin.library.digests import Digest
 from bdi_plugin.library.embedder import MiniLM, Vectors, unit
-from bdi_plugin.library.shelf import Shelf
-from bdi_plugin.library.templates import digest
-from bdi_plugin.store.entries import Standing
+from bdi_plugin.library.namespace_index import NamespaceIndex
+from bdi_plugin.library.summaries import RunSummary
+from bdi_plugin.library.templates import text_hash
+from bdi_plugin.store.entries import LibraryStatus
 from benchmarks.harness import data_set, report, timed
 from tests.shop import PLAN
 
@@ -48,7 +48,7 @@ def requests() -> list[str]:
 
 def embedded(texts: list[str]) -> Vectors:
     """This takes minutes, so it is kept for the next time."""
-    saved = cached_assets_path("bdi-plugin") / f"{digest(str(texts))}.npy"
+    saved = cached_assets_path("bdi-plugin") / f"{text_hash(str(texts))}.npy"
     if not saved.exists():
         blocks = (texts[at : at + 5000] for at in range(0, len(texts), 5000))
         np.save(saved, np.concatenate([unit(MiniLM().embed_documents(block)) for block in blocks]))
@@ -57,12 +57,19 @@ def embedded(texts: list[str]) -> Vectors:
 
 def measure(folder: str) -> None:
     vectors = embedded(texts := requests())
-    library, shelf = Library(Store(folder), embeddings=(given := Given())), Shelf(Standing.PROVEN)
-    library._follower.shelves[""] = shelf
+    library, index = (
+        Library(Store(folder), embeddings=(given := Given())),
+        NamespaceIndex(LibraryStatus.PROVEN),
+    )
+    library._sync.indexes[""] = index
     for n, text in enumerate(texts[:SIZE]):
-        shelf.put(str(n), Standing.PROVEN, Digest("", str(n), text, PLAN, text, [], [], text, None))
+        index.put(
+            str(n),
+            LibraryStatus.PROVEN,
+            RunSummary("", str(n), text, PLAN, text, [], [], text, None),
+        )
     for at in range(0, SIZE, 500):
-        shelf.place(map(str, range(at, at + 500)), vectors[at : at + 500])
+        index.place(map(str, range(at, at + 500)), vectors[at : at + 500])
     exact = faiss.IndexFlatIP(vectors.shape[1])
     exact.add(vectors[:SIZE])
     ours, theirs, hits = [], [], 0

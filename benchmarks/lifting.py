@@ -10,8 +10,8 @@ from typing import Any
 
 from bdi_plugin import Plan, Run
 from bdi_plugin.plans.values import leaves, references, resolve
-from bdi_plugin.store.lifting import lift
-from bdi_plugin.store.records import Call
+from bdi_plugin.records.lifting import lift
+from bdi_plugin.records.run import Call
 from benchmarks.harness import data_set, report
 
 WORDS = "open ready north blue daily large signed local urgent basic".split()

@@ -17,18 +17,18 @@ from bdi_adapters import LocalPlanner
 from bdi_adapters.manifest import Manifest
 from bdi_adapters.registry import Registry
 from bdi_plugin import Library, Store
-from bdi_plugin.plugins.manager import OFFLINE, choose, make_manager
+from bdi_plugin.plugins.manager import OFFLINE, choose_offer, make_manager
 from bdi_training import Task
-from bdi_training.dataset import collect
+from bdi_training.data.dataset import collect
+from bdi_training.data.examples import prompt_format_for
+from bdi_training.data.references import references
 from bdi_training.environments.desk.environment import DriftedDesk, SupportDesk
 from bdi_training.environments.desk.requests import generate
 from bdi_training.environments.htdag.environment import Htdag
-from bdi_training.environments.references import references
-from bdi_training.evaluation import Trial, in_environment
-from bdi_training.examples import style_for
-from bdi_training.gate import chance, rate
-from bdi_training.screen import take_over_process
-from bdi_training.trainers.job import Job
+from bdi_training.evaluation.gate import mcnemar_pvalue, success_rate
+from bdi_training.evaluation.trials import Trial, in_environment
+from bdi_training.job import Job
+from bdi_training.reporter import configure_process
 from benchmarks.harness import report
 from tests.models import BASE, first, observe
 
@@ -61,7 +61,7 @@ class Bench:
             revision=None,
             parent=warm and self.registry("warm").fetch(warm),
             examples=self.examples,
-            style=style_for(self.examples),
+            style=prompt_format_for(self.examples),
             environment=self.environment,
             minutes=minutes,
             seed=0,
@@ -73,7 +73,7 @@ class Bench:
                 f"{time.strftime('%X')} {name} {step}", **figures
             ),
         )
-        trainer = choose(make_manager(OFFLINE).hook.bdi_trainers(), method, "method")
+        trainer = choose_offer(make_manager(OFFLINE).hook.bdi_trainers(), method, "method")
         trained = trainer(replace(job, **changes))
         manifest = Manifest(base=BASE, style=trained.style, settings=trained.settings)
         self.registry(label).publish(job.output, manifest)
@@ -107,9 +107,9 @@ class Bench:
         trained = [m.settings for m in self.registry(label).manifests()]
         report(
             f"{self.name} {label}",
-            **rate(trials),
-            gain=rate(trials)["success"] / max(rate(warm)["success"], 1e-9) - 1,
-            p=chance(trials, warm, "two-sided"),
+            **success_rate(trials),
+            gain=success_rate(trials)["success"] / max(success_rate(warm)["success"], 1e-9) - 1,
+            p=mcnemar_pvalue(trials, warm, "two-sided"),
             cycles=sum(trial.cycle for trial in trials),
             **{key: one[key] for one in trained for key in ("steps", "seconds")},
             measured_in=time.monotonic() - began,
@@ -142,7 +142,7 @@ if __name__ == "__main__":
     parser.add_argument("--tasks", type=int, default=200)
     parser.add_argument("--settings", type=json.loads, default={}, help="as JSON")
     given = parser.parse_args()
-    take_over_process()
+    configure_process()
     split = given.split or ("fresh" if given.environment == "desk" else "test")
     bench = Bench(given.environment, given.home.absolute(), split, given.tasks)
     shaped = {"reward": "htdag"} if given.environment == "htdag" else {}

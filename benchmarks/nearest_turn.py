@@ -18,15 +18,15 @@ from bdi_adapters import LocalPlanner
 from bdi_adapters.backend import Completion, Request
 from bdi_adapters.manifest import Manifest
 from bdi_adapters.registry import Registry
-from bdi_adapters.stages import Caution
+from bdi_adapters.stages import MinConfidence
 from bdi_plugin.transcripts.builder import Transcript
-from bdi_plugin.transcripts.conversations import Conversation, split
+from bdi_plugin.transcripts.conversations import Conversation, split_conversations
 from bdi_plugin.transcripts.learn_format import learn_format
-from bdi_training.conversations.figures import figures_of
-from bdi_training.conversations.replay import ReplayAgent, ReplayedTurn
-from bdi_training.conversations.report import read_files
-from bdi_training.conversations.thresholds import behind_cascade, calibrate_thresholds
-from bdi_training.screen import Screen
+from bdi_training.evaluation.figures import figures_of
+from bdi_training.evaluation.replay import ReplayAgent, ReplayedTurn
+from bdi_training.evaluation.report import read_files
+from bdi_training.evaluation.thresholds import behind_cascade, calibrate_thresholds
+from bdi_training.reporter import ProgressReporter
 from benchmarks.harness import report
 
 NEIGHBOURS = 10
@@ -83,11 +83,11 @@ class NearestTurn:
 
 
 def measure(folder: Path, scratch: Path) -> None:
-    tools, screen = str(folder / "tools.json"), Screen(stderr=True)
+    tools, reporter = str(folder / "tools.json"), ProgressReporter(stderr=True)
     train, dev = (
-        read_files([str(folder / f"{n}.jsonl.gz")], tools, screen) for n in ("train", "dev")
+        read_files([str(folder / f"{n}.jsonl.gz")], tools, reporter) for n in ("train", "dev")
     )
-    training, held_out = split(train.conversations)
+    training, held_out = split_conversations(train.conversations)
     format = learn_format(training, train.catalog)
     backend = NearestTurn(Transcript(one.thread, format) for one in training)
     for name in ("adapter_config.json", "adapter_model.safetensors"):
@@ -103,7 +103,7 @@ def measure(folder: Path, scratch: Path) -> None:
 
     thresholds = calibrate_thresholds(replayed(held_out), 0.02)
     turns = replayed(dev.conversations)
-    cascade = behind_cascade(turns, Caution(thresholds.reads, thresholds.for_writes()))
+    cascade = behind_cascade(turns, MinConfidence(thresholds.reads, thresholds.for_writes()))
     report(folder.name, **figures_of(turns, cascade)._asdict())
 
 

@@ -14,15 +14,15 @@ from bdi_adapters.manifest import Manifest
 from bdi_adapters.registry import Registry
 from bdi_plugin import Catalog, Limits, Plan, Run
 from bdi_plugin.extend import Feedback
-from bdi_plugin.plans.canonical import normal
+from bdi_plugin.plans.canonical import normalized
 from bdi_plugin.plans.text_writer import write_value
 from bdi_training import Task
-from bdi_training.dataset import collect
-from bdi_training.environments.stage import Stage
-from bdi_training.examples import style_for
-from bdi_training.screen import take_over_process
-from bdi_training.trainers import auto
-from bdi_training.trainers.job import Job
+from bdi_training.data.dataset import collect
+from bdi_training.data.examples import prompt_format_for
+from bdi_training.environments.runner import EpisodeRunner
+from bdi_training.job import Job
+from bdi_training.methods import auto
+from bdi_training.reporter import configure_process
 from benchmarks.harness import report
 from tests.models import BASE
 
@@ -51,7 +51,7 @@ def elements(plan: Plan) -> dict[str, Counter[Any]]:
         "tool": Counter(tools.values()),
         "edge": Counter((source, step.tool) for step in named for source in step.inputs),
         "argument": Counter(
-            (s.tool, name, write_value(normal(value)))
+            (s.tool, name, write_value(normalized(value)))
             for s in named
             for name, value in s.args.items()
         ),
@@ -60,7 +60,7 @@ def elements(plan: Plan) -> dict[str, Counter[Any]]:
 
 def measure(title: str, planner: LocalPlanner, rows: list[dict[str, Any]]) -> None:
     """A plan that was refused counts as empty."""
-    stage = Stage(planner, Limits(retries=0))
+    stage = EpisodeRunner(planner, Limits(retries=0))
     with ThreadPoolExecutor(25) as pool:
         runs = list(pool.map(lambda r: stage.plan(Task(r["request"]), Catalog(r["tools"])), rows))
     pairs = [
@@ -85,7 +85,7 @@ def train(rows: list[dict[str, Any]], minutes: float, folder: Path) -> None:
         revision=None,
         parent=None,
         examples=examples,
-        style=style_for(examples),
+        style=prompt_format_for(examples),
         environment=None,
         minutes=minutes,
         seed=0,
@@ -106,7 +106,7 @@ if __name__ == "__main__":
     parser.add_argument("--minutes", type=float, default=4)
     parser.add_argument("--tasks", type=int, default=40)
     given = parser.parse_args()
-    take_over_process()
+    configure_process()
     held_out = with_distractors(given.data / "nestools/dev.jsonl")[: given.tasks]
     with tempfile.TemporaryDirectory() as name:
         train(with_distractors(given.data / "nestools/train.jsonl"), given.minutes, Path(name))

@@ -24,7 +24,7 @@ from bdi_adapters import LocalPlanner
 from bdi_plugin import BDIMiddleware, Library, Policy, Run
 from bdi_training.demo.hosts import reference_solver
 from bdi_training.environments.desk.environment import SupportDesk
-from bdi_training.environments.episodes import messages_of, play, switchboard
+from bdi_training.environments.episodes import routed_tools, run_episodes, task_messages
 from benchmarks.harness import report
 from benchmarks.smollm2 import served
 
@@ -71,7 +71,7 @@ def worked_examples(desk: SupportDesk, *, every_tool: bool) -> list[Any]:
         message
         for task in tasks
         for message in create_agent(reference_solver([task]), desk.start(task).tools).invoke(
-            {"messages": messages_of(task)}
+            {"messages": task_messages(task)}
         )["messages"]
     ]
 
@@ -119,7 +119,9 @@ def setups(model: ChatOpenAI, home: Path) -> dict[str, Callable[[], list[Any]]]:
 def attempt(agent: Any, task: Any, episode: Any) -> dict[str, Any]:
     meter, began, messages, error = Meter(), time.perf_counter(), [], None
     try:
-        messages = agent.invoke({"messages": messages_of(task)}, {"callbacks": [meter]})["messages"]
+        messages = agent.invoke({"messages": task_messages(task)}, {"callbacks": [meter]})[
+            "messages"
+        ]
     except Exception as raised:
         error = repr(raised)
     answer = messages[-1].text if messages else ""
@@ -152,13 +154,13 @@ def main() -> None:
             limit = ModelCallLimitMiddleware(run_limit=6)
             agent = create_agent(
                 Primed(shown=shown, **options),
-                switchboard(desk.start(tasks[0])),
+                routed_tools(desk.start(tasks[0])),
                 system_prompt=INSTRUCTIONS,
                 middleware=[limit, show_errors, *setups(model, given.home)[name]()],
             )
             done = {row["request"] for row in rows if row["setup"] == name}
             for task in (task for task in tasks if task.request not in done):
-                [row] = play(desk, [task], lambda *played, a=agent: attempt(a, *played), 1)
+                [row] = run_episodes(desk, [task], lambda *played, a=agent: attempt(a, *played), 1)
                 rows.append({"setup": name, "request": task.request, **row})
                 results.write(json.dumps(rows[-1]) + "\n")
             summarise(name, [row for row in rows if row["setup"] == name])

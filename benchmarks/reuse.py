@@ -7,11 +7,11 @@ from collections import Counter
 from itertools import islice
 
 from bdi_plugin import Catalog, Library, Run, Store
-from bdi_plugin.store.records import Feedback
+from bdi_plugin.records.run import Feedback
 from bdi_training import Task
 from bdi_training.environments.desk.environment import SupportDesk
 from bdi_training.environments.desk.requests import generate
-from bdi_training.environments.stage import same_calls
+from bdi_training.environments.runner import same_calls
 from benchmarks.harness import report
 
 CHANGES = (

@@ -16,8 +16,8 @@ from langgraph.checkpoint.memory import InMemorySaver
 from sqlalchemy import event
 
 from bdi_plugin import BDI, BDIMiddleware, Problem, Store, hookimpl
-from bdi_plugin.execution.effects import in_thread
-from bdi_plugin.store import journal
+from bdi_plugin.effects import in_thread
+from bdi_plugin.store import run_writer
 from bdi_plugin.testing import ScriptedModel
 from benchmarks.harness import report
 
@@ -114,7 +114,7 @@ def faults(home: str, runs: int) -> dict[str, int]:
 if __name__ == "__main__":
     logging.disable(logging.ERROR)
     # Otherwise the store would be left alone, and meet no faults, for most of the run.
-    journal._REST_SECONDS = 0
+    run_writer._REST_SECONDS = 0
     with tempfile.TemporaryDirectory() as folder:
         report("200 threads through each shell", **crowd(f"{folder}/crowd", 200))
         report("1,000 runs with faults", **faults(f"{folder}/faults", 1000))

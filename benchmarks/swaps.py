@@ -11,7 +11,7 @@ from pathlib import Path
 from bdi_adapters import LocalPlanner
 from bdi_adapters.registry import Registry
 from bdi_plugin import BDI, Limits, Store
-from bdi_plugin.execution.effects import in_thread
+from bdi_plugin.effects import in_thread
 from benchmarks.harness import report
 from benchmarks.serving import demo_adapter
 

@@ -16,16 +16,16 @@ from transformers import PrinterCallback, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from bdi_adapters.backend import Request
-from bdi_adapters.style import Style
+from bdi_adapters.prompt_format import PromptFormat
 from bdi_adapters.tokens import tokens_of
 from bdi_plugin import Limits
-from bdi_training.learning.decoders import LocalDecoder
-from bdi_training.learning.muon import Muon
-from bdi_training.learning.objectives import credited
-from bdi_training.learning.policy import Policy
-from bdi_training.learning.rollouts import Sampler
-from bdi_training.learning.update import Objective, backward
-from bdi_training.screen import take_over_process
+from bdi_training.optim.decoders import LocalDecoder
+from bdi_training.optim.muon import Muon
+from bdi_training.optim.objectives import credited
+from bdi_training.optim.policy import LoraPolicy
+from bdi_training.optim.rollouts import Sampler
+from bdi_training.optim.update import Objective, backward
+from bdi_training.reporter import configure_process
 from benchmarks.harness import report
 from benchmarks.serving import DESK
 from tests.models import BASE
@@ -42,12 +42,12 @@ def chat() -> list[dict[str, str]]:
 
 
 def ours() -> tuple[list[float], float]:
-    policy, ends, lengths = Policy(BASE, None, None, 16, "cpu"), [], []
-    sampler = Sampler(LocalDecoder(policy), policy.tokens, Style(), TOKENS, Limits())
+    policy, ends, lengths = LoraPolicy(BASE, None, None, 16, "cpu"), [], []
+    sampler = Sampler(LocalDecoder(policy), policy.tokens, PromptFormat(), TOKENS, Limits())
     optimizer, rng = Muon(policy.trainable.values(), 1e-6, 0.5), random.Random(0)
     for _ in range(STEPS):
         asked = [Request(chat(), TOKENS, 1.0, seed=rng.getrandbits(32)) for _ in range(GROUP)]
-        samples = [[spoken.sample] for spoken in sampler.speak(asked)]
+        samples = [[sampled.sample] for sampled in sampler.sample_outside_episodes(asked)]
         backward(policy, credited(samples, [rng.random() for _ in samples], 1), Objective())
         torch.nn.utils.clip_grad_norm_(policy.trainable.values(), 1)
         optimizer.step()
@@ -97,7 +97,7 @@ def stock() -> tuple[list[float], float]:
 
 
 if __name__ == "__main__":
-    take_over_process()
+    configure_process()
     seconds = {}
     for name, train in {"ours": ours, "stock": stock}.items():
         ends, length = train()

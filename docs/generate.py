@@ -58,12 +58,12 @@ def _hooks() -> Iterator[str]:
 
 
 def _settings() -> Iterator[str]:
-    from bdi_training.learning.method import Settings
-    from bdi_training.learning.online import OnlineSettings
-    from bdi_training.rewards import Weights
-    from bdi_training.trainers.auto import SETTINGS
-    from bdi_training.trainers.sdpo import SdpoSettings
-    from bdi_training.trainers.transcript_sft import TranscriptSftSettings
+    from bdi_training.methods.auto import SETTINGS
+    from bdi_training.methods.rewards import RewardWeights
+    from bdi_training.methods.sdpo import SdpoSettings
+    from bdi_training.methods.transcript_sft import TranscriptSftSettings
+    from bdi_training.optim.method import Settings
+    from bdi_training.optim.online import OnlineSettings
 
     def rows(kind: Any) -> list[tuple[str, str, str]]:
         return [
@@ -85,7 +85,7 @@ def _settings() -> Iterator[str]:
         yield from (f"## {title}", _table(("Setting", "Default", "Meaning"), own))
     yield "## The HTDAG reward"
     yield "With `flow-grpo --set reward=htdag`, change a term as `--set weights.unneeded=-1`."
-    yield _table(("Term", "Default", "When"), rows(Weights))
+    yield _table(("Term", "Default", "When"), rows(RewardWeights))
 
 
 def pages() -> dict[str, str]:

@@ -11,7 +11,7 @@ from langchain.agents import create_agent
 from bdi_adapters.manifest import Manifest
 from bdi_plugin import BDIMiddleware
 from bdi_training.demo.hosts import reference_solver
-from bdi_training.environments.episodes import messages_of
+from bdi_training.environments.episodes import task_messages
 
 BASE = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VOCABULARY = 2048
@@ -77,7 +77,7 @@ def observe(environment, tasks, store):
     for task in tasks:
         episode = environment.start(task)
         agent = create_agent(reference_solver([task]), episode.tools, middleware=middleware)
-        run = store.get(agent.invoke({"messages": messages_of(task)})["bdi_run_id"])
+        run = store.get(agent.invoke({"messages": task_messages(task)})["bdi_run_id"])
         store.feedback(run.id, episode.score(run))
 
 

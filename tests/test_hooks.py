@@ -20,7 +20,7 @@ from bdi_adapters.backend import Completion
 from bdi_plugin import Catalog, Plan, Problem, Store, hookimpl, repair, verify
 from bdi_plugin.extend import Edit, Feedback, Fix, Node
 from bdi_plugin.testing import ScriptedModel, calls
-from bdi_training.trainers.job import Trained
+from bdi_training.job import Trained
 from tests.release import surface
 from tests.release.world import CLOSE, FIXTURES, RENEW, Desk, Lending, agent, ask
 
@@ -76,7 +76,7 @@ def released(home, caplog):
     shutil.copytree(FIXTURES / "base", "base")
     shutil.copytree(FIXTURES / "home" / "adapters", home / "adapters")
     # Training quietens this logger for good. This puts it back after the test.
-    caplog.set_level(logging.NOTSET, "bdi_plugin.planning.session")
+    caplog.set_level(logging.NOTSET, "bdi_plugin.runtime.session")
 
 
 def fail():

@@ -1,7 +1,10 @@
+import ast
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
+from bdi_plugin import extend
 from tests.conftest import ROOT
 
 WITHOUT_TORCH = """
@@ -38,3 +41,13 @@ def test_only_the_support_desk_knows_its_tools():
     ]
     knowing = {path.parent.name for path in sources if "find_customer" in path.read_text()}
     assert knowing == {"desk"}
+
+
+def test_extend_gives_at_run_time_just_what_it_declares_to_type_checkers():
+    source = ast.parse(Path(extend.__file__).read_text())
+    imports = [node for node in ast.walk(source) if isinstance(node, ast.ImportFrom)]
+    declared = {
+        one.name: node.module for node in imports for one in node.names if node.module != "typing"
+    }
+    assert declared == {name: f"bdi_plugin.{module}" for name, module in extend._MODULES.items()}
+    assert all(hasattr(extend, name) for name in [*declared, *extend.__all__])

@@ -5,9 +5,9 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from bdi_adapters.grammar import Language
+from bdi_adapters.grammar import GrammarState
 from bdi_adapters.line_grammar import LineGrammar
-from bdi_adapters.style import Chat
+from bdi_adapters.prompt_format import Chat
 
 
 class Weights(NamedTuple):
@@ -24,7 +24,7 @@ class Request(NamedTuple):
     """Empty for a transcript: then `opening` is the whole prompt, and one line is wanted."""
     max_tokens: int
     temperature: float = 0.0
-    language: Language | LineGrammar | None = None
+    language: GrammarState | LineGrammar | None = None
     """What may be written. A back end that cannot constrain leaves it to the verifier."""
     seed: int | None = None
     opening: str = ""

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from bdi_adapters.manifest import Calibration
-from bdi_plugin.plans.identifiers import identifiers
+from bdi_plugin.extend import identifiers
 
 # In scripts written without spaces, each character is a word.
 _WORD = re.compile(r"[\u2e80-\U0010ffff]|[^\W\d_\u2e80-\U0010ffff]+")

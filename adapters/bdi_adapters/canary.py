@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from bdi_adapters.manifest import Canary, Rollout
+from bdi_adapters.manifest import Canary, RolloutState
 from bdi_adapters.registry import Registry
 from bdi_plugin import Run, Store
 
@@ -53,7 +53,7 @@ def verdict(differences: Iterable[float]) -> bool | None:
     return None
 
 
-def compare(rollout: Rollout, runs: Iterable[Run]) -> Comparison:
+def compare(rollout: RolloutState, runs: Iterable[Run]) -> Comparison:
     """A thread counts once, by its first score. Threads are paired in the order of their scores."""
     canary = rollout.canary
     assert canary is not None

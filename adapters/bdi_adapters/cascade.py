@@ -10,9 +10,18 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from bdi_adapters.calibration import novelty, threshold
 from bdi_adapters.manifest import Manifest
 from bdi_adapters.planner import LocalPlanner
-from bdi_plugin.errors import BDIError
-from bdi_plugin.execution.effects import Effect, Work, adrive, blocking, drive, invoking
-from bdi_plugin.planning.occasion import NEXT, Occasion, occasion_of
+from bdi_plugin.extend import (
+    NEXT_KEY,
+    BDIError,
+    Effect,
+    PlanningRequest,
+    Work,
+    blocking,
+    invoking,
+    planning_request_of,
+    run_async,
+    run_sync,
+)
 
 log = logging.getLogger(__name__)
 
@@ -51,18 +60,18 @@ class Cascade(Runnable[Any, BaseMessage]):
         """Whether the library's examples reach a model that can use them."""
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> BaseMessage:
-        return drive(self._reply(input, config))
+        return run_sync(self._reply(input, config))
 
     async def ainvoke(
         self, input: Any, config: RunnableConfig | None = None, **_: Any
     ) -> BaseMessage:
-        return await adrive(self._reply(input, config))
+        return await run_async(self._reply(input, config))
 
     def _reply(self, given: Any, config: RunnableConfig | None) -> Work[BaseMessage]:
         reason = None
-        if occasion := occasion_of(self._small._convert_input(given).to_messages()):
+        if planning := planning_request_of(given):
             try:
-                outcome = yield from self._attempt(given, config, occasion)
+                outcome = yield from self._attempt(given, config, planning)
             except Exception as error:
                 log.warning("The small planner failed, so the big model goes on: %r", error)
                 outcome = "error"
@@ -70,22 +79,24 @@ class Cascade(Runnable[Any, BaseMessage]):
                 return outcome
             reason = outcome
         if self._big is None:
-            if occasion is None:
+            if planning is None:
                 raise BDIError("this cascade only plans; give BDI an answer_model, or it a big one")
-            about = {"model_name": type(self).__name__, "handover": reason, NEXT: "host"}
+            about = {"model_name": type(self).__name__, "handover": reason, NEXT_KEY: "host"}
             return AIMessage("pass", response_metadata=about)
         reply: BaseMessage = yield invoking(self._big, given, config)
         about = {"model_name": type(self._big).__name__, **reply.response_metadata}
         return reply.model_copy(update={"response_metadata": {**about, "handover": reason}})
 
-    def _attempt(self, given: Any, config: Any, occasion: Occasion) -> Work[BaseMessage | str]:
+    def _attempt(
+        self, given: Any, config: Any, planning: PlanningRequest
+    ) -> Work[BaseMessage | str]:
         """The small model's reply, or the reason to hand over."""
-        run, serving = occasion.run, self._small._serving
-        if any(turn.kind != "stage" for turn in run.turns) or occasion.stepwise:
+        run, serving = planning.run, self._small._serving
+        if any(turn.kind != "stage" for turn in run.turns) or planning.stepwise:
             return "refused" if run.plan is None and run.turns else "later turn"
         if reason := next((turn.handover for turn in run.turns if turn.handover), None):
             return reason
-        if (version := (yield blocking(lambda: serving.version_for(occasion)))) is None:
+        if (version := (yield blocking(lambda: serving.version_for(planning)))) is None:
             if not self._warned:
                 self._warned = True
                 log.warning("No adapter is live, so the big model acts; see `bdi adapters list`")
@@ -98,26 +109,28 @@ class Cascade(Runnable[Any, BaseMessage]):
         )
         if (version := reply.response_metadata["adapter"]) is None:
             return "no adapter"
-        if NEXT in reply.response_metadata:
+        if NEXT_KEY in reply.response_metadata:
             return self._kept_stage(reply)
         manifest = (yield blocking(lambda: serving.serve(version))).manifest
-        return self._doubt(reply, manifest, occasion) or reply
+        return self._doubt(reply, manifest, planning) or reply
 
     def _kept_stage(self, reply: BaseMessage) -> BaseMessage | str:
         """With a big planner, the steps that the adapter was sure of run before that is asked."""
         about = reply.response_metadata
-        if self._big is None or about[NEXT] != "host":
+        if self._big is None or about[NEXT_KEY] != "host":
             return reply
         if not about["step_confidences"]:
             return str(about["handover"])
-        return reply.model_copy(update={"response_metadata": {**about, NEXT: "stage"}})
+        return reply.model_copy(update={"response_metadata": {**about, NEXT_KEY: "stage"}})
 
-    def _doubt(self, reply: BaseMessage, manifest: Manifest, occasion: Occasion) -> str | None:
+    def _doubt(
+        self, reply: BaseMessage, manifest: Manifest, planning: PlanningRequest
+    ) -> str | None:
         """The reason not to trust a whole plan, if there is one."""
         seen = manifest.calibration
-        if manifest.style.changed(occasion.outline["parameters"]):
+        if manifest.style.changed(planning.outline["parameters"]):
             return "tools changed"
-        if novelty(seen.words, occasion.run.request, reply.text) > seen.novelty:
+        if novelty(seen.words, planning.run.request, reply.text) > seen.novelty:
             return "unfamiliar"
         sure = reply.response_metadata["confidence"] >= threshold(seen, self._precision)
         return None if sure else "unsure"

@@ -4,11 +4,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bdi_plugin.cli.options import Home, Json, RegistryUrl, StoreUrl, duration, open_store
-from bdi_plugin.cli.output import print_json, print_table, say, when
+from bdi_plugin.extend import (
+    HomeOption,
+    JsonOption,
+    RegistryOption,
+    StoreOption,
+    format_time,
+    open_store,
+    parse_age,
+    print_json,
+    print_table,
+    print_text,
+)
 
 if TYPE_CHECKING:
-    from bdi_adapters.manifest import Manifest, Rollout
+    from bdi_adapters.manifest import Manifest, RolloutState
     from bdi_adapters.registry import Registry
 
 CanaryShare = Annotated[
@@ -20,7 +30,9 @@ adapters = typer.Typer(help="List, promote and roll back adapters.", no_args_is_
 
 
 @adapters.command("list")
-def list_adapters(home: Home = None, registry: RegistryUrl = None, as_json: Json = False) -> None:
+def list_adapters(
+    home: HomeOption = None, registry: RegistryOption = None, as_json: JsonOption = False
+) -> None:
     """Show every version and its gate result. Example: bdi adapters list"""
     from bdi_adapters.registry import Registry
 
@@ -29,7 +41,7 @@ def list_adapters(home: Home = None, registry: RegistryUrl = None, as_json: Json
     if as_json:
         print_json([described(opened, manifest) for manifest in manifests])
     elif not manifests:
-        say("There are no adapters yet. Train one: bdi train auto --base MODEL")
+        print_text("There are no adapters yet. Train one: bdi train auto --base MODEL")
     else:
         roles = {rollout.live: " (live)", rollout.canary and rollout.canary.version: " (canary)"}
         print_table(
@@ -37,7 +49,7 @@ def list_adapters(home: Home = None, registry: RegistryUrl = None, as_json: Json
             [
                 (
                     m.version + roles.get(m.version, ""),
-                    when(m.created),
+                    format_time(m.created),
                     m.method,
                     m.parent,
                     len(m.runs),
@@ -53,9 +65,9 @@ def promote(
     version: str,
     force: Annotated[bool, typer.Option("--force", help="Even if the gate refused it.")] = False,
     canary: CanaryShare = None,
-    home: Home = None,
-    registry: RegistryUrl = None,
-    as_json: Json = False,
+    home: HomeOption = None,
+    registry: RegistryOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Make a version live in every running agent. Example: bdi adapters promote v0002"""
     from bdi_adapters.registry import Registry
@@ -64,7 +76,9 @@ def promote(
 
 
 @adapters.command()
-def rollback(home: Home = None, registry: RegistryUrl = None, as_json: Json = False) -> None:
+def rollback(
+    home: HomeOption = None, registry: RegistryOption = None, as_json: JsonOption = False
+) -> None:
     """Withdraw the canary, or else undo the latest promotion. Example: bdi adapters rollback"""
     from bdi_adapters.registry import Registry
 
@@ -73,7 +87,10 @@ def rollback(home: Home = None, registry: RegistryUrl = None, as_json: Json = Fa
 
 @adapters.command("canary")
 def review_canary(
-    home: Home = None, store: StoreUrl = None, registry: RegistryUrl = None, as_json: Json = False
+    home: HomeOption = None,
+    store: StoreOption = None,
+    registry: RegistryOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Review the canary now, as running agents do by themselves. Example: bdi adapters canary"""
     from bdi_adapters.canary import review
@@ -82,21 +99,23 @@ def review_canary(
     opened = Registry(registry, home)
     found = review(opened, open_store(store, home))
     if found and found.keep is None and not as_json:
-        say(f"Not settled yet: {found}.")
+        print_text(f"Not settled yet: {found}.")
     _report(opened.rollout(), as_json, comparison=found and found._asdict())
 
 
-def _report(rollout: "Rollout", as_json: bool, **more: Any) -> None:
+def _report(rollout: "RolloutState", as_json: bool, **more: Any) -> None:
     if as_json:
         print_json(
             {"live": rollout.live, **rollout.model_dump(include={"canary", "reason"}), **more}
         )
         return
-    say(f"{rollout.live} is live." if rollout.live else "No adapter is live.")
+    print_text(f"{rollout.live} is live." if rollout.live else "No adapter is live.")
     if rollout.canary:
-        say(f"{rollout.canary.version} is the canary, on {rollout.canary.share:.0%} of threads.")
+        print_text(
+            f"{rollout.canary.version} is the canary, on {rollout.canary.share:.0%} of threads."
+        )
     elif rollout.reason:
-        say(f"The last change: {rollout.reason}.")
+        print_text(f"The last change: {rollout.reason}.")
 
 
 def described(registry: "Registry", manifest: "Manifest") -> dict[str, Any]:
@@ -112,10 +131,10 @@ def forget(
     run_ids: Annotated[list[str] | None, typer.Argument(help="The runs to remove.")] = None,
     namespace: Annotated[str | None, typer.Option(help="Every run of this namespace.")] = None,
     older_than: Annotated[str | None, typer.Option(help="An age, such as 90d or 12h.")] = None,
-    home: Home = None,
-    store: StoreUrl = None,
-    registry: RegistryUrl = None,
-    as_json: Json = False,
+    home: HomeOption = None,
+    store: StoreOption = None,
+    registry: RegistryOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Delete runs, from the library too. Example: bdi forget --older-than 90d"""
     from bdi_adapters.registry import Registry
@@ -124,7 +143,7 @@ def forget(
     manifests = opened.manifests()
     for run_id in run_ids or ():
         runs.get(run_id)
-    age = None if older_than is None else duration(older_than)
+    age = None if older_than is None else parse_age(older_than)
     gone = set(runs.forget(run_ids or None, namespace=namespace, older_than=age))
     trained: list[str] = []
     for manifest in manifests:
@@ -133,6 +152,6 @@ def forget(
     if as_json:
         print_json({"forgotten": len(gone), "adapters": trained})
         return
-    say(f"Forgot {len(gone):,} runs.")
+    print_text(f"Forgot {len(gone):,} runs.")
     if trained:
-        say(f"Trained on them: {', '.join(trained)}. To replace those: bdi train --fresh")
+        print_text(f"Trained on them: {', '.join(trained)}. To replace those: bdi train --fresh")

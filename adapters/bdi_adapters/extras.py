@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from bdi_plugin.errors import MissingExtraError
+from bdi_plugin.extend import MissingExtraError
 
 _LOCAL = ("torch", "transformers", "peft", "llguidance")
 EXTRAS = {

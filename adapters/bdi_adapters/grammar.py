@@ -11,13 +11,21 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from bdi_plugin import Catalog, Plan, PlanSyntaxError
-from bdi_plugin.catalog.results import Results
-from bdi_plugin.catalog.shapes import Shape
-from bdi_plugin.catalog.tool import Tool
-from bdi_plugin.plans.plan import ASK, CONTROL, LLM, REPLAN, Step
-from bdi_plugin.plans.text_reader import PARAMETER
-from bdi_plugin.plans.text_writer import write_tool, write_value
-from bdi_plugin.plans.values import ITEM, Ref
+from bdi_plugin.extend import (
+    ASK,
+    CONTROL,
+    ITEM,
+    LLM,
+    PARAMETER,
+    REPLAN,
+    Ref,
+    Results,
+    Shape,
+    Step,
+    Tool,
+    write_tool,
+    write_value,
+)
 
 REASON_CHARACTERS = 120
 _NESTING, _PATH_DEPTH, _MOST_PATHS = 8, 5, 300
@@ -42,7 +50,7 @@ _SCALARS = {
 }
 
 
-class Language(NamedTuple):
+class GrammarState(NamedTuple):
     """The tools, and the steps that can be referred to. Equal ones have the same grammar."""
 
     catalog: Catalog
@@ -53,11 +61,11 @@ class Language(NamedTuple):
     reasoning: bool = False
     """Whether a comment comes before each step."""
 
-    def knowing(self, steps: Iterable[Step]) -> "Language":
+    def knowing(self, steps: Iterable[Step]) -> "GrammarState":
         bare = (Step(s.id, s.tool, _fields(s), each=None if s.each is None else []) for s in steps)
         return self._replace(earlier=Plan((*Plan.parse(self.earlier).steps, *bare)).to_text())
 
-    def after(self, line: str) -> "Language":
+    def after(self, line: str) -> "GrammarState":
         try:
             steps = Plan.parse(line).steps
         except PlanSyntaxError:  # A free-form object repeats a key, which the verifier will say.
@@ -116,7 +124,7 @@ def _bounded_paths(ref: Ref, shape: Shape) -> list[tuple[str, Shape]]:
 
 
 class _Writer:
-    def __init__(self, language: Language) -> None:
+    def __init__(self, language: GrammarState) -> None:
         self.language, self.plan = language, Plan.parse(language.earlier)
         self.terminals: dict[str, str] = {}
         self.values: dict[tuple[int, ...], tuple[str, Shape]] = {}

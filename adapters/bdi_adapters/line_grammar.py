@@ -8,9 +8,7 @@ wants something else is never forced into a value.
 import json
 from dataclasses import dataclass
 
-from bdi_plugin.transcripts.format import DONE, UNKNOWN, Parameter
-from bdi_plugin.transcripts.lines import BARE, QUOTED, SCALAR
-from bdi_plugin.transcripts.references import Scope
+from bdi_plugin.extend import BARE, DONE, QUOTED, SCALAR, UNKNOWN, Parameter, Scope
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from bdi_adapters.style import Style
-from bdi_plugin.transcripts.format import TranscriptFormat
+from bdi_adapters.prompt_format import PromptFormat
+from bdi_plugin.extend import TranscriptFormat
 
 FORMAT = 3
 """The newest that can be read. A record is written as the oldest that can hold it."""
@@ -63,7 +63,7 @@ class Manifest(_Record):
     parent: str | None = None
     method: str = ""
     settings: dict[str, Any] = Field(default_factory=dict)
-    style: Style = Style()
+    style: PromptFormat = PromptFormat()
     transcript: TranscriptFormat | None = None
     """If it reads transcripts. Otherwise it writes whole plans, from a prompt in its `style`."""
     thresholds: Thresholds = Thresholds()
@@ -80,7 +80,7 @@ class Canary(_Record):
     since: float = Field(default_factory=time.time)
 
 
-class Rollout(_Record):
+class RolloutState(_Record):
     """What is being served. Each change is a new file, numbered one higher than the last."""
 
     format: int = 1

@@ -19,15 +19,20 @@ from bdi_adapters.manifest import Manifest
 from bdi_adapters.prompting import as_chat, planning_prompt
 from bdi_adapters.registry import Registry
 from bdi_adapters.serving import LIVE, Serving
-from bdi_adapters.stages import Caution, StagePlanner
-from bdi_adapters.voting import Poll
+from bdi_adapters.stages import MinConfidence, StagePlanner
+from bdi_adapters.voting import PlanVote
 from bdi_plugin import Catalog, Run
-from bdi_plugin.errors import BDIError
-from bdi_plugin.execution.effects import in_thread
-from bdi_plugin.home import Location
-from bdi_plugin.planning.conversation import read_thread
-from bdi_plugin.planning.occasion import NEXT, Occasion, occasion_of
-from bdi_plugin.plugins.manager import choose, make_manager
+from bdi_plugin.extend import (
+    NEXT_KEY,
+    BDIError,
+    Location,
+    PlanningRequest,
+    choose_offer,
+    in_thread,
+    make_manager,
+    planning_request_of,
+    read_thread,
+)
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +81,7 @@ class LocalPlanner(BaseChatModel):
         name, given = None if base is None else os.fspath(base), dict(options or {})
         super().__init__(**{"base": name, **fields})
         offers = make_manager(["bdi_adapters.plugin"]).hook.bdi_backends()
-        make = choose(offers, backend, "back end")
+        make = choose_offer(offers, backend, "back end")
         try:
             inspect.signature(make).bind(None, **given)
         except TypeError as error:
@@ -96,13 +101,13 @@ class LocalPlanner(BaseChatModel):
     def _generate(
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
-        occasion = occasion_of(messages)
-        backend, manifest = self._serving.serve(self._serving.version_for(occasion))
+        planning = planning_request_of(messages)
+        backend, manifest = self._serving.serve(self._serving.version_for(planning))
         most, temperature = (kwargs.get(n, getattr(self, n)) for n in ("max_tokens", "temperature"))
         request = Request([], most, temperature)
         if manifest and manifest.transcript:
-            occasion = occasion or _outside_an_agent(messages, manifest)
-            reply = self._stage(backend, manifest, occasion, request, kwargs)
+            planning = planning or _outside_an_agent(messages, manifest)
+            reply = self._stage(backend, manifest, planning, request, kwargs)
         else:
             drawn = self._whole_plans(backend, manifest, messages, request)
             reply = self._message(_elected(drawn, messages, manifest), drawn, manifest)
@@ -118,16 +123,18 @@ class LocalPlanner(BaseChatModel):
         self,
         backend: Backend,
         manifest: Manifest,
-        occasion: Occasion,
+        planning: PlanningRequest,
         request: Request,
         given: dict[str, Any],
     ) -> AIMessage:
-        caution, learned = Caution(), manifest.thresholds
+        min_confidence, learned = MinConfidence(), manifest.thresholds
         if given.get("cautious"):
-            caution = Caution(learned.reads, learned.for_writes(given.get("wrong_writes")))
-        request = request._replace(namespace=occasion.run.namespace)
-        planner = StagePlanner(manifest, occasion, request, constrained=self.constrained)
-        stage = planner.plan(lambda line: backend.complete(line).result(), caution)
+            min_confidence = MinConfidence(
+                learned.reads, learned.for_writes(given.get("wrong_writes"))
+            )
+        request = request._replace(namespace=planning.run.namespace)
+        planner = StagePlanner(manifest, planning, request, constrained=self.constrained)
+        stage = planner.plan(lambda line: backend.complete(line).result(), min_confidence)
         lines = stage.completions
         whole = Completion(
             stage.plan.to_text(),
@@ -137,7 +144,7 @@ class LocalPlanner(BaseChatModel):
             lines[0].prompt_tokens if lines else 0,
             cut_off=False,
         )
-        about = {NEXT: stage.next, "handover": stage.handover}
+        about = {NEXT_KEY: stage.next, "handover": stage.handover}
         return self._message(whole, lines, manifest, step_confidences=stage.confidences, **about)
 
     def _whole_plans(
@@ -148,22 +155,22 @@ class LocalPlanner(BaseChatModel):
         request: Request,
     ) -> list[Completion]:
         """The greedy plan, and any samples that vote."""
-        occasion = occasion_of(messages)
+        planning = planning_request_of(messages)
         chat, language, votes = as_chat(messages), None, 1
-        if occasion is not None:
-            self._warn_of_changes(occasion, manifest)
-            chat, language = planning_prompt(chat, occasion, manifest.style if manifest else None)
-            votes = 1 if occasion.run.turns or occasion.stepwise else self.votes
+        if planning is not None:
+            self._warn_of_changes(planning, manifest)
+            chat, language = planning_prompt(chat, planning, manifest.style if manifest else None)
+            votes = 1 if planning.run.turns or planning.stepwise else self.votes
         elif manifest and messages[0].type != "system":
             chat = manifest.style.prompt({}, chat)
         request = request._replace(chat=chat, language=language if self.constrained else None)
         sampled = request._replace(temperature=request.temperature or 1.0)
         return [one.result() for one in complete_all(backend, [request, *[sampled] * (votes - 1)])]
 
-    def _warn_of_changes(self, occasion: Occasion, manifest: Manifest | None) -> None:
+    def _warn_of_changes(self, planning: PlanningRequest, manifest: Manifest | None) -> None:
         if manifest is None or manifest.version in self._warned:
             return
-        if changed := manifest.style.changed(occasion.outline["parameters"]):
+        if changed := manifest.style.changed(planning.outline["parameters"]):
             self._warned.add(manifest.version)
             log.warning(
                 "Tools have changed since adapter %s was trained (%s); train again",
@@ -194,7 +201,7 @@ class LocalPlanner(BaseChatModel):
         )
 
 
-def _outside_an_agent(messages: list[BaseMessage], manifest: Manifest) -> Occasion:
+def _outside_an_agent(messages: list[BaseMessage], manifest: Manifest) -> PlanningRequest:
     """Called as a plain chat model, an adapter plans for the tools that it has learned."""
     assert manifest.transcript is not None
     tools, thread = manifest.transcript.tools, read_thread(messages)
@@ -202,15 +209,19 @@ def _outside_an_agent(messages: list[BaseMessage], manifest: Manifest) -> Occasi
         raise BDIError("an adapter plans for a message from the user, and there is none")
     outline = {"parameters": {name: tool.parameters for name, tool in tools.items()}}
     catalog = Catalog({"name": name} for name in tools)
-    return Occasion(Run(request=thread.last_user_message), catalog, outline, thread=lambda: thread)
+    return PlanningRequest(
+        Run(request=thread.last_user_message), catalog, outline, thread=lambda: thread
+    )
 
 
 def _elected(
     made: list[Completion], messages: list[BaseMessage], manifest: Manifest | None
 ) -> Completion:
     """Where the vote settles nothing, the first, which is what it would have written alone."""
-    if len(made) == 1 or (occasion := occasion_of(messages)) is None:
+    if len(made) == 1 or (planning := planning_request_of(messages)) is None:
         return made[0]
     texts = [None if one.cut_off else one.text for one in made]
-    poll = Poll(texts, occasion.run, occasion.catalog, manifest.style.ends if manifest else None)
+    poll = PlanVote(
+        texts, planning.run, planning.catalog, manifest.style.ends if manifest else None
+    )
     return made[poll.winner or 0]

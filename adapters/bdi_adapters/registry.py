@@ -7,15 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from bdi_adapters.manifest import FORMAT, Canary, Manifest, Rollout
+from bdi_adapters.manifest import FORMAT, Canary, Manifest, RolloutState
 from bdi_adapters.storage import Storage, create_file
-from bdi_plugin.errors import BDIError
-from bdi_plugin.home import Location, home_path, registry_location
+from bdi_plugin.extend import BDIError, Location, home_path, registry_location
 
 _FILES = ("adapter_config.json", "adapter_model.safetensors")
 _VERSION = re.compile(r"v[0-9]{4,}")
 _CHANGE = re.compile(r"[0-9]{8}\.json")
-_Record = TypeVar("_Record", Manifest, Rollout)
+_Record = TypeVar("_Record", Manifest, RolloutState)
 
 
 class Registry:
@@ -87,14 +86,16 @@ class Registry:
         self.storage.create(f"{version}/manifest.json", manifest.model_dump_json(indent=1).encode())
         return manifest
 
-    def rollout(self) -> Rollout:
+    def rollout(self) -> RolloutState:
         latest = max(filter(_CHANGE.fullmatch, self.storage.names("rollout")), default=None)
-        return self._read(f"rollout/{latest}", Rollout) if latest else Rollout()
+        return self._read(f"rollout/{latest}", RolloutState) if latest else RolloutState()
 
     def live(self) -> str | None:
         return self.rollout().live
 
-    def promote(self, version: str, *, force: bool = False, share: float | None = None) -> Rollout:
+    def promote(
+        self, version: str, *, force: bool = False, share: float | None = None
+    ) -> RolloutState:
         """Make a version live, or with `share`, a canary on that share of threads."""
         self.fetch(manifest := self.manifest(version))
         if not force and not (manifest.gate and manifest.gate["passed"]):
@@ -106,10 +107,10 @@ class Registry:
         canary = Canary(version=version, share=share)
         return self._change(lambda _: {"canary": canary, "reason": f"{version} became the canary"})
 
-    def rollback(self) -> Rollout:
+    def rollback(self) -> RolloutState:
         """Withdraw the canary, or else undo the latest promotion."""
 
-        def undo(now: Rollout) -> dict[str, Any]:
+        def undo(now: RolloutState) -> dict[str, Any]:
             if now.canary:
                 return {"canary": None, "reason": f"the canary {now.canary.version} was withdrawn"}
             if not now.live:
@@ -118,18 +119,18 @@ class Registry:
 
         return self._change(undo)
 
-    def settle(self, judged: Rollout, *, keep: bool, reason: str) -> None:
+    def settle(self, judged: RolloutState, *, keep: bool, reason: str) -> None:
         """End a canary, unless someone has changed the rollout since it was judged."""
         assert judged.canary is not None
         won = _promoted(judged, judged.canary.version, reason)
         self._follow(judged, won if keep else {"canary": None, "reason": reason})
 
-    def _change(self, change: Callable[[Rollout], dict[str, Any]]) -> Rollout:
+    def _change(self, change: Callable[[RolloutState], dict[str, Any]]) -> RolloutState:
         while not (changed := self._follow(now := self.rollout(), change(now))):
             pass
         return changed
 
-    def _follow(self, now: Rollout, changes: dict[str, Any]) -> Rollout | None:
+    def _follow(self, now: RolloutState, changes: dict[str, Any]) -> RolloutState | None:
         after = now.model_copy(update={**changes, "number": now.number + 1})
         try:
             self.storage.create(f"rollout/{after.number:08}.json", after.model_dump_json().encode())
@@ -150,7 +151,7 @@ class Registry:
         return record
 
 
-def _promoted(now: Rollout, version: str, reason: str) -> dict[str, Any]:
+def _promoted(now: RolloutState, version: str, reason: str) -> dict[str, Any]:
     promoted = now.promoted if now.live == version else [*now.promoted, version]
     return {"promoted": promoted, "canary": None, "reason": reason}
 

@@ -10,12 +10,10 @@ from typing import NamedTuple
 
 from bdi_adapters.backend import Backend, Weights
 from bdi_adapters.canary import is_chosen, review
-from bdi_adapters.manifest import Manifest, Rollout
+from bdi_adapters.manifest import Manifest, RolloutState
 from bdi_adapters.registry import Registry, fingerprint
 from bdi_plugin import Store
-from bdi_plugin.errors import BDIError
-from bdi_plugin.execution.effects import in_thread
-from bdi_plugin.planning.occasion import Occasion
+from bdi_plugin.extend import BDIError, PlanningRequest, in_thread
 
 log = logging.getLogger(__name__)
 
@@ -48,22 +46,22 @@ class Serving:
         self.loaded: dict[str | None, Served] = {}
         self._used: dict[str | None, float] = {}
         self._refused: dict[str, float] = {}
-        self._rollout, self._polled = Rollout(), -_REMOTE_POLL_SECONDS
+        self._rollout, self._polled = RolloutState(), -_REMOTE_POLL_SECONDS
         self._review: Future[None] | None = None
         self._reviewed = 0.0
         self._loading, self._polling, self._lock = (threading.Lock() for _ in range(3))
 
-    def version_for(self, occasion: Occasion | None) -> str | None:
+    def version_for(self, planning: PlanningRequest | None) -> str | None:
         if self.wanted != LIVE:
             return self.wanted
         rollout = self._current()
-        if occasion is None:
+        if planning is None:
             return rollout.live
-        run = occasion.run
+        run = planning.run
         if any(turn.kind in ("plan", "stage") for turn in run.turns):
             return run.adapter
-        if rollout.canary and occasion.store:
-            self._review_soon(occasion.store)
+        if rollout.canary and planning.store:
+            self._review_soon(planning.store)
         chosen = rollout.canary and is_chosen(rollout.canary, run) and not run.evaluation
         return rollout.canary.version if rollout.canary and chosen else rollout.live
 
@@ -112,7 +110,7 @@ class Serving:
         weights = Weights(self.base or manifest.base, manifest.revision, folder, name)
         return Served(self.load(weights), manifest)
 
-    def _current(self) -> Rollout:
+    def _current(self) -> RolloutState:
         # Under a lock, so that after a quiet spell no request goes by what was read before it.
         with self._polling:
             began = time.monotonic()

@@ -14,23 +14,30 @@ from bdi_adapters.calibration import novelty
 from bdi_adapters.line_grammar import line_grammar
 from bdi_adapters.manifest import Manifest
 from bdi_plugin import Plan
-from bdi_plugin.catalog.shapes import kind_of
-from bdi_plugin.extend import Call, Ref, Step
-from bdi_plugin.planning.occasion import Occasion
-from bdi_plugin.plans.plan import fresh_id
-from bdi_plugin.plans.values import SEEN, as_text
-from bdi_plugin.transcripts.builder import Transcript
-from bdi_plugin.transcripts.format import DONE, Parameter
-from bdi_plugin.transcripts.lines import UnusableLineError, read_line
-from bdi_plugin.transcripts.references import Target
-from bdi_plugin.transcripts.results import went_through
+from bdi_plugin.extend import (
+    DONE,
+    SEEN,
+    Call,
+    Parameter,
+    PlanningRequest,
+    Ref,
+    Step,
+    Target,
+    Transcript,
+    UnusableLineError,
+    as_text,
+    fresh_id,
+    kind_of,
+    read_line,
+    went_through,
+)
 
 log = logging.getLogger(__name__)
 
 _MOST_NOVELTY = 0.5
 
 
-class Caution(NamedTuple):
+class MinConfidence(NamedTuple):
     """The least confidence at which a read, and a write, is made."""
 
     reads: float = 0.0
@@ -62,13 +69,13 @@ class StagePlanner:
     """
 
     def __init__(
-        self, manifest: Manifest, occasion: Occasion, template: Request, *, constrained: bool
+        self, manifest: Manifest, planning: PlanningRequest, template: Request, *, constrained: bool
     ) -> None:
         assert manifest.transcript is not None
         self.format, self.words = manifest.transcript, manifest.calibration.words
-        self.occasion, self.template, self.constrained = occasion, template, constrained
-        self.planned = occasion.run.plan or Plan()
-        thread = occasion.thread()
+        self.planning, self.template, self.constrained = planning, template, constrained
+        self.planned = planning.run.plan or Plan()
+        thread = planning.thread()
         *earlier, turn = thread.exchanges
         # Steps run in waves, but the adapter reads them back in the order that it wrote them.
         position = self.planned.graph.position
@@ -77,28 +84,30 @@ class StagePlanner:
         self.transcript = Transcript(self.thread, self.format, unfinished=True)
         self.stage = Stage()
 
-    def plan(self, complete: Callable[[Request], Completion], caution: Caution) -> Stage:
+    def plan(
+        self, complete: Callable[[Request], Completion], min_confidence: MinConfidence
+    ) -> Stage:
         """The steps up to the next view, the end of the turn, or a line that is not trusted."""
         try:
             self._check_turn()
-            while (following := self._next_line(complete, caution)) is None:
+            while (following := self._next_line(complete, min_confidence)) is None:
                 pass
             self.stage.next = following
         except UnusableLineError as error:
-            log.debug("Run %s goes to the host (%s): %s", self.occasion.run.id, error.reason, error)
+            log.debug("Run %s goes to the host (%s): %s", self.planning.run.id, error.reason, error)
             self.stage.handover = error.reason
         return self.stage
 
     def _check_turn(self) -> None:
         """An adapter has only ever been shown calls that went through."""
-        turns = self.occasion.run.turns
+        turns = self.planning.run.turns
         if turns and turns[-1].kind == "stage" and not turns[-1].accepted:
             raise UnusableLineError("refused", "its last stage failed verification")
         if not all(map(went_through, self.calls)):
             raise UnusableLineError("failed call", "a call of this turn did not go through")
 
     def _next_line(
-        self, complete: Callable[[Request], Completion], caution: Caution
+        self, complete: Callable[[Request], Completion], min_confidence: MinConfidence
     ) -> Literal["stage", "answer"] | None:
         scope = self.transcript.scope
         grammar = line_grammar(scope) if self.constrained else None
@@ -114,7 +123,7 @@ class StagePlanner:
         confidence = made.confidence
         if writes and self._is_unfamiliar(line):
             confidence = 0.0
-        if confidence < (caution.writes if writes else caution.reads):
+        if confidence < (min_confidence.writes if writes else min_confidence.reads):
             raise UnusableLineError("unsure" if confidence else "unfamiliar", line)
 
         ids = {*self.planned.by_id, *(step.id for step in self.stage.steps)}
@@ -129,13 +138,13 @@ class StagePlanner:
 
     def _writes(self, tool: str) -> bool:
         learned = self.format.tools.get(tool)
-        return self.occasion.catalog.writes(tool) and not (learned and learned.read_only)
+        return self.planning.catalog.writes(tool) and not (learned and learned.read_only)
 
     def _check_call(self, tool: str, values: dict[str, Any]) -> None:
-        offered, learned = self.occasion.outline["parameters"], self.format.tools[tool].parameters
+        offered, learned = self.planning.outline["parameters"], self.format.tools[tool].parameters
         if tool not in offered or learned not in (None, offered[tool]):
             raise UnusableLineError("tools changed", f"`{tool}` is not the tool that it learned")
-        if self.occasion.catalog[tool].traits.host_only:
+        if self.planning.catalog[tool].traits.host_only:
             raise UnusableLineError("left to the host", f"`{tool}` is declared host_only")
         if len(self.calls) >= self.format.most_calls:
             raise UnusableLineError("too many calls", "no logged turn was this long")

@@ -7,7 +7,7 @@ from pathlib import Path
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-from bdi_plugin.errors import BDIError
+from bdi_plugin.extend import BDIError
 
 
 class Storage:

@@ -7,8 +7,8 @@ from typing import Any
 
 from transformers import AutoTokenizer
 
-from bdi_adapters.style import Chat
-from bdi_plugin.errors import BDIError
+from bdi_adapters.prompt_format import Chat
+from bdi_plugin.extend import BDIError
 
 
 class Tokens:

@@ -6,12 +6,17 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 
 from bdi_plugin import Catalog, Plan, PlanSyntaxError, Run
-from bdi_plugin.catalog.arguments import shape_at
-from bdi_plugin.plans.canonical import label
-from bdi_plugin.plans.identifiers import identifiers, mentions
-from bdi_plugin.plans.plan import ASK, CONTROL
-from bdi_plugin.plans.values import leaves, literals
-from bdi_plugin.store.corrections import problems_with
+from bdi_plugin.extend import (
+    ASK,
+    CONTROL,
+    identifiers,
+    leaves,
+    literals,
+    mentions,
+    problems_with,
+    shape_at,
+    step_label,
+)
 
 _NUMBER = re.compile(r"(?<![\w.@:/,-])[0-9]+(?:\.[0-9]+)?(?![\w@:/-]|[.,][0-9])")
 
@@ -28,14 +33,14 @@ def similarity(first: Plan, second: Plan) -> float:
 
 
 def _elements(plan: Plan) -> Counter[tuple[str, ...]]:
-    labels = [label(step) for step in plan.steps]
+    labels = [step_label(step) for step in plan.steps]
     edges = [
         (labels[p], labels[c]) for c, parents in enumerate(plan.graph.parents) for p in parents
     ]
     return Counter([*((one,) for one in labels), *edges])
 
 
-class Poll:
+class PlanVote:
     """Only valid, grounded plans vote. `winner` is one's position, or None on a tie.
 
     `agreement` has each text's likeness to the winner, and is 0 for those that had no vote.
@@ -88,7 +93,7 @@ def is_grounded(plan: Plan, run: Run, catalog: Catalog, ends: Collection[str] | 
     numbers = literals([float(number) for number in _NUMBER.findall(run.request)])
     if not all(mentions(written, value) for value in [*identifiers(run.request), *numbers]):
         return False
-    calls = Counter((label(step), step.inputs) for step in plan.steps)
+    calls = Counter((step_label(step), step.inputs) for step in plan.steps)
     used = {name for step in plan.steps for name in step.inputs}
     unused = {s.tool for s in plan.steps if s.id not in used and not catalog.writes(s.tool)}
     idle = ends is not None and unused - CONTROL - set(ends)

@@ -19,31 +19,35 @@ from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 from langgraph.types import Command
+from lru import LRU
 
-from bdi_plugin.agent.hosting import HostCall
+from bdi_plugin.agent.model_call import HostModelCall
 from bdi_plugin.agent.probe import as_given
 from bdi_plugin.agent.shadow import Shadows
 from bdi_plugin.agent.state import PROGRESS, RUN_ID
 from bdi_plugin.agent.tools import HostTools
 from bdi_plugin.catalog.catalog import Catalog
-from bdi_plugin.execution.durability import checkpointer, written
-from bdi_plugin.execution.effects import Work, adrive, blocking, calling, drive
-from bdi_plugin.execution.guard import Guard, answers
-from bdi_plugin.execution.waves import absorb
+from bdi_plugin.effects import Work, blocking, calling, run_async, run_sync
+from bdi_plugin.langgraph_compat import MODEL_CALL_COUNTS, checkpointer
 from bdi_plugin.plain_data import jsonable
-from bdi_plugin.planning.conversation import read_conversation, text_of
-from bdi_plugin.planning.loop import Loop, Options
-from bdi_plugin.planning.recording import snapshot
-from bdi_plugin.planning.session import ANSWER, EXECUTE, RECORD, Progress, Session
-from bdi_plugin.recent import Recent
-from bdi_plugin.store.records import Call, new_id
+from bdi_plugin.records.messages import text_of
+from bdi_plugin.records.run import Call, new_id
+from bdi_plugin.runtime.dependencies import Dependencies
+from bdi_plugin.runtime.execution.durability import wait_for_checkpoint
+from bdi_plugin.runtime.execution.guard import ToolCallGuard, replies_to
+from bdi_plugin.runtime.execution.waves import collect_results
+from bdi_plugin.runtime.loop import advance, begin, run_nodes
+from bdi_plugin.runtime.nodes.plan import skip_planning
+from bdi_plugin.runtime.options import Options
+from bdi_plugin.runtime.session import Session
+from bdi_plugin.runtime.snapshots import write_snapshot
+from bdi_plugin.runtime.state import EXECUTE, RECORD, RunState
+from bdi_plugin.runtime.user_request import read_request
 
 Mode = Literal["plan", "observe", "shadow", "off"]
 
 _OFF = "off"
 _UNPLANNED = "unplanned"
-# `ModelCallLimitMiddleware` adds one to these after every pass, even one that called no model.
-_MODEL_CALL_COUNTS = ("run_model_call_count", "thread_model_call_count")
 
 
 def _latest(_: str | None, new: str | None) -> str | None:
@@ -79,11 +83,11 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
                 f"mode is one of {', '.join(get_args(Mode))}, or a function; not {mode!r}"
             )
         self._mode = mode
-        self._loop = Loop(model, None, options)
+        self._deps = Dependencies(model, None, options)
         self._shadows = Shadows()
         # By run, the tools and the model of its last call, for hooks that are not given them.
-        self._last: Recent[str, tuple[Catalog, Any]] = Recent()
-        self._tools = HostTools(self._loop)
+        self._last: LRU[str, tuple[Catalog, Any]] = LRU(10_000)
+        self._tools = HostTools(self._deps)
 
     def before_agent(self, state: BDIState, runtime: Runtime[Any]) -> dict[str, Any]:
         return {RUN_ID: None if self._mode == _OFF else new_id(), PROGRESS: None}
@@ -94,32 +98,32 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ExtendedModelResponse[Any]:
-        return drive(self._model_call(request, handler))
+        return run_sync(self._model_call(request, handler))
 
     async def awrap_model_call(
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ExtendedModelResponse[Any]:
-        return await adrive(self._model_call(request, handler))
+        return await run_async(self._model_call(request, handler))
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
     ) -> Any:
-        return drive(self._tool_call(request, handler))
+        return run_sync(self._tool_call(request, handler))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]
     ) -> Any:
-        return await adrive(self._tool_call(request, handler))
+        return await run_async(self._tool_call(request, handler))
 
     @hook_config(can_jump_to=["model"])
     def after_agent(self, state: BDIState, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        return drive(self._finish(state))
+        return run_sync(self._finish(state))
 
     @hook_config(can_jump_to=["model"])
     async def aafter_agent(self, state: BDIState, runtime: Runtime[Any]) -> dict[str, Any] | None:
-        return await adrive(self._finish(state))
+        return await run_async(self._finish(state))
 
     def _model_call(
         self, request: ModelRequest[Any], handler: Callable[[Any], Any]
@@ -132,25 +136,25 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
 
         catalog = self._tools.catalog(request.tools)
         session = self._load(state, catalog) or self._begin(request, catalog, mode or "plan")
-        absorb(session, state["messages"])
+        collect_results(session, state["messages"])
         model_calls, first_wave = session.run.model_calls, not session.run.steps
         try:
-            response = yield from HostCall(session, request, handler).respond()
+            response = yield from HostModelCall(session, request, handler).respond()
         except GraphBubbleUp:
             raise
         except Exception as error:
-            yield from snapshot(session, "failed", error=f"the model raised {error!r}")
+            yield from write_snapshot(session, "failed", error=f"the model raised {error!r}")
             raise
         if session.run.steps and session.run.steps[-1].status == "pending":
             # Only an agent with a checkpointer can pause here for approval.
             if checkpointer() is not None:
-                yield from snapshot(session, "waiting")
+                yield from write_snapshot(session, "waiting")
             elif first_wave:
-                yield from snapshot(session, "running")
-        self._last.put(session.run.id, (session.catalog, request.model))
-        update = {PROGRESS: session.progress.save(), RUN_ID: session.run.id}
+                yield from write_snapshot(session, "running")
+        self._last[session.run.id] = (session.catalog, request.model)
+        update = {PROGRESS: session.state.save(), RUN_ID: session.run.id}
         if session.run.model_calls == model_calls:
-            update |= {name: state[name] - 1 for name in _MODEL_CALL_COUNTS if state.get(name)}
+            update |= {name: state[name] - 1 for name in MODEL_CALL_COUNTS if state.get(name)}
         return ExtendedModelResponse(response, Command(update=update))
 
     def _choose(self, request: ModelRequest[Any]) -> str:
@@ -159,7 +163,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
             if mode not in get_args(Mode):
                 raise ValueError(f"it returned {mode!r}")
         except Exception as error:
-            self._loop.warn_once(
+            self._deps.warn_once(
                 "mode", f"The mode function failed, so the host acts by itself: {error!r}"
             )
             return _UNPLANNED
@@ -167,15 +171,20 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
 
     def _begin(self, request: ModelRequest[Any], catalog: Catalog, mode: str) -> Session:
         state: Any = request.state
-        said = read_conversation(as_given(request).messages)
-        session = self._loop.begin(
-            said, catalog, state, "plan" if mode == _UNPLANNED else mode, state.get(RUN_ID)
+        said = read_request(as_given(request).messages)
+        session = begin(
+            self._deps,
+            said,
+            catalog,
+            state,
+            "plan" if mode == _UNPLANNED else mode,
+            state.get(RUN_ID),
         )
         session.messages, session.has_host = state["messages"], True
         if mode == _UNPLANNED:
             session.give_up("the mode function failed")
         elif mode == "plan" and not len(catalog):
-            session.progress.drafts, session.progress.next = [], ANSWER
+            advance(session, skip_planning(session))
         return session
 
     def _load(
@@ -183,20 +192,20 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
     ) -> Session | None:
         if (saved := state.get(PROGRESS)) in (None, _OFF):
             return None
-        progress = Progress.load(saved, own=own)
+        run_state = RunState.load(saved, own=own)
         if catalog is None:
-            catalog = (self._last.get(progress.run.id) or (self._tools.everything,))[0]
-        session = Session(self._loop, progress, catalog)
+            catalog = (self._last.get(run_state.run.id) or (self._tools.everything,))[0]
+        session = Session(self._deps, run_state, catalog)
         session.messages, session.has_host = state["messages"], True
         return session
 
     def _tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Work[Any]:
-        loop, asked = self._loop, request.tool_call
+        deps, asked = self._deps, request.tool_call
         catalog, tool = self._tools.called(request)
         if (session := self._load(request.state, catalog, own=False)) is None:
             return (yield calling(handler)(request))
-        if checkpointer() is not None and loop.journal:
-            yield blocking(partial(loop.journal.resumed, session.run.id))
+        if checkpointer() is not None and deps.run_writer:
+            yield blocking(partial(deps.run_writer.resumed, session.run.id))
 
         # Calls later in the same wave come after this one, as far as budgets go.
         steps = session.run.steps
@@ -206,23 +215,23 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         )
         known = steps[at] if at < len(steps) else Call(id=asked["id"] or "", tool=asked["name"])
         call = known.but(tool=asked["name"], args=jsonable(asked["args"]))
-        guard = Guard(call, tool, slots=loop.slots(tool), edited=call != known)
-        guard.reached = partial(loop.reached.put, (session.run.id, call.id))
+        guard = ToolCallGuard(call, tool, slots=deps.catalogs.slots(tool), edited=call != known)
+        guard.reached = partial(deps.reached.__setitem__, (session.run.id, call.id))
         if call.step is not None:
-            yield from written()
+            yield from wait_for_checkpoint()
         if session.run.mode == "plan":
             context = session.context(
                 calls=[c for n, c in enumerate(steps) if n < at or c.status != "pending"]
             )
-            guard.before = partial(loop.vetoes.before, context=context)
-            guard.after = partial(loop.vetoes.after, context=context)
+            guard.before = partial(deps.step_hooks.before, context=context)
+            guard.after = partial(deps.step_hooks.after, context=context)
         try:
             result = yield from guard.around(request, calling(handler))
         except ParentCommand as leaving:
             yield from self._hand_off(request, catalog, leaving.args[0])
             raise
         except GraphInterrupt:
-            yield from snapshot(session, "waiting")
+            yield from write_snapshot(session, "waiting")
             raise
         except GraphBubbleUp:
             raise
@@ -233,7 +242,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
                     call.but(status="error", error=repr(error)),
                     *steps[at + 1 :],
                 ]
-                yield from snapshot(
+                yield from write_snapshot(
                     session, "failed", error=f"`{call.tool}` raised {error!r}", steps=failed
                 )
             raise
@@ -243,26 +252,28 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
 
     def _hand_off(self, request: ToolCallRequest, catalog: Catalog, command: Any) -> Work[None]:
         """The agent ends here, and `after_agent` will not run."""
-        progress = Progress.model_validate_json(request.state[PROGRESS])
-        session, call_id = Session(self._loop, progress, catalog), request.tool_call["id"] or ""
+        run_state = RunState.model_validate_json(request.state[PROGRESS])
+        session, call_id = Session(self._deps, run_state, catalog), request.tool_call["id"] or ""
         session.messages = request.state["messages"]
-        reply = next(answers(command, call_id), ToolMessage("Done", tool_call_id=call_id))
-        absorb(session, [reply])
-        yield from self._loop.stage(RECORD, session)
+        reply = next(replies_to(command, call_id), ToolMessage("Done", tool_call_id=call_id))
+        collect_results(session, [reply])
+        yield from run_nodes(RECORD, session)
 
     def _finish(self, state: Any) -> Work[dict[str, Any] | None]:
         if (session := self._load(state)) is None:
             return {RUN_ID: None} if state.get(RUN_ID) else None
-        messages, progress = state["messages"], session.progress
-        absorb(session, messages)
+        messages, run_state = state["messages"], session.state
+        collect_results(session, messages)
         last = messages[-1] if messages else None
         # Other middleware may yet send the agent back to its model, within this same run.
-        kept = progress.model_dump_json()
-        unfinished = progress.next == EXECUTE and len(progress.outcomes) < len(session.plan.steps)
-        if progress.next == EXECUTE and isinstance(last, ToolMessage):
+        kept = run_state.model_dump_json()
+        unfinished = session.next_node == EXECUTE and len(run_state.outcomes) < len(
+            session.plan.steps
+        )
+        if session.next_node == EXECUTE and isinstance(last, ToolMessage):
             # The host stops after `return_direct` tools, even in the middle of a plan.
-            if unfinished or "failed" in progress.outcomes.values():
-                return {"jump_to": "model", PROGRESS: progress.save()}
+            if unfinished or "failed" in run_state.outcomes.values():
+                return {"jump_to": "model", PROGRESS: run_state.save()}
         elif unfinished:
             session.amend(
                 status="failed", error="the agent was stopped before the plan had finished"
@@ -270,8 +281,8 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         if session.run.error and not session.run.finished:
             session.amend(status="fallback")
         session.amend(answer=text_of(last) if last and last.type != "human" else "")
-        yield from self._loop.stage(RECORD, session)
+        yield from run_nodes(RECORD, session)
         _, host = self._last.get(session.run.id) or (None, None)
-        if session.run.mode == "shadow" and (planner := self._loop.planner or host):
+        if session.run.mode == "shadow" and (planner := self._deps.planner or host):
             self._shadows.cast(session, planner)
         return {PROGRESS: kept, RUN_ID: session.run.id}

@@ -12,32 +12,33 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 
-from bdi_plugin.execution.effects import Work, calling
+from bdi_plugin.effects import Work, calling
+from bdi_plugin.langgraph_compat import calls_model_directly
 
 
-class Sight(BaseException):
+class ModelInput(BaseException):
     """What the model would see. Not an `Exception`, so that no middleware retries or handles it."""
 
     def __init__(self, tools: Sequence[Any], messages: Sequence[BaseMessage]) -> None:
         self.tools, self.messages = tools, messages
 
 
-def as_given(request: ModelRequest[Any]) -> Sight:
-    return Sight(request.tools, [*filter(None, [request.system_message]), *request.messages])
+def as_given(request: ModelRequest[Any]) -> ModelInput:
+    return ModelInput(request.tools, [*filter(None, [request.system_message]), *request.messages])
 
 
-def look(
+def probe_model_input(
     request: ModelRequest[Any], handler: Callable[[Any], Any]
-) -> Work[Sight | ModelResponse[Any]]:
+) -> Work[ModelInput | ModelResponse[Any]]:
     """A response comes back if inner middleware put in another model, or answered by itself."""
-    if getattr(handler, "__name__", "").startswith("_execute_model"):
+    if calls_model_directly(handler):
         return as_given(request)
     probe = _Probe(host=request.model, profile=getattr(request.model, "profile", None))
     # With a response format, its stand-in tools would look like ones that a plan may call.
     probing = request.override(model=probe, response_format=None)
     try:
         response: ModelResponse[Any] = yield calling(handler)(probing)
-    except Sight as sight:
+    except ModelInput as sight:
         return sight
     return response
 
@@ -47,10 +48,10 @@ class _Bound:
         self.tools = tools
 
     def invoke(self, messages: Sequence[BaseMessage], *_: Any, **__: Any) -> NoReturn:
-        raise Sight(self.tools, messages)
+        raise ModelInput(self.tools, messages)
 
     async def ainvoke(self, messages: Sequence[BaseMessage], *_: Any, **__: Any) -> NoReturn:
-        raise Sight(self.tools, messages)
+        raise ModelInput(self.tools, messages)
 
 
 class _Probe(BaseChatModel):

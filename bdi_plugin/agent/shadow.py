@@ -5,11 +5,13 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from bdi_plugin.execution.effects import drive
-from bdi_plugin.execution.schedule import result_from
-from bdi_plugin.planning.session import ANSWER, EXECUTE, Progress, Session
-from bdi_plugin.plans.plan import CONTROL, Plan
-from bdi_plugin.store.records import Run, Shadow
+from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.steps import CONTROL
+from bdi_plugin.records.run import Run, Shadow
+from bdi_plugin.records.tool_results import result_from
+from bdi_plugin.runtime.loop import plan_only
+from bdi_plugin.runtime.session import Session
+from bdi_plugin.runtime.state import RunState
 
 log = logging.getLogger(__name__)
 
@@ -29,24 +31,21 @@ class Shadows:
 
     def _plan(self, host: Session, planner: Any) -> None:
         try:
-            run, loop = host.run, host.loop
+            run, deps = host.run, host.deps
             unplanned = run.but(
                 turns=[], steps=[], plan=None, error=None, status="running", feedback=[]
             )
-            progress = Progress(
-                run=unplanned, beliefs=host.progress.beliefs, goal=host.progress.goal
-            )
-            session = Session(loop, progress, host.catalog)
+            state = RunState(run=unplanned, beliefs=host.state.beliefs, goal=host.state.goal)
+            session = Session(deps, state, host.catalog)
             session.planner, session.messages, session.has_host = planner, host.messages, True
-            while progress.next not in (EXECUTE, ANSWER):
-                drive(loop.stage(progress.next, session))
+            plan_only(session)
             plan = session.run.plan
             shadow = Shadow(
                 plan=plan, agreement=0.0 if plan is None else agreement(plan, run, session)
             )
             turns = [*run.turns, *(turn.but(kind="shadow") for turn in session.run.turns)]
-            if loop.journal:
-                loop.journal.write(run.but(shadow=shadow, turns=turns))
+            if deps.run_writer:
+                deps.run_writer.write(run.but(shadow=shadow, turns=turns))
         except Exception:
             log.warning("The shadow plan of run %s failed", host.run.id, exc_info=True)
         finally:
@@ -57,7 +56,7 @@ def agreement(plan: Plan, run: Run, session: Session) -> float:
     """Play the plan against the host's recorded results, and compare the calls that each makes."""
     unmatched = [call for call in run.steps if call.status == "ok"]
     made = len(unmatched)
-    schedule, outcomes = session.schedule(), session.progress.outcomes
+    schedule, outcomes = session.schedule(), session.state.outcomes
     results: dict[str, Any] = {}
     matched = planned = 0
     for step in (plan.steps[at] for at in plan.graph.order):

@@ -10,12 +10,12 @@ from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.sources import own_declaration
 from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.catalog.traits import Traits
-from bdi_plugin.planning.loop import Loop
+from bdi_plugin.runtime.dependencies import Dependencies
 
 
 class HostTools:
-    def __init__(self, loop: Loop) -> None:
-        self.loop = loop
+    def __init__(self, deps: Dependencies) -> None:
+        self.deps = deps
         self.everything = Catalog()
         """The tools that the agent was made with, once one has been called."""
 
@@ -23,15 +23,15 @@ class HostTools:
         """Of two tools with one name, the later is the one that LangGraph calls."""
         tools = {tool.name: tool for tool in given if isinstance(tool, BaseTool)}
         try:
-            return self.loop.catalog(tools.values())
+            return self.deps.catalogs.of(tools.values())
         except Exception:
-            return self.loop.catalog(filter(self._is_readable, tools.values()))
+            return self.deps.catalogs.of(filter(self._is_readable, tools.values()))
 
     def _is_readable(self, tool: BaseTool) -> bool:
         try:
-            self.loop.catalog([tool])
+            self.deps.catalogs.of([tool])
         except Exception as error:
-            self.loop.warn_once(f"tool {tool.name}", f"`{tool.name}` is never planned: {error}")
+            self.deps.warn_once(f"tool {tool.name}", f"`{tool.name}` is never planned: {error}")
             return False
         return True
 
@@ -40,12 +40,12 @@ class HostTools:
         name, catalog = request.tool_call["name"], self.catalog(request.runtime.tools)
         if catalog is not self.everything:
             self.everything = catalog
-            for message in self.loop.misnamed(catalog):
-                self.loop.warn_once(message, message)
+            for message in self.deps.settings.misnamed(catalog):
+                self.deps.warn_once(message, message)
         if name not in catalog:
             catalog = self.catalog([*request.runtime.tools, request.tool])
         if name in catalog:
             return catalog, catalog[name]
         own = own_declaration(request.tool) if request.tool else {}
-        approval = bool({**own, **self.loop.declared.get(name, {})}.get("approval"))
+        approval = bool({**own, **self.deps.settings.declare.get(name, {})}.get("approval"))
         return catalog, Tool(name, "", {}, traits=Traits(approval=approval))

@@ -18,7 +18,7 @@ _BY_CONTENT = frozenset(
 )
 
 
-def faults(tool: Tool, args: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def argument_faults(tool: Tool, args: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """The code and message of each fault. References are taken on trust until they arrive."""
     unknown = [name for name in args if tool.takes.at(name) is None]
     for name in unknown:

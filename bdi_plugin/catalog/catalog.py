@@ -9,7 +9,7 @@ from typing import Any
 from bdi_plugin.catalog.sources import read_tool
 from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.catalog.traits import Traits
-from bdi_plugin.plans.plan import ASK, CONTROL, LLM, REPLAN, SUBGOAL
+from bdi_plugin.plans.steps import ASK, CONTROL, LLM, REPLAN, SUBGOAL
 
 
 def _control(name: str, required: str | None, returns: Any = None, **more: Any) -> Tool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from bdi_plugin.plans.canonical import normal
+from bdi_plugin.plans.canonical import normalized
 from bdi_plugin.plans.text_writer import write_value
 from bdi_plugin.plans.values import as_text, references
 
@@ -29,12 +29,12 @@ Fact = tuple[Term, ...]
 """A predicate, then its terms."""
 
 
-class Literal(NamedTuple):
+class FactLiteral(NamedTuple):
     fact: Fact
     positive: bool = True
 
     def __str__(self) -> str:
-        return ("" if self.positive else "not ") + show(self.fact)
+        return ("" if self.positive else "not ") + show_fact(self.fact)
 
 
 _CALL = re.compile(r"([^\s(),]+)\s*(?:\((.*)\))?", re.DOTALL)
@@ -43,7 +43,7 @@ _NOT = re.compile(r"not\s+(.+)|\(\s*not\s*(\(.+\))\s*\)", re.DOTALL)
 _EQUALITY = re.compile(r"([^\s()]+)\s*(==|!=)\s*([^\s()]+)")
 
 
-def show(fact: Fact) -> str:
+def show_fact(fact: Fact) -> str:
     head, *terms = (
         term
         if isinstance(term, str)
@@ -55,46 +55,48 @@ def show(fact: Fact) -> str:
     return f"{head}({', '.join(terms)})" if terms else head
 
 
-def literal(given: object) -> Literal:
+def literal(given: object) -> FactLiteral:
     """Read "paid(A1)", "not paid(A1)", "(paid A1)", "{a} != {b}" or ("paid", "A1")."""
-    if isinstance(given, Literal):
+    if isinstance(given, FactLiteral):
         return given
     if isinstance(given, str):
         return _parse(given.strip())
     if isinstance(given, tuple | list) and given and isinstance(given[0], str):
         if given[0] == "not" and len(given) == 2:
-            return Literal(literal(given[1]).fact, False)
-        return Literal(tuple(term(item) for item in given))
+            return FactLiteral(literal(given[1]).fact, False)
+        return FactLiteral(tuple(term(item) for item in given))
     raise ValueError(f'{given!r} is not a fact; write "paid(A1)" or ("paid", "A1")')
 
 
-def literals(given: Any) -> tuple[Literal, ...]:
+def fact_literals(given: Any) -> tuple[FactLiteral, ...]:
     """Read several facts. One string alone is one fact."""
     return tuple(map(literal, [given] if isinstance(given, str) else given or ()))
 
 
-def templates(given: Any) -> tuple[Literal, ...]:
+def templates(given: Any) -> tuple[FactLiteral, ...]:
     """Read the facts of a declaration, in which `{name}` stands for an argument."""
 
     def slot(item: Term) -> Term:
         braced = isinstance(item, str) and item.startswith("{") and item.endswith("}")
         return Slot(str(item)[1:-1]) if braced else item
 
-    return tuple(Literal(tuple(map(slot, one.fact)), one.positive) for one in literals(given))
+    return tuple(
+        FactLiteral(tuple(map(slot, one.fact)), one.positive) for one in fact_literals(given)
+    )
 
 
 @lru_cache(maxsize=4096)
-def _parse(text: str) -> Literal:
+def _parse(text: str) -> FactLiteral:
     if negated := _NOT.fullmatch(text):
         inner = _parse((negated[1] or negated[2]).strip())
-        return Literal(inner.fact, not inner.positive)
+        return FactLiteral(inner.fact, not inner.positive)
     if equality := _EQUALITY.fullmatch(text):
-        return Literal((EQUALS, equality[1], equality[3]), equality[2] == "==")
+        return FactLiteral((EQUALS, equality[1], equality[3]), equality[2] == "==")
     if (lisp := _LISP.fullmatch(text)) and lisp[1].strip():
-        return Literal(tuple(lisp[1].split()))
+        return FactLiteral(tuple(lisp[1].split()))
     if call := _CALL.fullmatch(text):
         terms = call[2].split(",") if call[2] and call[2].strip() else []
-        return Literal((call[1], *(item.strip().strip("\"'") for item in terms)))
+        return FactLiteral((call[1], *(item.strip().strip("\"'") for item in terms)))
     raise ValueError(f'{text!r} is not a fact; write "paid(A1)" or ("paid", "A1")')
 
 
@@ -102,14 +104,14 @@ def term(value: Any, item: str = "item") -> Term:
     """An argument as a term. `item` tells one loop's variable from another's."""
     if isinstance(value, str | Slot | Unknown):
         return value
-    return Unknown(write_value(value, item)) if references(value) else as_text(normal(value))
+    return Unknown(write_value(value, item)) if references(value) else as_text(normalized(value))
 
 
 def bind(fact: Fact, terms: Mapping[str, Term]) -> Fact:
     return tuple([terms[item[0]] if type(item) is Slot else item for item in fact])
 
 
-def holds(wanted: Literal, state: Iterable[Fact]) -> bool:
+def holds(wanted: FactLiteral, state: Iterable[Fact]) -> bool:
     fact = wanted.fact
     return (fact[1] == fact[2] if fact[0] == EQUALS else fact in state) == wanted.positive
 

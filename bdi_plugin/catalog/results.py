@@ -2,7 +2,8 @@
 
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.shapes import Shape
-from bdi_plugin.plans.plan import LLM, Plan, Step
+from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.steps import LLM, Step
 from bdi_plugin.plans.values import ITEM, SEEN, Ref
 
 _ANY = Shape.of(None)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bdi_plugin.catalog.dialects import Schema, compile_schema
-from bdi_plugin.catalog.facts import Fact, Literal, Slot, Term, bind, term
+from bdi_plugin.catalog.facts import Fact, FactLiteral, Slot, Term, bind, term
 from bdi_plugin.catalog.shapes import Shape
 from bdi_plugin.catalog.traits import Traits
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class Action(NamedTuple):
     """A tool's declarations with its arguments filled in. Deletes apply before adds."""
 
-    requires: tuple[Literal, ...]
+    requires: tuple[FactLiteral, ...]
     adds: frozenset[Fact]
     deletes: frozenset[Fact]
 
@@ -61,7 +61,7 @@ class Tool:
         effects = self.traits.effects
         adds = frozenset([bind(fact, terms) for fact, positive in effects if positive])
         deletes = frozenset([bind(fact, terms) for fact, positive in effects if not positive])
-        requires = [Literal(bind(fact, terms), sign) for fact, sign in self.traits.requires]
+        requires = [FactLiteral(bind(fact, terms), sign) for fact, sign in self.traits.requires]
         return Action(tuple(requires), adds, deletes - adds)
 
     def default(self, parameter: str) -> Any:
@@ -93,6 +93,6 @@ class Tool:
         }
 
 
-def _stated(one: Literal) -> list[Any]:
+def _stated(one: FactLiteral) -> list[Any]:
     fact = [f"{{{item.parameter}}}" if isinstance(item, Slot) else item for item in one.fact]
     return fact if one.positive else ["not", fact]

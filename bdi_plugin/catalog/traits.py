@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
-from bdi_plugin.catalog.facts import Literal, templates
+from bdi_plugin.catalog.facts import FactLiteral, templates
 
 ATTRIBUTE = "__bdi__"
 _Tool = TypeVar("_Tool")
@@ -16,8 +16,8 @@ class Traits:
 
     read_only: bool = False
     idempotent: bool = False
-    requires: tuple[Literal, ...] = ()
-    effects: tuple[Literal, ...] = ()
+    requires: tuple[FactLiteral, ...] = ()
+    effects: tuple[FactLiteral, ...] = ()
     retries: int = 0
     timeout: float | None = None
     concurrency: int | None = None

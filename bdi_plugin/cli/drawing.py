@@ -4,7 +4,7 @@ from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.text_writer import write_step
 
 
-def draw(plan: Plan) -> str:
+def draw_plan(plan: Plan) -> str:
     graph = plan.graph
     if not plan.steps or not graph.acyclic:
         return plan.to_text()

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bdi_plugin.cli.options import Home, Json, StoreUrl, open_store
-from bdi_plugin.cli.output import print_json, say
+from bdi_plugin.cli.options import HomeOption, JsonOption, StoreOption, open_store
+from bdi_plugin.cli.output import print_json, print_text
 
 if TYPE_CHECKING:
     from bdi_plugin.library.library import Example
@@ -20,9 +20,9 @@ Limit = Annotated[int, typer.Option(min=1, help="The most to show.")]
 def list_entries(
     namespace: Tenant = "",
     limit: Limit = 20,
-    home: Home = None,
-    store: StoreUrl = None,
-    as_json: Json = False,
+    home: HomeOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Show the newest entries and the recurring motifs. Example: bdi library list"""
     from bdi_plugin import Library
@@ -39,15 +39,15 @@ def list_entries(
             {"size": len(entries), "entries": [_data(entry) for entry in newest], "motifs": mined}
         )
         return
-    say(
+    print_text(
         f"{len(entries):,} entries, shown with stand-ins."
         if entries
         else "The library is empty. Score runs with `bdi feedback`."
     )
     for entry in newest:
-        say(f"\n{entry.run_id}  {entry.request}\n{entry.plan}")
+        print_text(f"\n{entry.run_id}  {entry.request}\n{entry.plan}")
     for plan, count in motifs:
-        say(f"\nA motif, in {count:,} entries:\n{plan}")
+        print_text(f"\nA motif, in {count:,} entries:\n{plan}")
 
 
 @app.command()
@@ -55,9 +55,9 @@ def search(
     request: str,
     namespace: Tenant = "",
     limit: Limit = 5,
-    home: Home = None,
-    store: StoreUrl = None,
-    as_json: Json = False,
+    home: HomeOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Find the successes nearest in meaning. Example: bdi library search "move a meeting" """
     from bdi_plugin import Library
@@ -66,7 +66,7 @@ def search(
     if as_json:
         print_json([{**_data(example), "similarity": example.similarity} for example in found])
     else:
-        say(
+        print_text(
             "\n\n".join(f"{e.similarity:.2f}  {e.run_id}  {e.request}\n{e.plan}" for e in found)
             or "The library is empty."
         )

@@ -9,8 +9,8 @@ from typing import Annotated
 import typer
 
 from bdi_plugin.cli import library, runs, transfer, verify
-from bdi_plugin.cli.options import Home, Json
-from bdi_plugin.cli.output import print_json, print_table, say
+from bdi_plugin.cli.options import HomeOption, JsonOption
+from bdi_plugin.cli.output import print_json, print_table, print_text
 from bdi_plugin.errors import BDIError
 from bdi_plugin.plugins.manager import OFFLINE, RUNNING, make_manager
 
@@ -34,7 +34,7 @@ def build() -> typer.Typer:
 
 def _print_version(asked: bool) -> None:
     if asked:
-        say(f"bdi-plugin {version('bdi-plugin')}")
+        print_text(f"bdi-plugin {version('bdi-plugin')}")
         raise typer.Exit
 
 
@@ -49,7 +49,7 @@ def _root(
     """Holds the options that come before a command."""
 
 
-def plugins(home: Home = None, as_json: Json = False) -> None:
+def plugins(home: HomeOption = None, as_json: JsonOption = False) -> None:
     """Show the loaded plugins and their hooks. Example: bdi plugins"""
     manager = make_manager([*RUNNING, *OFFLINE])
     loaded = {
@@ -72,7 +72,7 @@ def main() -> None:
     except Exception as error:
         if os.environ.get("BDI_DEBUG"):
             raise
-        say(_explained(error), error=True)
+        print_text(_explained(error), error=True)
         status = 2
     sys.exit(status or 0)
 

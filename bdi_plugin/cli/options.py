@@ -13,16 +13,18 @@ from bdi_plugin.home import store_location
 if TYPE_CHECKING:
     from bdi_plugin.store.store import Store
 
-Home = Annotated[
+HomeOption = Annotated[
     str | None,
     typer.Option(help="The folder of the store and registry. Default: BDI_HOME, or .bdi"),
 ]
-StoreUrl = Annotated[str | None, typer.Option("--store", help="A database URL. Default: BDI_STORE")]
-RegistryUrl = Annotated[
+StoreOption = Annotated[
+    str | None, typer.Option("--store", help="A database URL. Default: BDI_STORE")
+]
+RegistryOption = Annotated[
     str | None, typer.Option("--registry", help="A folder or URL. Default: BDI_REGISTRY")
 ]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
-Namespace = Annotated[str | None, typer.Option(help="Only this tenant's runs.")]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+NamespaceOption = Annotated[str | None, typer.Option(help="Only this tenant's runs.")]
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
@@ -39,7 +41,7 @@ def open_store(store: str | None, home: str | None, *, create: bool = False) -> 
     return Store(location, home=home)
 
 
-def duration(text: str) -> timedelta:
+def parse_age(text: str) -> timedelta:
     if not (found := re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smhdw])", text.strip().lower())):
         raise BDIError(f"{text!r} is not an age; write a number and s, m, h, d or w, such as 90d")
     return timedelta(**{_UNITS[found[2]]: float(found[1])})

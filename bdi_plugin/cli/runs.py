@@ -5,33 +5,40 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
-from bdi_plugin.cli.options import Home, Json, Namespace, StoreUrl, duration, open_store
-from bdi_plugin.cli.output import print_json, print_table, say, when
+from bdi_plugin.cli.options import (
+    HomeOption,
+    JsonOption,
+    NamespaceOption,
+    StoreOption,
+    open_store,
+    parse_age,
+)
+from bdi_plugin.cli.output import format_time, print_json, print_table, print_text
 from bdi_plugin.errors import BDIError
 from bdi_plugin.files import read_text
 from bdi_plugin.limits import DEFAULT_LIMITS
 
 if TYPE_CHECKING:
-    from bdi_plugin.store.records import Run
+    from bdi_plugin.records.run import Run
 
-Thread = Annotated[str | None, typer.Option(help="A thread id.")]
+ThreadOption = Annotated[str | None, typer.Option(help="A thread id.")]
 
 
 def runs(
-    namespace: Namespace = None,
-    thread: Thread = None,
+    namespace: NamespaceOption = None,
+    thread: ThreadOption = None,
     status: Annotated[
         str | None, typer.Option(help="Such as completed, failed or waiting.")
     ] = None,
     scored: Annotated[bool | None, typer.Option("--scored/--unscored", help="Only those.")] = None,
     since: Annotated[str | None, typer.Option(help="An age, such as 2h.")] = None,
     limit: Annotated[int, typer.Option(min=0, help="0 lists them all.")] = 50,
-    home: Home = None,
-    store: StoreUrl = None,
-    as_json: Json = False,
+    home: HomeOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """List runs, newest first. Example: bdi runs --unscored --since 1d"""
-    from bdi_plugin.store.records import Status
+    from bdi_plugin.records.run import Status
 
     if status is not None and status not in get_args(Status):
         raise BDIError(f"a status is one of {', '.join(get_args(Status))}")
@@ -40,7 +47,7 @@ def runs(
         thread=thread,
         status=status,
         scored=scored,
-        since=datetime.now() - duration(since) if since else None,
+        since=datetime.now() - parse_age(since) if since else None,
         newest_first=True,
         limit=limit or None,
     )
@@ -48,14 +55,14 @@ def runs(
     if as_json:
         print_json(rows)
     elif not rows:
-        say("No runs match.")
+        print_text("No runs match.")
     else:
         print_table(
             ("id", "when", "status", "score", "calls", "request"),
             [
                 (
                     r["id"],
-                    when(r["created"]),
+                    format_time(r["created"]),
                     r["status"],
                     r["score"],
                     r["calls"],
@@ -85,41 +92,45 @@ def _summary(run: "Run") -> dict[str, Any]:
     }
 
 
-def show(run_id: str, home: Home = None, store: StoreUrl = None, as_json: Json = False) -> None:
+def show(
+    run_id: str, home: HomeOption = None, store: StoreOption = None, as_json: JsonOption = False
+) -> None:
     """Show one run: its plan, calls, problems and feedback. Example: bdi show RUN_ID"""
-    from bdi_plugin.cli.drawing import draw
-    from bdi_plugin.planning.prompt import progress
+    from bdi_plugin.cli.drawing import draw_plan
+    from bdi_plugin.prompts import describe_calls
 
     run = open_store(store, home).get(run_id)
     if as_json:
         print_json({**run.model_dump(mode="json"), "score": run.score})
         return
-    say(
-        f"{run.id}  {when(run.created)}  {run.mode}  {run.status}"
+    print_text(
+        f"{run.id}  {format_time(run.created)}  {run.mode}  {run.status}"
         + (f": {run.error}" if run.error else "")
     )
-    say(f"{run.model_calls} model calls, {run.tokens:,} tokens, {run.seconds:.2f} s")
-    say(f"\nRequest: {run.request}")
+    print_text(f"{run.model_calls} model calls, {run.tokens:,} tokens, {run.seconds:.2f} s")
+    print_text(f"\nRequest: {run.request}")
     for number, turn in enumerate(run.turns, 1):
         for title, findings in (("problem", turn.problems), ("edit", turn.edits)):
             for finding in findings:
-                say(
+                print_text(
                     f"Turn {number} {title} [{finding.code}] {finding.step or ''} {finding.message}"
                 )
     if run.plan is not None:
         author = f"by the {run.planned_by}" if run.planned_by else "lifted from the calls"
-        say(f"\nPlan ({author}):\n{draw(run.plan)}")
-    say("\n".join(["", *progress(run.steps, []).split("\n")[1:], f"Answer: {run.answer}"]))
+        print_text(f"\nPlan ({author}):\n{draw_plan(run.plan)}")
+    print_text(
+        "\n".join(["", *describe_calls(run.steps, []).split("\n")[1:], f"Answer: {run.answer}"])
+    )
     if run.shadow:
-        say(f"Shadow plan, {run.shadow.agreement:.0%} in agreement:\n{run.shadow.plan}")
+        print_text(f"Shadow plan, {run.shadow.agreement:.0%} in agreement:\n{run.shadow.plan}")
     sources = {"user": "feedback", "hook": "scored by a hook", "model": "model-labelled"}
     for one in run.feedback:
-        say(
+        print_text(
             f"Score {one.score} ({sources[one.source]}) {one.comment or ''}"
             + (f"\n{one.plan}" if one.plan else "")
         )
     if run.score is None:
-        say(f"Unscored. To score it: bdi feedback {run.id} --score 1")
+        print_text(f"Unscored. To score it: bdi feedback {run.id} --score 1")
 
 
 def feedback(
@@ -129,11 +140,11 @@ def feedback(
     plan: Annotated[
         str | None, typer.Option(help="A file with what should have been done.")
     ] = None,
-    thread: Thread = None,
-    namespace: Namespace = None,
-    home: Home = None,
-    store: StoreUrl = None,
-    as_json: Json = False,
+    thread: ThreadOption = None,
+    namespace: NamespaceOption = None,
+    home: HomeOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Judge a run or a thread. Example: bdi feedback RUN_ID --score 0 --plan better.txt"""
     if score is None and comment is None and plan is None:
@@ -145,4 +156,4 @@ def feedback(
     if as_json:
         print_json({"run": run_id, "thread": thread, "recorded": True})
     else:
-        say("Recorded.")
+        print_text("Recorded.")

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 import typer
 
 from bdi_plugin.cli.inputs import read_declarations
-from bdi_plugin.cli.options import Home, Json, Namespace, StoreUrl, open_store
-from bdi_plugin.cli.output import print_json, say
+from bdi_plugin.cli.options import HomeOption, JsonOption, NamespaceOption, StoreOption, open_store
+from bdi_plugin.cli.output import print_json, print_text
 
 _LISTED = 10_000
 
@@ -31,20 +31,20 @@ def import_logs(
             metavar="FILE", help="The logged tools' schemas, with which of them only read."
         ),
     ] = None,
-    home: Home = None,
-    store: StoreUrl = None,
-    as_json: Json = False,
+    home: HomeOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Read OpenAI, Anthropic, LangChain, LangSmith or OpenTelemetry logs, or an export.
 
     Exit 1 if some lines were bad, and 2 if all were. Example: bdi import logs.jsonl --score 1
     """
-    from bdi_plugin.store.importing.importer import Importer
+    from bdi_plugin.logs.importer import Importer
 
     bad: list[dict[str, object]] = []
 
     def report(file: str, line: int, cause: str) -> None:
-        say(f"{file}, line {line}: {cause}", error=True)
+        print_text(f"{file}, line {line}: {cause}", error=True)
         if len(bad) < _LISTED:
             bad.append({"file": file, "line": line, "cause": cause})
 
@@ -62,12 +62,14 @@ def import_logs(
         print_json({**counts, "formats": sorted(importer.formats), "bad_lines": bad})
     else:
         formats = f" ({', '.join(sorted(importer.formats))})" if importer.formats else ""
-        say(
+        print_text(
             f"Imported {importer.imported:,} runs{formats}; "
             f"{importer.known:,} were already there; {importer.bad:,} bad lines."
         )
         if importer.redeclared:
-            say(f"{importer.redeclared:,} of those already there now have the tools of {tools}.")
+            print_text(
+                f"{importer.redeclared:,} of those already there now have the tools of {tools}."
+            )
     raise typer.Exit(0 if not importer.bad else 1 if importer.imported + importer.known else 2)
 
 
@@ -77,14 +79,14 @@ def export(
         Literal["bdi", "chat", "transcript"],
         typer.Option("--format", help="Lossless; a plan for each run; or what adapters train on."),
     ] = "bdi",
-    namespace: Namespace = None,
+    namespace: NamespaceOption = None,
     min_score: Annotated[float | None, typer.Option(help="Only runs scored at least this.")] = None,
-    home: Home = None,
-    store: StoreUrl = None,
-    as_json: Json = False,
+    home: HomeOption = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Write runs as JSONL. Example: bdi export plans.jsonl --format chat --min-score 1"""
-    from bdi_plugin.store.exporting import as_chats, as_records
+    from bdi_plugin.logs.exporting import as_chats, as_records
     from bdi_plugin.transcripts.exporting import as_transcripts
 
     runs = open_store(store, home).runs(namespace=namespace, min_score=min_score)
@@ -96,7 +98,7 @@ def export(
     if as_json and file != "-":
         print_json({"exported": count, "file": file})
     else:
-        say(
+        print_text(
             f"Exported {count:,} {'transcripts' if form == 'transcript' else 'runs'}.",
             error=file == "-",
         )

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from bdi_plugin.cli.inputs import read_documents, read_tools
-from bdi_plugin.cli.options import Home, Json
-from bdi_plugin.cli.output import print_json, say
+from bdi_plugin.cli.options import HomeOption, JsonOption
+from bdi_plugin.cli.output import print_json, print_text
 from bdi_plugin.errors import BDIError
 from bdi_plugin.files import read_text
 from bdi_plugin.limits import Limits
@@ -38,8 +38,8 @@ def verify(
     limit: Annotated[
         list[str] | None, typer.Option(metavar="NAME=N", help="Such as steps=5000.")
     ] = None,
-    home: Home = None,
-    as_json: Json = False,
+    home: HomeOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Check a plan. Exit 0 if it is valid, 1 if not, 2 if the input is unusable.
 
@@ -91,9 +91,9 @@ def verify(
         lines = [f"edit [{edit.code}] {edit}" for edit in (fixed.edits if fixed else ())]
         lines += [f"problem [{problem.code}] {problem}" for problem in report.problems]
         lines += [f"notice [{notice.code}] {notice}" for notice in report.notices]
-        say("\n".join([*lines, "valid" if report.ok else "invalid"]), error=repair)
+        print_text("\n".join([*lines, "valid" if report.ok else "invalid"]), error=repair)
         if fixed:
-            say(
+            print_text(
                 task.format_plan(fixed.plan)
                 if task and source is not text
                 else fixed.plan.to_text()
@@ -111,7 +111,7 @@ def _limits(given: list[str]) -> Limits:
 
 def _policy(path: str, tools: tuple[str, ...]) -> Any:
     from bdi_plugin import Policy
-    from bdi_plugin.plans.plan import CONTROL
+    from bdi_plugin.plans.steps import CONTROL
 
     known = [field.name for field in fields(Policy)]
     match read_documents(path):

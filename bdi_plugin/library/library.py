@@ -12,14 +12,14 @@ from typing import Literal
 
 from langchain_core.embeddings import Embeddings
 
-from bdi_plugin.execution.effects import in_thread
+from bdi_plugin.effects import in_thread
 from bdi_plugin.home import Location
-from bdi_plugin.library.digests import Digest, meaning, wording_key
 from bdi_plugin.library.embedder import MiniLM, Vectors, unit
-from bdi_plugin.library.follower import Follower
+from bdi_plugin.library.index_sync import IndexSync
+from bdi_plugin.library.summaries import RunSummary, meaning, wording_key
 from bdi_plugin.library.templates import filled
 from bdi_plugin.plans.plan import Plan
-from bdi_plugin.store.entries import Standing
+from bdi_plugin.store.entries import LibraryStatus
 from bdi_plugin.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -66,8 +66,8 @@ class Library:
             raise ValueError(f'admit is "scored" or "completed", not {admit!r}')
         self.admit, self.examples, self.reuse = admit, examples, reuse
         self._embeddings = embeddings or MiniLM()
-        least = Standing.PROVEN if admit == "scored" else Standing.UNSCORED
-        self._follower = Follower(self._embeddings, least)
+        least = LibraryStatus.PROVEN if admit == "scored" else LibraryStatus.UNSCORED
+        self._sync = IndexSync(self._embeddings, least)
         self._store = store
         self._agent_store: Callable[[], Store] | None = None
         self._starting = threading.Lock()
@@ -86,9 +86,9 @@ class Library:
     def motifs(self, *, namespace: str = "") -> list[tuple[Plan, int]]:
         """Chains of steps that recur, each with the number of entries it is in, commonest first."""
         self._refresh()
-        with self._follower.lock:
-            shelf = self._follower.shelves.get(namespace)
-            counted = shelf.motifs.most_common() if shelf else []
+        with self._sync.lock:
+            index = self._sync.indexes.get(namespace)
+            counted = index.motifs.most_common() if index else []
         return [(Plan.parse(text), count) for text, count in counted if count >= _RECURRING]
 
     def _opened(self) -> Store:
@@ -102,12 +102,12 @@ class Library:
         """Whether it caught up. An agent waits only so long for a download or a backlog."""
         store = self._opened()
         wanted = store._entries.revision()
-        while self._follower.revision < wanted:
+        while self._sync.revision < wanted:
             with self._starting:
                 if self._catching_up is None or self._catching_up[1].done():
                     self._catching_up = (
                         time.monotonic(),
-                        in_thread(lambda: self._follower.catch_up(store)),
+                        in_thread(lambda: self._sync.catch_up(store)),
                     )
                 began, future = self._catching_up
             left = None if patient else max(began + _PATIENCE_SECONDS - time.monotonic(), 0)
@@ -117,8 +117,8 @@ class Library:
         return True
 
     def _namespaces(self) -> list[str]:
-        with self._follower.lock:
-            return sorted(name for name, shelf in self._follower.shelves.items() if shelf.entries)
+        with self._sync.lock:
+            return sorted(name for name, index in self._sync.indexes.items() if index.entries)
 
     def _patterns(self, namespace: str, most: int) -> list[tuple[Example, int]]:
         """The commonest sequences of tools, each with its newest entry and the number of them."""
@@ -128,10 +128,10 @@ class Library:
         commonest = sorted(alike.values(), key=len, reverse=True)[:most]
         return [(_example(same[-1], 1.0), len(same)) for same in commonest]
 
-    def _held(self, namespace: str) -> list[tuple[str, Digest]]:
-        with self._follower.lock:
-            shelf = self._follower.shelves.get(namespace)
-            return [entry.shown for entry in shelf.entries.values() if entry.shown] if shelf else []
+    def _held(self, namespace: str) -> list[tuple[str, RunSummary]]:
+        with self._sync.lock:
+            index = self._sync.indexes.get(namespace)
+            return [entry.shown for entry in index.entries.values() if entry.shown] if index else []
 
     def _query(self, request: str) -> Vectors:
         return unit(self._embeddings.embed_query(meaning(request)))
@@ -143,17 +143,17 @@ class Library:
         count: int,
         usable: Callable[[Example], bool] | None = None,
     ) -> list[Example]:
-        if (shelf := self._follower.shelves.get(namespace)) is None or not count:
+        if (index := self._sync.indexes.get(namespace)) is None or not count:
             return []
         query = self._query(request)
-        with self._follower.lock:
-            found = shelf.near(query, max(_CANDIDATES, 2 * count))
+        with self._sync.lock:
+            found = index.near(query, max(_CANDIDATES, 2 * count))
             near = [(entry.shown, score) for entry, score in found if entry.shown]
         # Parsing every candidate would take longer than the search.
-        tools = {run: set(_CALLED.findall(digest.plan)) for (run, digest), _ in near}
+        tools = {run: set(_CALLED.findall(summary.plan)) for (run, summary), _ in near}
         chosen: list[Example] = []
 
-        def worth(candidate: tuple[tuple[str, Digest], float]) -> float:
+        def worth(candidate: tuple[tuple[str, RunSummary], float]) -> float:
             (run, _), score = candidate
             overlaps = (_overlap(tools[run], tools[other.run_id]) for other in chosen)
             return score - _REPEAT_PENALTY * max(overlaps, default=0.0)
@@ -169,26 +169,26 @@ class Library:
         self, request: str, namespace: str, faults: Iterable[tuple[str, str]]
     ) -> list[Example]:
         """For each kind of fault, given as code and tool, the successes that once overcame it."""
-        shelf = self._follower.shelves.get(namespace)
-        faults = [fault for fault in dict.fromkeys(faults) if shelf and fault[0] in shelf.by_fix]
-        if shelf is None or not faults:
+        index = self._sync.indexes.get(namespace)
+        faults = [fault for fault in dict.fromkeys(faults) if index and fault[0] in index.by_fix]
+        if index is None or not faults:
             return []
         query = self._query(request)
-        with self._follower.lock:
-            found = [pair for fault in faults for pair in list(shelf.fixers(query, *fault))[:2]]
+        with self._sync.lock:
+            found = [pair for fault in faults for pair in list(index.fixers(query, *fault))[:2]]
             return [_example(e.shown, score) for e, score in dict(found).items() if e.shown]
 
     def _motifs_near(self, namespace: str, tools: set[str]) -> list[Plan]:
-        with self._follower.lock:
-            shelf = self._follower.shelves.get(namespace)
-            counted = shelf.motifs.most_common(20) if shelf and tools else []
+        with self._sync.lock:
+            index = self._sync.indexes.get(namespace)
+            counted = index.motifs.most_common(20) if index and tools else []
         plans = (Plan.parse(text) for text, count in counted if count >= _RECURRING)
         return [plan for plan in plans if any(step.tool in tools for step in plan.steps)]
 
     def _reusable(self, request: str, namespace: str, instructions: str) -> Plan | None:
-        with self._follower.lock:
-            shelf = self._follower.shelves.get(namespace)
-            twins = shelf.by_wording.get(wording_key(request, instructions), ()) if shelf else ()
+        with self._sync.lock:
+            index = self._sync.indexes.get(namespace)
+            twins = index.by_wording.get(wording_key(request, instructions), ()) if index else ()
             templates = [entry.shown[1].template for entry in twins if entry.shown and entry.proven]
         # If the same words have been rightly answered in two ways, they do not settle the plan.
         if None in templates:
@@ -197,10 +197,10 @@ class Library:
         return plans[0] if len({plan.canonical().to_text() for plan in plans}) == 1 else None
 
 
-def _example(shown: tuple[str, Digest], similarity: float) -> Example:
-    run_id, digest = shown
+def _example(shown: tuple[str, RunSummary], similarity: float) -> Example:
+    run_id, summary = shown
     return Example(
-        run_id, digest.request, Plan.parse(digest.plan), similarity, tuple(digest.made_up)
+        run_id, summary.request, Plan.parse(summary.plan), similarity, tuple(summary.made_up)
     )
 
 

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from bdi_plugin.catalog.arguments import shape_at
 from bdi_plugin.catalog.catalog import Catalog
-from bdi_plugin.plans.canonical import normal
+from bdi_plugin.plans.canonical import normalized
 from bdi_plugin.plans.identifiers import identifiers, mentions
-from bdi_plugin.plans.plan import CONTROL, Plan, Step
+from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.stand_ins import split_on
+from bdi_plugin.plans.steps import CONTROL, Step
 from bdi_plugin.plans.values import Path, Ref, Text, as_text, interpolate, substitute
 
 _TOKEN = re.compile(r'"[^"\n]{1,200}"|\w(?:[\w.@+\-/]*\w)?|\S')
@@ -63,7 +64,7 @@ def _form(token: str) -> str | None:
     return _RUNS.sub(lambda run: run[1] or ("9" if run[0].isdigit() else "a"), token)
 
 
-def digest(text: str) -> str:
+def text_hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:24]
 
 
@@ -81,8 +82,8 @@ def template(request: str, plan: Plan, catalog: Catalog) -> Template | None:
         text = plan.with_steps(map(maker.step, plan.steps)).to_text()
     except _NotReusableError:
         return None
-    fixed = {str(at): digest(v) for at, v in enumerate(values) if at not in maker.used}
-    return Template(fixed, text, digest(maker.words) if maker.copies_words else "")
+    fixed = {str(at): text_hash(v) for at, v in enumerate(values) if at not in maker.used}
+    return Template(fixed, text, text_hash(maker.words) if maker.copies_words else "")
 
 
 def filled(given: Template, request: str) -> Plan | None:
@@ -90,10 +91,10 @@ def filled(given: Template, request: str) -> Plan | None:
     values = wording(request).values
     if len(request) > _LONGEST or len(set(map(_same, values))) < len(values):
         return None
-    if any(digest(values[int(at)]) != fixed for at, fixed in given.fixed.items()):
+    if any(text_hash(values[int(at)]) != fixed for at, fixed in given.fixed.items()):
         return None
 
-    if given.words not in ("", digest(_words(request))):
+    if given.words not in ("", text_hash(_words(request))):
         return None
 
     def fill(ref: Ref) -> Any:
@@ -114,7 +115,7 @@ def _words(request: str) -> str:
 
 
 def _same(value: str) -> str:
-    return as_text(normal(float(value))) if _NUMBER.fullmatch(value) else value
+    return as_text(normalized(float(value))) if _NUMBER.fullmatch(value) else value
 
 
 class _NotReusableError(Exception):
@@ -153,7 +154,7 @@ class _Maker:
                 raise _NotReusableError
             return value
         known = [_same(one) if not isinstance(value, str) else one for one in self.values]
-        if not isinstance(value, Text) and (text := as_text(normal(value))) in known:
+        if not isinstance(value, Text) and (text := as_text(normalized(value))) in known:
             at = known.index(text)
             # A number may match by chance: as a default, or as another parameter's value.
             if _NUMBER.fullmatch(text) and (default or self.used.get(at, path) != path):

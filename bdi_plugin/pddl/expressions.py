@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 
-from bdi_plugin.catalog.facts import Literal, Term
+from bdi_plugin.catalog.facts import FactLiteral, Term
 from bdi_plugin.errors import BDIError
 
 Expression = str | list["Expression"]
@@ -97,7 +97,7 @@ def typed(items: Expression) -> list[tuple[str, tuple[str, ...]]]:
 
 def conjuncts(
     formula: Expression, arity: dict[str, int], term: Callable[[str], Term]
-) -> Iterator[Literal]:
+) -> Iterator[FactLiteral]:
     """The literals of a conjunction. `term` reads each name in them."""
     match formula:
         case []:
@@ -109,7 +109,7 @@ def conjuncts(
             raise unsupported("or")
         case ["not", inner]:
             for fact, positive in conjuncts(inner, arity, term):
-                yield Literal(fact, not positive)
+                yield FactLiteral(fact, not positive)
         case [str(head), *_] if head in _UNSUPPORTED and head not in arity:
             raise unsupported(head)
         case [str(head), *names] if all(isinstance(name, str) for name in names):
@@ -117,7 +117,7 @@ def conjuncts(
                 raise PDDLError(f"the predicate in {show(formula)} is not declared")
             if arity[head] != len(names):
                 raise PDDLError(f"`{head}` takes {arity[head]} arguments, unlike {show(formula)}")
-            yield Literal((head, *(term(show(name)) for name in names)))
+            yield FactLiteral((head, *(term(show(name)) for name in names)))
         case ["=", *_]:
             raise unsupported(":functions")
         case ["at", str(), list()]:

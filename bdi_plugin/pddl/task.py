@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from bdi_plugin.catalog.catalog import Catalog
-from bdi_plugin.catalog.facts import EQUALS, Fact, Literal, Slot, Term
+from bdi_plugin.catalog.facts import EQUALS, Fact, FactLiteral, Slot, Term
 from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.catalog.traits import Traits
 from bdi_plugin.errors import PlanSyntaxError
@@ -19,29 +19,30 @@ from bdi_plugin.pddl.expressions import (
     typed,
     unsupported,
 )
-from bdi_plugin.plans.options import Reading
-from bdi_plugin.plans.plan import Plan, Step
-from bdi_plugin.plans.reading import clean
+from bdi_plugin.plans.options import ParseOptions
+from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.reading import source_text
+from bdi_plugin.plans.steps import Step
 
 _ACTION = re.compile(r"\(\s*([^\s()]+(?:\s+[^\s()]+)*)\s*\)")
 
 
 @dataclass(frozen=True)
-class Task:
+class PDDLTask:
     """What `verify` and `repair` need, and the translation to and from PDDL's plan files."""
 
     catalog: Catalog
     beliefs: tuple[Fact, ...]
-    goal: tuple[Literal, ...]
+    goal: tuple[FactLiteral, ...]
 
     def parse_plan(self, text: str, *, limits: Limits = DEFAULT_LIMITS) -> Plan:
         """Read one `(action object ...)` a line into a sequential plan. Raises `PlanSyntaxError`.
 
         An unknown action or object, or a wrong number of objects, is for `verify` to report.
         """
-        reading = Reading(limits)
+        parsing = ParseOptions(limits)
         steps: list[Step] = []
-        for number, line in enumerate(clean(text, reading).lower().split("\n"), 1):
+        for number, line in enumerate(source_text(text, parsing).lower().split("\n"), 1):
             if not (code := line.partition(";")[0].strip()):
                 continue
             if not (found := _ACTION.fullmatch(code)):
@@ -51,7 +52,7 @@ class Task:
             names = known + [f"argument_{n + 1}" for n in range(len(known), len(objects))]
             args = dict(zip(names, objects, strict=False))
             steps.append(Step(f"s{len(steps) + 1}", name, args, (steps[-1].id,) if steps else ()))
-            reading.count(len(steps))
+            parsing.count(len(steps))
         return Plan(tuple(steps))
 
     def format_plan(self, plan: Plan) -> str:
@@ -82,7 +83,7 @@ class _Domain:
         return set(found)
 
 
-def load_pddl(domain_text: str, problem_text: str) -> Task:
+def load_pddl(domain_text: str, problem_text: str) -> PDDLTask:
     """Read STRIPS with types, negative preconditions and equality. Raises `PDDLError`."""
     domain = _domain(domain_text)
     parts: dict[str, list[Expression]] = {}
@@ -110,7 +111,7 @@ def load_pddl(domain_text: str, problem_text: str) -> Task:
     ]
     init = conjuncts(["and", *parts.get(":init", [])], domain.arity, declared)
     goal = conjuncts(["and", *parts[":goal"]], domain.arity, declared)
-    return Task(Catalog(tools), tuple(fact for fact, positive in init if positive), tuple(goal))
+    return PDDLTask(Catalog(tools), tuple(fact for fact, positive in init if positive), tuple(goal))
 
 
 @lru_cache(maxsize=1024)

@@ -3,16 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
-from bdi_plugin.plans.plan import Plan, Step
+from bdi_plugin.plans.steps import BasePlan, Step
 from bdi_plugin.plans.text_writer import write_step
 from bdi_plugin.plans.values import Condition
 
+_P = TypeVar("_P", bound=BasePlan)
 
-def canonical(plan: Plan) -> Plan:
+
+def canonical(plan: _P) -> _P:
     """Drop step ids, argument order, the order of independent steps and implied edges."""
-    plan = reduced(Plan(tuple(_sorted_arguments(step) for step in plan.steps)))
+    plan = without_implied_edges(type(plan)(tuple(_sorted_arguments(step) for step in plan.steps)))
     colours = _colours(plan)
     plan = plan.renumbered(sorted(range(len(colours)), key=colours.__getitem__))
     return plan.with_steps(
@@ -21,7 +23,7 @@ def canonical(plan: Plan) -> Plan:
     )
 
 
-def reduced(plan: Plan) -> Plan:
+def without_implied_edges(plan: _P) -> _P:
     """The plan without the ordering edges that other edges imply."""
     graph = plan.graph
     steps = []
@@ -35,28 +37,30 @@ def reduced(plan: Plan) -> Plan:
     return plan.with_steps(steps)
 
 
-def label(step: Step) -> str:
+def step_label(step: Step) -> str:
     """What a step does, whatever the steps around it are called."""
     anonymous = dict.fromkeys((step.id, *step.inputs), "_")
     return write_step(replace(_sorted_arguments(step), after=()).renamed(anonymous))
 
 
-def normal(value: Any) -> Any:
+def normalized(value: Any) -> Any:
     """A value with its keys sorted and its whole numbers as integers."""
     if isinstance(value, dict):
-        return {key: normal(value[key]) for key in sorted(value)}
+        return {key: normalized(value[key]) for key in sorted(value)}
     if isinstance(value, list):
-        return [normal(item) for item in value]
+        return [normalized(item) for item in value]
     if isinstance(value, Condition):
-        return Condition(value.op, tuple(normal(item) for item in value.operands))
+        return Condition(value.op, tuple(normalized(item) for item in value.operands))
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _sorted_arguments(step: Step) -> Step:
-    return replace(step, args=normal(step.args), when=normal(step.when), each=normal(step.each))
+    return replace(
+        step, args=normalized(step.args), when=normalized(step.when), each=normalized(step.each)
+    )
 
 
-def _colours(plan: Plan) -> list[int]:
+def _colours(plan: BasePlan) -> list[int]:
     """Rank the steps by colour refinement, singling one out wherever a symmetry leaves a tie."""
     graph = plan.graph
     # An edge's role is the place of its reference in the step, or -1 if it only orders.
@@ -68,7 +72,7 @@ def _colours(plan: Plan) -> list[int]:
         for role, parent in inward[index]:
             outward[parent].append((role, index))
 
-    colours = _ranks([(graph.levels[i], label(step)) for i, step in enumerate(plan.steps)])
+    colours = _ranks([(graph.levels[i], step_label(step)) for i, step in enumerate(plan.steps)])
     while len(set(colours)) < len(colours):
         refined = _ranks(
             [

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from bdi_plugin.plans.options import Reading
-from bdi_plugin.plans.plan import STEP_ID
+from bdi_plugin.plans.options import ParseOptions
 from bdi_plugin.plans.scanner import Scanner
+from bdi_plugin.plans.steps import STEP_ID
 from bdi_plugin.plans.values import Condition, Ref
 
 WORD = r"[^\W\d]\w{0,127}(?!\w)"
@@ -27,16 +27,16 @@ _LEN = re.compile(r"len(?=\()")
 class Expressions(Scanner):
     """Reads data and never evaluates it. A subclass decides what a call inside a value means."""
 
-    def __init__(self, text: str, reading: Reading) -> None:
+    def __init__(self, text: str, parsing: ParseOptions) -> None:
         super().__init__(text)
-        self.reading = reading
+        self.parsing = parsing
         self.nesting = 0
 
     def forgive(self, code: str, fault: str, done: str) -> None:
         """Refuse a fault, or, in a repair, note what was done about it."""
-        if not self.reading.lenient:
+        if not self.parsing.lenient:
             self.fail(fault)
-        self.reading.note(code, done)
+        self.parsing.note(code, done)
 
     def nested_call(self) -> Ref:
         self.fail("a value cannot be a call")
@@ -44,8 +44,8 @@ class Expressions(Scanner):
     @contextmanager
     def deeper(self, *, bracket: bool = True) -> Iterator[None]:
         self.nesting += 1
-        if self.nesting > self.reading.limits.nesting:
-            self.fail(f"a value is nested past the limit of {self.reading.limits.nesting} levels")
+        if self.nesting > self.parsing.limits.nesting:
+            self.fail(f"a value is nested past the limit of {self.parsing.limits.nesting} levels")
         self.brackets += bracket
         yield
         self.brackets -= bracket
@@ -111,7 +111,7 @@ class Expressions(Scanner):
             if dollar[1]:
                 self.expect("}")
                 path += self.path()
-            return Ref(self.reading.numbered(dollar[2]), path)
+            return Ref(self.parsing.numbered(dollar[2]), path)
         name = self.match(NAME)
         if not name or name[0] in KEYWORDS:
             self.at = name.start() if name else self.at
@@ -120,7 +120,7 @@ class Expressions(Scanner):
 
     def path(self) -> tuple[str | int, ...]:
         path: list[str | int] = []
-        while len(path) <= self.reading.limits.nesting:
+        while len(path) <= self.parsing.limits.nesting:
             if field := _FIELD.match(self.text, self.at):
                 self.at = field.end()
                 path.append(int(field[1]) if re.fullmatch("[0-9]{1,9}", field[1]) else field[1])
@@ -134,7 +134,7 @@ class Expressions(Scanner):
                 self.expect("]")
             else:
                 return tuple(path)
-        self.fail(f"a path is past the nesting limit of {self.reading.limits.nesting} levels")
+        self.fail(f"a path is past the nesting limit of {self.parsing.limits.nesting} levels")
 
     def condition(self) -> Any:
         return self._chain("or", _OR, lambda: self._chain("and", _AND, self._comparison))

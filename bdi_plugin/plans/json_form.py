@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from bdi_plugin.errors import PlanSyntaxError
-from bdi_plugin.plans.options import Reading
-from bdi_plugin.plans.plan import STEP_ID, Plan, Step, fresh_id
+from bdi_plugin.plans.options import ParseOptions
+from bdi_plugin.plans.steps import STEP_ID, BasePlan, Step, fresh_id
 from bdi_plugin.plans.text_reader import read_data
 from bdi_plugin.plans.values import (
     COMPARISONS,
@@ -40,7 +40,7 @@ _CALL_TYPES = ("function", "tool_call", "tool_use", "tool")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def encode_plan(plan: Plan) -> dict[str, Any]:
+def encode_plan(plan: BasePlan) -> dict[str, Any]:
     data: dict[str, Any] = {"steps": [encode_step(step) for step in plan.steps]}
     return data | {"fork_join": True} if plan.fork_join else data
 
@@ -77,31 +77,31 @@ def encode(value: Any) -> Any:
     return value
 
 
-def decode_plan(data: object, reading: Reading) -> Plan:
-    return _Decoder(reading).plan(data)
+def decode_plan(data: object, parsing: ParseOptions) -> BasePlan:
+    return _Decoder(parsing).plan(data)
 
 
-def decode_literal(value: object, reading: Reading) -> Any:
+def decode_literal(value: object, parsing: ParseOptions) -> Any:
     """Check and copy plain data, such as a native tool call's argument: nothing is a marker."""
-    return _Decoder(reading, markers=False).value(value, 0)
+    return _Decoder(parsing, markers=False).value(value, 0)
 
 
 class _Decoder:
-    def __init__(self, reading: Reading, *, markers: bool = True) -> None:
-        self.reading = reading
+    def __init__(self, parsing: ParseOptions, *, markers: bool = True) -> None:
+        self.parsing = parsing
         self.markers = markers
         self.size = 0
 
-    def plan(self, data: object) -> Plan:
+    def plan(self, data: object) -> BasePlan:
         if isinstance(data, Mapping) and "steps" not in data and "nodes" not in data:
-            self.reading.forgive("layout", 'a JSON plan needs "steps"', 'added the "steps" key')
+            self.parsing.forgive("layout", 'a JSON plan needs "steps"', 'added the "steps" key')
             data = data.get("plan", [data])
         whole: Mapping[str, Any] = data if isinstance(data, Mapping) else {"steps": data}
         for key, value in whole.items():
             if key not in _PLAN_KEYS and isinstance(value, Mapping | list) and value:
                 raise PlanSyntaxError(f"a plan cannot have the key {str(key)[:40]!r}")
         rows = _list(whole.get("steps", whole.get("nodes")), '"steps"')
-        self.reading.count(len(rows))
+        self.parsing.count(len(rows))
         virtual = {row["id"] for row in rows if _is_virtual(row)}
         rows = [self._row(row) for row in rows if not _is_virtual(row)]
         ids = self._ids(rows)
@@ -117,7 +117,7 @@ class _Decoder:
         known = {*ids, *virtual}
         stray = [(s, target) for target in edges if target not in known for s in edges[target]]
         joined = whole.get("fork_join") is True or not virtual.isdisjoint(edges)
-        return Plan(tuple(steps), joined, tuple(stray))
+        return BasePlan(tuple(steps), joined, tuple(stray))
 
     def _row(self, row: object) -> dict[str, Any]:
         if isinstance(row, Step):
@@ -125,14 +125,14 @@ class _Decoder:
         if not isinstance(row, Mapping):
             raise PlanSyntaxError(f'a step must be an object with a "tool", not {_kind(row)}')
         if isinstance(row.get("function"), Mapping) and "function" not in row["function"]:
-            self.reading.forgive("layout", 'a step needs "tool"', "unwrapped function calls")
+            self.parsing.forgive("layout", 'a step needs "tool"', "unwrapped function calls")
             row = {**row["function"], **{k: v for k, v in row.items() if k != "function"}}
         fields: dict[str, Any] = {}
         for key, value in row.items():
             meant = key
             if key in _ALIASES and _ALIASES[key] not in {*row, *fields}:
                 meant = _ALIASES[key]
-                self.reading.forgive(
+                self.parsing.forgive(
                     "layout", f'write "{meant}" for "{key}"', f'read "{key}" as "{meant}"'
                 )
             if meant in _KEYS:
@@ -145,7 +145,7 @@ class _Decoder:
         given = [None if row.get("id") is None else _id(row["id"]) for row in rows]
         taken = set(given)
         if None in taken:
-            self.reading.forgive("id", 'each step needs an "id"', "gave ids to steps that had none")
+            self.parsing.forgive("id", 'each step needs an "id"', "gave ids to steps that had none")
         return [name or fresh_id(f"s{number}", taken) for number, name in enumerate(given, 1)]
 
     def _edge(self, edge: object) -> tuple[str, str]:
@@ -157,7 +157,7 @@ class _Decoder:
         fault = 'an edge needs "source" and "target"'
         if not isinstance(pair, list | tuple) or len(pair) != 2 or None in pair:
             raise PlanSyntaxError(fault)
-        self.reading.forgive("layout", fault, "read edges as source and target")
+        self.parsing.forgive("layout", fault, "read edges as source and target")
         return _id(pair[0]), _id(pair[1])
 
     def _step(self, name: str, row: dict[str, Any], edges: list[str], virtual: set[str]) -> Step:
@@ -165,8 +165,8 @@ class _Decoder:
         if not isinstance(tool, str) or not tool:
             raise PlanSyntaxError(f'step {name} needs a "tool"')
         if isinstance(args, str):
-            self.reading.forgive("layout", '"args" must be an object', "decoded arguments")
-            args = read_data(args or "{}", self.reading)
+            self.parsing.forgive("layout", '"args" must be an object', "decoded arguments")
+            args = read_data(args or "{}", self.parsing)
         if args is not None and not isinstance(args, Mapping):
             raise PlanSyntaxError(f'"args" of step {name} must be an object, not {_kind(args)}')
         after = [*map(_id, _list(row.get("depends_on") or [], '"depends_on"')), *edges]
@@ -199,12 +199,12 @@ class _Decoder:
         return Condition(op, tuple(self._condition(item, depth + 1) for item in operands))
 
     def _descend(self, depth: int) -> None:
-        if depth >= (limit := self.reading.limits.nesting):
+        if depth >= (limit := self.parsing.limits.nesting):
             raise PlanSyntaxError(f"a value is nested past the limit of {limit} levels")
 
     def value(self, value: object, depth: int) -> Any:
         self.size += len(value) if isinstance(value, str) else 1
-        if self.size > (limit := self.reading.limits.plan_bytes):
+        if self.size > (limit := self.parsing.limits.plan_bytes):
             raise PlanSyntaxError(f"the plan is past the limit of {limit:,} bytes")
         if isinstance(value, str):
             if not value.isascii() and _SURROGATE.search(value):
@@ -215,7 +215,7 @@ class _Decoder:
         if isinstance(value, float) and math.isfinite(value):
             return value
         if isinstance(value, Ref | Text):
-            self.reading.forgive(
+            self.parsing.forgive(
                 "reference", 'write a reference as {"$ref": "s1"}', "rewrote bare references"
             )
             return substitute(value, lambda ref: Ref(ref.step.replace("$", "s"), ref.path))

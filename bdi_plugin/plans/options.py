@@ -8,7 +8,7 @@ from bdi_plugin.limits import Limits
 
 
 @dataclass
-class Reading:
+class ParseOptions:
     """`Plan.parse` reads strictly. `repair` reads leniently, and lists the notes as edits."""
 
     limits: Limits

@@ -4,7 +4,8 @@ import heapq
 
 from bdi_plugin.plans.graph import Graph
 from bdi_plugin.plans.identifiers import find_whole
-from bdi_plugin.plans.plan import Plan, Step
+from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.steps import Step
 from bdi_plugin.plans.values import literals
 
 

@@ -1,121 +1,52 @@
-"""A plan and its steps."""
+"""`Plan`: a graph of tool calls, with its text, JSON and canonical forms."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from bdi_plugin.limits import DEFAULT_LIMITS, Limits
-from bdi_plugin.plans.graph import Graph
-from bdi_plugin.plans.values import ITEM, SEEN, SEEN_NAME, Ref, literals, references, substitute
+from bdi_plugin.plans.canonical import canonical
+from bdi_plugin.plans.json_form import encode_plan
+from bdi_plugin.plans.options import ParseOptions
+from bdi_plugin.plans.reading import read_source
+from bdi_plugin.plans.steps import BasePlan, fresh_id
+from bdi_plugin.plans.text_writer import write_plan
 
 if TYPE_CHECKING:
     import networkx as nx
 
-STEP_ID = re.compile(r"\w(?:[\w.:\- ]{0,126}\w)?")
 
-# Steps that the plugin carries out itself.
-LLM = "bdi.llm"
-SUBGOAL = "bdi.subgoal"
-REPLAN = "bdi.replan"
-ASK = "bdi.ask"
-STOPS = frozenset({SUBGOAL, REPLAN, ASK})
-CONTROL = STOPS | {LLM}
+class Plan(BasePlan):
+    """A DAG of tool calls. A `Plan` may be invalid; `verify` decides whether it can run.
 
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    """One call. `depends_on` holds the steps that it refers to, then those in `after`."""
-
-    id: str
-    tool: str
-    args: dict[str, Any] = field(default_factory=dict)
-    after: tuple[str, ...] = ()
-    when: Any = None
-    each: Any = None
-    inputs: tuple[str, ...] = field(init=False, repr=False, compare=False)
-    depends_on: tuple[str, ...] = field(init=False, repr=False, compare=False)
-
-    def __post_init__(self) -> None:
-        inputs = dict.fromkeys(ref.step for ref in self.references())
-        if self.each is not None:
-            inputs.pop(ITEM, None)
-        inputs.pop(SEEN, None)
-        after = tuple(name for name in dict.fromkeys(self.after) if name not in inputs)
-        object.__setattr__(self, "after", after)
-        object.__setattr__(self, "inputs", tuple(inputs))
-        object.__setattr__(self, "depends_on", (*inputs, *after))
-
-    def references(self) -> list[Ref]:
-        """Every reference in the loop, the arguments and the condition."""
-        return references(self.each) + references(self.args) + references(self.when)
-
-    def literals(self) -> list[str]:
-        """Every string and number that is written out, as text."""
-        return literals([self.each, self.args, self.when])
-
-    def renamed(self, names: Mapping[str, str]) -> Step:
-        """This step with its own id, and those that it mentions, replaced."""
-
-        def rename(ref: Ref) -> Ref:
-            return Ref(names.get(ref.step, ref.step), ref.path)
-
-        return Step(
-            names.get(self.id, self.id),
-            self.tool,
-            substitute(self.args, rename),
-            tuple(names.get(name, name) for name in self.after),
-            substitute(self.when, rename),
-            substitute(self.each, rename),
-        )
-
-
-@dataclass(frozen=True)
-class Plan:
-    """A DAG of tool calls. Holding one says nothing of its validity: `verify` decides that."""
-
-    steps: tuple[Step, ...] = ()
-    fork_join: bool = False
-    """Whether virtual START and END nodes tie the plan's parts together."""
-    stray_edges: tuple[tuple[str, str], ...] = field(default=(), repr=False)
-    """Edges of the nodes-and-edges form that lead to no step, kept for `verify` to report."""
-
-    def __post_init__(self) -> None:
-        steps = tuple(self.steps)
-        # Only the whole plan can tell whether `seen` means one of its steps or the earlier turns.
-        if any(step.id == SEEN_NAME for step in steps):
-            steps = tuple(step.renamed({SEEN: SEEN_NAME}) for step in steps)
-        elif any(SEEN_NAME in step.inputs for step in steps):
-            steps = tuple(replace(s.renamed({SEEN_NAME: SEEN}), after=s.after) for s in steps)
-        object.__setattr__(self, "steps", steps)
+    Args:
+        steps: The calls. Their references and `after` lists are the graph's edges.
+        fork_join: Whether virtual START and END nodes tie the plan's parts together.
+    """
 
     @classmethod
     def parse(cls, source: object, *, limits: Limits = DEFAULT_LIMITS) -> Plan:
-        """Read the text form, JSON text, a dict or a list of steps. Raises `PlanSyntaxError`."""
-        from bdi_plugin.plans.options import Reading
-        from bdi_plugin.plans.reading import read
+        """Read a plan strictly. `repair` also reads a model's untidy output.
 
-        return read(source, Reading(limits))
+        Args:
+            source: The text form, JSON text, a dict or a list of steps.
+            limits: The bounds on the source's size and nesting.
+
+        Raises:
+            PlanSyntaxError: The source is not a plan, or is past a limit.
+        """
+        return read_plan(source, ParseOptions(limits))
 
     def to_text(self) -> str:
-        """The form that models read and write."""
-        from bdi_plugin.plans.text_writer import write_plan
-
+        """Return the text form, which models read and write."""
         return write_plan(self)
 
     def to_dict(self) -> dict[str, Any]:
-        """The JSON form, for storage and exchange."""
-        from bdi_plugin.plans.json_form import encode_plan
-
+        """Return the JSON form, for storage and exchange."""
         return encode_plan(self)
 
     def canonical(self) -> Plan:
-        """The same for all plans that differ only in ids, argument order or step order."""
-        from bdi_plugin.plans.canonical import canonical
-
+        """Return a form that ignores step ids, argument order and the order of unrelated steps."""
         return canonical(self)
 
     def to_networkx(self, *, fork_join: bool | None = None) -> nx.DiGraph[str]:
@@ -136,41 +67,13 @@ class Plan:
             graph.add_edges_from(edges or [(start, end)])
         return graph
 
-    @cached_property
-    def graph(self) -> Graph:
-        """Order and reachability, by position in `steps`."""
-        return Graph([step.id for step in self.steps], [step.depends_on for step in self.steps])
-
-    @cached_property
-    def by_id(self) -> dict[str, Step]:
-        """The steps, by id."""
-        return {step.id: step for step in self.steps}
-
-    @cached_property
-    def uses_seen(self) -> bool:
-        """Whether any step refers to a result of an earlier turn."""
-        return any(ref.step == SEEN for step in self.steps for ref in step.references())
-
-    def with_steps(self, steps: Iterable[Step]) -> Plan:
-        """This plan with other steps."""
-        return replace(self, steps=tuple(steps))
-
-    def renumbered(self, order: Iterable[int]) -> Plan:
-        """The steps at these positions, in this order, named s1, s2 and so on."""
-        steps = [self.steps[index] for index in order]
-        names = {step.id: f"s{number}" for number, step in enumerate(steps, 1)}
-        # A dangling name must not be captured by one of the new ids.
-        names |= {n: f"missing_{n}" for s in steps for n in s.depends_on if n not in names}
-        return Plan(tuple(step.renamed(names) for step in steps))
-
     def __str__(self) -> str:
         return self.to_text()
 
 
-def fresh_id(wanted: str, taken: Any) -> str:
-    """`wanted`, or the nearest id that is not in `taken`."""
-    name, number = wanted, 1
-    while name in taken:
-        number += 1
-        name = f"{wanted}_{number}"
-    return name
+def read_plan(source: object, parsing: ParseOptions) -> Plan:
+    """Read a plan in any form, strictly or leniently. Raises `PlanSyntaxError`."""
+    if isinstance(source, Plan):
+        return source
+    read = read_source(source, parsing)
+    return Plan(read.steps, read.fork_join, read.stray_edges)

@@ -4,8 +4,8 @@ import re
 
 from bdi_plugin.errors import PlanSyntaxError
 from bdi_plugin.plans.json_form import decode_plan
-from bdi_plugin.plans.options import Reading
-from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.options import ParseOptions
+from bdi_plugin.plans.steps import BasePlan
 from bdi_plugin.plans.text_reader import read_data, read_text
 
 _FENCE = re.compile(r"^[^\S\n]*+(?:`{3,}+|~{3,}+)[^\S\n]*+([\w-]*+)[^\S\n]*+$", re.MULTILINE)
@@ -49,13 +49,13 @@ def unfenced(text: str) -> str:
     return text
 
 
-def bare(text: str, reading: Reading) -> Plan:
+def bare(text: str, parsing: ParseOptions) -> BasePlan:
     if _DATA.match(text):
-        return decode_plan(read_data(text, reading), reading)
-    return read_text(text, reading)
+        return decode_plan(read_data(text, parsing), parsing)
+    return read_text(text, parsing)
 
 
-def among_prose(text: str, reading: Reading) -> Plan | None:
+def among_prose(text: str, parsing: ParseOptions) -> BasePlan | None:
     if thinking := _THINKING.match(text):
         _, closed, text = text.partition(f"</{thinking[1]}>")
         if not closed:
@@ -69,19 +69,19 @@ def among_prose(text: str, reading: Reading) -> Plan | None:
         inside = {line.strip() for _, body in blocks for line in body.split("\n")}
         if any(_ASSIGNED.match(line) and line.strip() not in inside for line in text.split("\n")):
             raise PlanSyntaxError("a step stands outside the fence; write the whole plan in one")
-        return _fenced(blocks, reading)
+        return _fenced(blocks, parsing)
     lines = _CODE_SPAN.sub(r"\1\2", text).split("\n")
     if any(_STEP_LINE.match(line) for line in lines):
-        return read_text(_step_lines(lines, reading), reading)
+        return read_text(_step_lines(lines, parsing), parsing)
     if start := _DATA_IN_PROSE.search(text):
         end = max(text.rfind("}"), text.rfind("]")) + 1
         if end > start.end() and re.search(r"[{\[]|<tool_call>", text[end:]):
             raise PlanSyntaxError("the plan is cut off in its last step")
-        return bare(text[start.start() : end] if end > start.end() else start[0], reading)
+        return bare(text[start.start() : end] if end > start.end() else start[0], parsing)
     return None
 
 
-def _fenced(blocks: list[tuple[str, str]], reading: Reading) -> Plan | None:
+def _fenced(blocks: list[tuple[str, str]], parsing: ParseOptions) -> BasePlan | None:
     bodies = [body for tag, body in blocks if tag.lower() == "plan"] or [
         body
         for _, body in blocks
@@ -89,10 +89,10 @@ def _fenced(blocks: list[tuple[str, str]], reading: Reading) -> Plan | None:
     ]
     if len({body.strip() for body in bodies}) > 1:
         raise PlanSyntaxError("the reply holds more than one plan; write only the final one")
-    return bare(bodies[0].strip() or "pass", reading) if bodies else None
+    return bare(bodies[0].strip() or "pass", parsing) if bodies else None
 
 
-def _step_lines(lines: list[str], reading: Reading) -> str:
+def _step_lines(lines: list[str], parsing: ParseOptions) -> str:
     """Blank out the lines of prose, keeping line numbers."""
     kept = []
     open_brackets = 0
@@ -101,7 +101,7 @@ def _step_lines(lines: list[str], reading: Reading) -> str:
             code = re.sub(r""""(?:[^"\\]|\\.)*+"?|'(?:[^'\\]|\\.)*+'?|#.*""", "", line)
             open_brackets += sum(map(code.count, "([{")) - sum(map(code.count, ")]}"))
             kept.append(line)
-        elif not line.lstrip().startswith("#") and (_CODE.search(line) or _calls(line, reading)):
+        elif not line.lstrip().startswith("#") and (_CODE.search(line) or _calls(line, parsing)):
             raise PlanSyntaxError(
                 f"line {number}: `{line.strip()[:40]}` is not a step; write one call a line, "
                 "as `s1 = tool(name=value)`, with no blocks"
@@ -133,6 +133,6 @@ def _refuse_meaningful_prose(lines: list[str], kept: list[str]) -> None:
             )
 
 
-def _calls(line: str, reading: Reading) -> bool:
+def _calls(line: str, parsing: ParseOptions) -> bool:
     names = re.findall(r"(?<![\w.\-])([\w.\-]++)\(", line)
-    return any(reading.parameters(name) is not None for name in names)
+    return any(parsing.parameters(name) is not None for name in names)

@@ -2,33 +2,31 @@
 
 from bdi_plugin.errors import PlanSyntaxError
 from bdi_plugin.plans.json_form import decode_plan
-from bdi_plugin.plans.options import Reading
-from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.options import ParseOptions
 from bdi_plugin.plans.prose import among_prose, bare, unfenced
+from bdi_plugin.plans.steps import BasePlan
 
 
-def read(source: object, reading: Reading) -> Plan:
+def read_source(source: object, parsing: ParseOptions) -> BasePlan:
     """Read a plan in any form. Raises `PlanSyntaxError`."""
-    if isinstance(source, Plan):
-        return source
     if not isinstance(source, str | bytes):
-        return decode_plan(source, reading)
-    text = clean(source, reading)
+        return decode_plan(source, parsing)
+    text = source_text(source, parsing)
     try:
-        return bare(unfenced(text), reading)
+        return bare(unfenced(text), parsing)
     except PlanSyntaxError as error:
-        if not reading.lenient:
+        if not parsing.lenient:
             raise
-        reading.notes.clear()
-        found = among_prose(text, reading)
+        parsing.notes.clear()
+        found = among_prose(text, parsing)
         if found is None:
             raise error from None
-    reading.note("prose", "took the plan out of the text around it")
+    parsing.note("prose", "took the plan out of the text around it")
     return found
 
 
-def clean(source: str | bytes, reading: Reading) -> str:
-    limit = reading.limits.plan_bytes
+def source_text(source: str | bytes, parsing: ParseOptions) -> str:
+    limit = parsing.limits.plan_bytes
     try:
         if len(source) > limit or (isinstance(source, str) and len(source.encode()) > limit):
             raise PlanSyntaxError(f"the plan is past the limit of {limit:,} bytes")

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from bdi_plugin.plans.plan import Plan, Step
+from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.steps import Step
 from bdi_plugin.plans.values import Condition, Text, interpolate
 
 Rewriter = Callable[[Any], Any]

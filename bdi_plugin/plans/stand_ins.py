@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from bdi_plugin.plans.canonical import normal
+from bdi_plugin.plans.canonical import normalized
 from bdi_plugin.plans.identifiers import find_whole
 from bdi_plugin.plans.values import as_text
 
@@ -46,7 +46,7 @@ class Replacer:
         if isinstance(value, str):
             pieces = split_on(value, self.longest_first)
             return "".join(self.replacements[text] if hit else text for text, hit in pieces)
-        made = self.replacements.get(as_text(normal(value)))
+        made = self.replacements.get(as_text(normalized(value)))
         try:
             return value if made is None else type(value)(made)
         except ValueError:

@@ -6,8 +6,8 @@ from typing import Any
 
 from bdi_plugin.errors import PlanSyntaxError
 from bdi_plugin.plans.expressions import KEYWORDS, NAME, Expressions
-from bdi_plugin.plans.options import Reading
-from bdi_plugin.plans.plan import STEP_ID, Plan, Step, fresh_id
+from bdi_plugin.plans.options import ParseOptions
+from bdi_plugin.plans.steps import STEP_ID, BasePlan, Step, fresh_id
 from bdi_plugin.plans.values import ITEM, NOT_A_CONDITION, Ref, interpolate, substitute
 
 TOOL = re.compile(r"\w[\w.\-/:]*+")
@@ -24,21 +24,21 @@ _SPLAT = re.compile(r"\*\*")
 _DOLLAR_IN_TEXT = re.compile(r"\$\{([0-9]{1,6})((?:\.\w+)*)\}|^\$([0-9]{1,6})((?:\.[^\W\d]\w*)*)$")
 
 
-def read_text(text: str, reading: Reading) -> Plan:
+def read_text(text: str, parsing: ParseOptions) -> BasePlan:
     """Read bare plan text: no fence and no prose."""
-    return _Steps(text, reading).plan()
+    return _Steps(text, parsing).plan()
 
 
-def read_data(text: str, reading: Reading) -> Any:
+def read_data(text: str, parsing: ParseOptions) -> Any:
     """Read JSON, or JSON with Python's quotes, constants and trailing commas."""
     # A step's arguments sit three levels down, and escapes in the JSON form can double the rest.
-    limits = replace(reading.limits, nesting=2 * reading.limits.nesting + 6)
-    reader = Expressions(text, replace(reading, limits=limits))
+    limits = replace(parsing.limits, nesting=2 * parsing.limits.nesting + 6)
+    reader = Expressions(text, replace(parsing, limits=limits))
     reader.brackets = 1
     try:
         data = reader.value()
     except PlanSyntaxError as error:
-        message = str(error).replace(f"{limits.nesting} levels", f"{reading.limits.nesting} levels")
+        message = str(error).replace(f"{limits.nesting} levels", f"{parsing.limits.nesting} levels")
         raise PlanSyntaxError(message) from None
     if reader.peek():
         reader.fail("expected the end of the plan")
@@ -46,14 +46,14 @@ def read_data(text: str, reading: Reading) -> Any:
 
 
 class _Steps(Expressions):
-    def __init__(self, text: str, reading: Reading) -> None:
-        super().__init__(text, reading)
+    def __init__(self, text: str, parsing: ParseOptions) -> None:
+        super().__init__(text, parsing)
         self.steps: list[Step] = []
         self.numbers: dict[str, str] = {}
         self.unnamed: dict[str, str] = {}
         self.lines = 0
 
-    def plan(self) -> Plan:
+    def plan(self) -> BasePlan:
         words = set()
         self.skip(lines=True)
         while self.peek():
@@ -69,7 +69,7 @@ class _Steps(Expressions):
             self.skip(lines=True)
         if not self.steps and "pass" not in words:
             raise PlanSyntaxError("the plan is empty; write `pass` if no tool is needed")
-        return Plan(self._named(), fork_join="fork_join" in words)
+        return BasePlan(self._named(), fork_join="fork_join" in words)
 
     def _stray_text(self) -> str:
         """What is wrong with whatever follows a call on its line."""
@@ -109,9 +109,9 @@ class _Steps(Expressions):
     def _id(self, name: str | None, number: str | None) -> str:
         self.lines += 1
         if name is None:
-            if not self.reading.lenient:
+            if not self.parsing.lenient:
                 raise PlanSyntaxError(f"step {self.lines} has no id; write `s1 = tool(...)`")
-            self.reading.note("id", "gave ids to steps that had none")
+            self.parsing.note("id", "gave ids to steps that had none")
             name = self._placeholder(f"s{number or self.lines}")
         self.numbers.setdefault(f"${number or self.lines}", name)
         return name
@@ -123,7 +123,7 @@ class _Steps(Expressions):
 
     def _add(self, step: Step) -> None:
         self.steps.append(step)
-        self.reading.count(len(self.steps))
+        self.parsing.count(len(self.steps))
 
     def _guard(self, hoisted: int) -> Any:
         if not self.match(_IF):
@@ -215,11 +215,11 @@ class _Steps(Expressions):
         if isinstance(value, str) and self.take(":"):
             self._forgive_colon()
             return {value: self.value()}
-        names = self.reading.parameters(tool)
-        if not self.reading.lenient or (names is not None and position >= len(names)):
+        names = self.parsing.parameters(tool)
+        if not self.parsing.lenient or (names is not None and position >= len(names)):
             self.at = start if self.peek() else self.at
             self.fail(f"name each argument of `{tool}`, as name=value")
-        self.reading.note("positional", "named positional arguments")
+        self.parsing.note("positional", "named positional arguments")
         # With no such tool there is no name to give; `verify` reports the tool.
         return {names[position] if names else f"argument_{position + 1}": value}
 
@@ -240,7 +240,7 @@ class _Steps(Expressions):
 
     def _named(self) -> tuple[Step, ...]:
         """Settle placeholders and `$1` references, now that every written id is known."""
-        if not self.reading.notes:
+        if not self.parsing.notes:
             return tuple(self.steps)
         taken = {step.id for step in self.steps}
         # Nobody can have meant a hoisted call by its new id, so that must capture no reference.
@@ -275,7 +275,7 @@ class _Steps(Expressions):
             for found in _DOLLAR_IN_TEXT.finditer(value):
                 name = self.numbers.get(f"${found[1] or found[3]}")
                 if name and any(other.id == name for other in earlier):
-                    self.reading.note("reference", "rewrote $-style references")
+                    self.parsing.note("reference", "rewrote $-style references")
                     ref = Ref(name, tuple((found[2] or found[4] or "").split(".")[1:]))
                     if found[0] == value:
                         return ref

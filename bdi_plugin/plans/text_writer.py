@@ -5,14 +5,14 @@ import re
 from typing import Any
 
 from bdi_plugin.plans.expressions import KEYWORDS, WORD
-from bdi_plugin.plans.plan import Plan, Step, fresh_id
+from bdi_plugin.plans.steps import BasePlan, Step, fresh_id
 from bdi_plugin.plans.text_reader import PARAMETER, TOOL
 from bdi_plugin.plans.values import ITEM, SEEN, SEEN_NAME, Condition, Ref, Text
 
 _WORD = re.compile(WORD)
 
 
-def write_plan(plan: Plan) -> str:
+def write_plan(plan: BasePlan) -> str:
     lines = [write_step(step) for step in plan.steps] or ["pass"]
     return "\n".join([*lines, "fork_join"] if plan.fork_join else lines)
 

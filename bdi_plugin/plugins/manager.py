@@ -9,6 +9,7 @@ from typing import Any
 
 import pluggy
 
+from bdi_plugin.catalog.catalog import suggest
 from bdi_plugin.errors import BDIError
 from bdi_plugin.plugins import specs
 
@@ -30,7 +31,7 @@ CHECKING = (
     "bdi_hooks.repairs.names",
 )
 REDACTING = ("bdi_hooks.redactors.personal", "bdi_hooks.redactors.secrets")
-RUNNING = (*CHECKING, *REDACTING, "bdi_plugin.planning.stages")
+RUNNING = (*CHECKING, *REDACTING, "bdi_plugin.runtime.nodes.built_in")
 OFFLINE = ("bdi_adapters.plugin", "bdi_training.plugin", "bdi_dashboard.plugin")
 
 
@@ -65,7 +66,7 @@ def _built_in_checks() -> pluggy.PluginManager:
     return make_manager(CHECKING, installed=False)
 
 
-def choose(offers: Iterable[Mapping[str, Any]], name: str, kind: str) -> Any:
+def choose_offer(offers: Iterable[Mapping[str, Any]], name: str, kind: str) -> Any:
     """What plugins offer under a name. The plugin loaded last wins."""
     known = {key: value for offer in reversed(list(offers)) for key, value in offer.items()}
     if name not in known:
@@ -86,8 +87,6 @@ class _Manager(pluggy.PluginManager):
                 raise BDIError(f"{where} is named like a hook but lacks @hookimpl")
             return None
         if (wanted := options.get("specname") or name) not in hooks:
-            from bdi_plugin.catalog.catalog import suggest
-
             raise BDIError(f"{where} is not a hook{suggest(wanted, hooks)}")
         if inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method):
             raise BDIError(f"{where} is async, but hooks are never awaited; write it with `def`")

@@ -11,11 +11,11 @@ import pluggy
 
 if TYPE_CHECKING:
     from bdi_plugin.catalog.catalog import Catalog
-    from bdi_plugin.planning.loop import Node
     from bdi_plugin.plans.plan import Plan
-    from bdi_plugin.store.records import Call, Feedback, Run
-    from bdi_plugin.verification.context import Context
-    from bdi_plugin.verification.problems import Fix, Problem, Report
+    from bdi_plugin.plugins.context import Context
+    from bdi_plugin.plugins.node import Node
+    from bdi_plugin.plugins.problems import Fix, Problem, Report
+    from bdi_plugin.records.run import Call, Feedback, Run
 
 PROJECT = "bdi_plugin"
 

@@ -8,9 +8,9 @@ from bdi_plugin.errors import BDIError
 from bdi_plugin.plans.identifiers import mentions
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.values import as_text
-from bdi_plugin.store.records import Run
+from bdi_plugin.plugins.problems import Problem
+from bdi_plugin.records.run import Run
 from bdi_plugin.verification.drivers import verify
-from bdi_plugin.verification.problems import Problem
 
 
 def problems_with(plan: Plan, run: Run, catalog: Catalog | None = None) -> list[Problem]:

@@ -6,14 +6,14 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from bdi_plugin.records.run import SUCCESS, Run
 from bdi_plugin.store import tables
 from bdi_plugin.store.database import Database
-from bdi_plugin.store.records import SUCCESS, Run
 
 _CLOCK = sa.select(tables.clock.c.revision)
 
 
-class Standing(IntEnum):
+class LibraryStatus(IntEnum):
     REFUTED = -1
     """Scored as wrong: its twins are evicted too."""
     GONE = 0
@@ -21,22 +21,26 @@ class Standing(IntEnum):
     PROVEN = 2
 
 
-def standing_of(run: Run) -> Standing:
+def library_status(run: Run) -> LibraryStatus:
     if run.evaluation or run.privacy == "metadata" or not run.finished:
-        return Standing.GONE
+        return LibraryStatus.GONE
     if run.correction is not None:
-        return Standing.PROVEN
+        return LibraryStatus.PROVEN
     if run.score is None:
         clean = run.status == "completed" and all(call.succeeded for call in run.steps)
-        return Standing.UNSCORED if clean else Standing.GONE
-    return Standing.PROVEN if run.score >= SUCCESS and run.status != "failed" else Standing.REFUTED
+        return LibraryStatus.UNSCORED if clean else LibraryStatus.GONE
+    return (
+        LibraryStatus.PROVEN
+        if run.score >= SUCCESS and run.status != "failed"
+        else LibraryStatus.REFUTED
+    )
 
 
 class Entries:
     def __init__(self, database: Database) -> None:
         self.database = database
 
-    def announce(self, connection: sa.Connection, standings: Mapping[str, Standing]) -> None:
+    def announce(self, connection: sa.Connection, standings: Mapping[str, LibraryStatus]) -> None:
         """Do this last in a transaction: it holds the clock's lock until the commit."""
         if not standings:
             return
@@ -79,7 +83,7 @@ class Entries:
         )
         gone = sa.select(tables.entries.c.run).where(
             tables.entries.c.run.in_([row["run"] for row in rows]),
-            tables.entries.c.standing == int(Standing.GONE),
+            tables.entries.c.standing == int(LibraryStatus.GONE),
         )
         with self.database.write() as connection:
             connection.execute(upsert, rows)

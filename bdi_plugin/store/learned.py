@@ -5,14 +5,14 @@ import time
 from collections.abc import Iterable
 
 import sqlalchemy as sa
+from lru import LRU
 
 from bdi_plugin.catalog.dialects import Schema
 from bdi_plugin.catalog.shapes import infer
-from bdi_plugin.recent import Recent
+from bdi_plugin.records.run import Run
 from bdi_plugin.store import tables
 from bdi_plugin.store.database import Database
-from bdi_plugin.store.records import Run
-from bdi_plugin.store.rows import plain
+from bdi_plugin.store.rows import without_nul
 
 _FRESH_SECONDS = 60
 _NAMESPACES = 1024
@@ -23,18 +23,20 @@ class LearnedResults:
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._known: Recent[str, tuple[float, dict[str, Schema]]] = Recent(_NAMESPACES)
+        self._known: LRU[str, tuple[float, dict[str, Schema]]] = LRU(_NAMESPACES)
 
     def of(self, namespace: str) -> dict[str, Schema]:
         """By tool. The same object is returned until something changes."""
         read, shapes = self._known.get(namespace) or (0.0, {})
         if time.time() - read > _FRESH_SECONDS:
             column = tables.results.c
-            query = sa.select(column.tool, column.body).where(column.namespace == plain(namespace))
+            query = sa.select(column.tool, column.body).where(
+                column.namespace == without_nul(namespace)
+            )
             with self.database.read() as connection:
                 stored = {tool: json.loads(body) for tool, body in connection.execute(query)}
             shapes = shapes if stored == shapes else stored
-            self._known.put(namespace, (time.time(), shapes))
+            self._known[namespace] = (time.time(), shapes)
         return shapes
 
     def learn(self, runs: Iterable[Run]) -> None:
@@ -48,8 +50,11 @@ class LearnedResults:
                     shapes = self.of(run.namespace)
                     shape = infer(call.result, shapes.get(call.tool))
                     if shape != shapes.get(call.tool):
-                        self._known.put(run.namespace, (time.time(), {**shapes, call.tool: shape}))
-                        names = {"namespace": plain(run.namespace), "tool": plain(call.tool)}
+                        self._known[run.namespace] = (time.time(), {**shapes, call.tool: shape})
+                        names = {
+                            "namespace": without_nul(run.namespace),
+                            "tool": without_nul(call.tool),
+                        }
                         rows.append({**names, "body": json.dumps(shape)})
         if rows:
             latest = list({(row["namespace"], row["tool"]): row for row in rows}.values())
@@ -59,6 +64,6 @@ class LearnedResults:
 
     def forget(self, connection: sa.Connection, namespace: str) -> None:
         connection.execute(
-            sa.delete(tables.results).where(tables.results.c.namespace == plain(namespace))
+            sa.delete(tables.results).where(tables.results.c.namespace == without_nul(namespace))
         )
-        self._known.pop(namespace)
+        self._known.pop(namespace, None)

@@ -11,14 +11,15 @@ from typing import Any
 
 from pluggy import PluginManager
 
-from bdi_plugin.plans.plan import Plan, Step
+from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.rewriting import Rewriter, rewrite_value
+from bdi_plugin.plans.steps import Step
 from bdi_plugin.plans.values import Condition, Text, as_text
-from bdi_plugin.store.records import Call, Finding, Message, Run, Turn
+from bdi_plugin.records.run import Call, Finding, Message, Run, Turn
 
 log = logging.getLogger(__name__)
 
-Names = tuple[str, ...]
+FieldNames = tuple[str, ...]
 _LABELS, _VALUES = ("name", "Name", "key", "Key"), ("value", "Value")
 
 
@@ -101,7 +102,7 @@ class Redactor:
         return key
 
 
-def payload(run: Run) -> list[Any]:
+def run_payload(run: Run) -> list[Any]:
     """Everything in a run that came from a user, a model or a tool."""
     plans = [run.plan, run.shadow and run.shadow.plan, *(one.plan for one in run.feedback)]
     data = [
@@ -118,12 +119,12 @@ def payload(run: Run) -> list[Any]:
     return [*data, *filter(None, texts)]
 
 
-def contents(run: Run) -> Iterator[tuple[Names, Any]]:
+def run_values(run: Run) -> Iterator[tuple[FieldNames, Any]]:
     """Each string and number in the payload, with the names of the fields around it."""
-    return _named(payload(run), ())
+    return _named(run_payload(run), ())
 
 
-def _named(value: Any, names: Names) -> Iterator[tuple[Names, Any]]:
+def _named(value: Any, names: FieldNames) -> Iterator[tuple[FieldNames, Any]]:
     if isinstance(value, dict):
         # Settings and headers often come as pairs of a name and a value.
         label = next((value[k] for k in _LABELS if isinstance(value.get(k), str)), None)
@@ -138,7 +139,7 @@ def _named(value: Any, names: Names) -> Iterator[tuple[Names, Any]]:
         yield names, value
 
 
-def rewrite(run: Run, change: Rewriter) -> Run:
+def rewrite_run(run: Run, change: Rewriter) -> Run:
     """Apply `change` to every string and number that came from a user, a model or a tool."""
 
     def messages(given: list[Message]) -> list[Message]:
@@ -178,7 +179,9 @@ def metadata_only(run: Run) -> Run:
     def skeleton(plan: Plan | None) -> Plan | None:
         return plan and Plan(tuple(Step(s.id, s.tool, {}, s.depends_on) for s in plan.steps))
 
-    blank = rewrite(run.but(steps=[c.but(args={}, result=None) for c in run.steps]), lambda _: "")
+    blank = rewrite_run(
+        run.but(steps=[c.but(args={}, result=None) for c in run.steps]), lambda _: ""
+    )
     return blank.but(
         privacy="metadata",
         history=[],

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
+from lru import LRU
 
-from bdi_plugin.recent import Recent
+from bdi_plugin.records.run import Feedback, Run
 from bdi_plugin.store import tables
-from bdi_plugin.store.records import Feedback, Run
 
 _LEFT_OUT: Any = {"tools": True, "feedback": True, "turns": {"__all__": {"briefing"}}}
 _CACHED = 256
@@ -45,7 +45,7 @@ def _has_died(process: str) -> bool:
     return False
 
 
-def plain(text: str) -> str:
+def without_nul(text: str) -> str:
     """PostgreSQL refuses NUL in text."""
     return text.replace("\0", "\ufffd")
 
@@ -55,8 +55,8 @@ class Rows:
 
     def __init__(self, clean: Callable[[Any], Any]) -> None:
         self.clean = clean
-        self._encoded: Recent[object, tuple[Any, str, str]] = Recent(_CACHED)
-        self._decoded: Recent[str, Any] = Recent(_CACHED)
+        self._encoded: LRU[object, tuple[Any, str, str]] = LRU(_CACHED)
+        self._decoded: LRU[str, Any] = LRU(_CACHED)
 
     def encode(self, run: Run) -> tuple[dict[str, Any], dict[str, str]]:
         """The run's row, and the shared texts that it points to."""
@@ -70,7 +70,7 @@ class Rows:
             if (known := self._encoded.get(key)) is None:
                 body = json.dumps(self.clean(value))
                 known = (value, hashlib.sha256(body.encode()).hexdigest()[:32], body)
-                self._encoded.put(key, known)
+                self._encoded[key] = known
             texts[known[1]] = known[2]
             return known[1]
 
@@ -79,10 +79,10 @@ class Rows:
         row = {
             **{name: getattr(run, name) for name in ("created", "mode", "status", "adapter")},
             **{name: getattr(run, name) for name in ("model_calls", "tokens", "seconds")},
-            "id": plain(run.id),
-            "namespace": plain(run.namespace),
-            "thread": run.thread and plain(run.thread),
-            "request": plain(run.request[:1000]),
+            "id": without_nul(run.id),
+            "namespace": without_nul(run.namespace),
+            "thread": run.thread and without_nul(run.thread),
+            "request": without_nul(run.request[:1000]),
             "rated": False,
             "body": f'{{"texts":{links},"run":{record}}}',
         }
@@ -111,5 +111,5 @@ class Rows:
         if (value := self._decoded.get(key)) is None:
             query = sa.select(tables.texts.c.body).where(tables.texts.c.hash == key)
             value = json.loads(connection.execute(query).scalar_one())
-            self._decoded.put(key, value)
+            self._decoded[key] = value
         return value

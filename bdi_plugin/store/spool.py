@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Callable
 from pathlib import Path
 
-from bdi_plugin.store.records import Run
+from bdi_plugin.records.run import Run
 
 log = logging.getLogger(__name__)
 

@@ -14,14 +14,14 @@ from bdi_plugin.home import Location, home_path, store_location
 from bdi_plugin.limits import DEFAULT_LIMITS
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plugins.manager import REDACTING, make_manager
+from bdi_plugin.records.run import Feedback, Run
 from bdi_plugin.store import tables
 from bdi_plugin.store.corrections import check_correction, with_copied_values
 from bdi_plugin.store.database import Database
-from bdi_plugin.store.entries import Entries, Standing, standing_of
+from bdi_plugin.store.entries import Entries, LibraryStatus, library_status
 from bdi_plugin.store.learned import LearnedResults
-from bdi_plugin.store.records import Feedback, Run
 from bdi_plugin.store.redaction import Redactor
-from bdi_plugin.store.rows import Rows, plain
+from bdi_plugin.store.rows import Rows, without_nul
 from bdi_plugin.store.spool import Spool
 
 _PAGE = 200
@@ -94,7 +94,7 @@ class Store:
         self._spool.drain(self._write)
         stored_status = "running" if status == "crashed" else status
         equal = {"namespace": namespace, "thread": thread, "status": stored_status, "mode": mode}
-        query = _READ.where(*(_RUN[k] == plain(v) for k, v in equal.items() if v is not None))
+        query = _READ.where(*(_RUN[k] == without_nul(v) for k, v in equal.items() if v is not None))
         if scored is not None:
             query = query.where(_RUN.score.is_not(None) if scored else _RUN.score.is_(None))
         if min_score is not None:
@@ -173,7 +173,7 @@ class Store:
         ids = [run_ids] if isinstance(run_ids, str) else run_ids
         conditions: list[Any] = [] if ids is None else [_RUN.id.in_(list(ids))]
         if namespace is not None:
-            conditions.append(_RUN.namespace == plain(namespace))
+            conditions.append(_RUN.namespace == without_nul(namespace))
         if older_than is not None:
             conditions.append(_RUN.created < time.time() - older_than.total_seconds())
         if not conditions:
@@ -192,7 +192,7 @@ class Store:
                     connection.execute(sa.delete(table).where(table.c.run.in_(page)))
                 entered = sa.select(tables.entries.c.run).where(tables.entries.c.run.in_(page))
                 self._entries.announce(
-                    connection, dict.fromkeys(connection.scalars(entered), Standing.GONE)
+                    connection, dict.fromkeys(connection.scalars(entered), LibraryStatus.GONE)
                 )
             forgotten += page
         self._database.scrub()
@@ -271,10 +271,14 @@ class Store:
         runs = self._fetch(connection, list(given))
         if scores := [{"key": run.id, "score": run.score} for run in runs if run.feedback]:
             connection.execute(sa.update(tables.runs).where(_RUN.id == sa.bindparam("key")), scores)
-        self._entries.announce(connection, {r.id: standing_of(r) for r in runs if not r.evaluation})
+        self._entries.announce(
+            connection, {r.id: library_status(r) for r in runs if not r.evaluation}
+        )
 
     def _fetch(self, connection: sa.Connection, ids: Sequence[str]) -> list[Run]:
-        rows = connection.execute(_READ.where(_RUN.id.in_([plain(str(one)) for one in ids]))).all()
+        rows = connection.execute(
+            _READ.where(_RUN.id.in_([without_nul(str(one)) for one in ids]))
+        ).all()
         return self._rows.decode(connection, rows)
 
     def _redacted(self, feedback: Feedback, run: Run) -> Feedback:

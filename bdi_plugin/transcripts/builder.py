@@ -18,10 +18,10 @@ from itertools import groupby
 from typing import Literal, NamedTuple
 
 from bdi_plugin.plans.ordering import request_order
-from bdi_plugin.plans.plan import CONTROL, REPLAN
-from bdi_plugin.store.lifting import lift
-from bdi_plugin.store.records import Call, Run
-from bdi_plugin.thread import Exchange, Thread
+from bdi_plugin.plans.steps import CONTROL, REPLAN
+from bdi_plugin.records.lifting import lift
+from bdi_plugin.records.run import Call, Run
+from bdi_plugin.records.thread import Exchange, Thread
 from bdi_plugin.transcripts.format import DONE, TranscriptFormat
 from bdi_plugin.transcripts.lines import write_line
 from bdi_plugin.transcripts.references import Result, Scope

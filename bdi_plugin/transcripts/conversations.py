@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bdi_plugin.catalog.catalog import Catalog
-from bdi_plugin.planning.prompt import past_call
-from bdi_plugin.plans.plan import CONTROL, Plan
+from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.steps import CONTROL
 from bdi_plugin.plans.values import SEEN, Ref, UnresolvedError, as_text, resolve
-from bdi_plugin.store.entries import Standing, standing_of
-from bdi_plugin.store.records import SUCCESS, Call, Run
-from bdi_plugin.thread import Exchange, Thread
+from bdi_plugin.prompts import past_call
+from bdi_plugin.records.run import SUCCESS, Call, Run
+from bdi_plugin.records.thread import Exchange, Thread
+from bdi_plugin.store.entries import LibraryStatus, library_status
 from bdi_plugin.transcripts.results import went_through
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT, _TWINS = 0.2, 400, 3
@@ -51,19 +52,19 @@ def why_unusable(run: Run, *, unscored: bool = False) -> str | None:
     """Why a run's calls cannot be taught, in the same form."""
     if reason := why_unreadable(run):
         return reason
-    standing = standing_of(run)
-    if standing == Standing.PROVEN or (unscored and standing == Standing.UNSCORED):
+    standing = library_status(run)
+    if standing == LibraryStatus.PROVEN or (unscored and standing == LibraryStatus.UNSCORED):
         worked = [went_through(call) for call in run.steps if call.tool not in CONTROL]
         hopeless = worked and not any(worked) and run.correction is None
         return "made only calls that failed" if hopeless else None
-    if standing == Standing.UNSCORED:
+    if standing == LibraryStatus.UNSCORED:
         return "are unscored (score them with `bdi feedback`, or pass --unscored)"
-    if standing == Standing.REFUTED:
+    if standing == LibraryStatus.REFUTED:
         return "were scored as wrong" if (run.score or 0) < SUCCESS else "ended in an error"
     return "had errors and no feedback"
 
 
-def link(runs: Iterable[Run]) -> list[list[Run]]:
+def link_conversations(runs: Iterable[Run]) -> list[list[Run]]:
     """Runs, oldest first, in lists that are each one conversation.
 
     A run goes on from the last one of its thread. With no thread, as for an agent that has no
@@ -158,7 +159,9 @@ def _placeholder(name: str, plan: Plan, salt: str) -> Any:
     return whole.get("")
 
 
-def split(conversations: Sequence[Conversation]) -> tuple[list[Conversation], list[Conversation]]:
+def split_conversations(
+    conversations: Sequence[Conversation],
+) -> tuple[list[Conversation], list[Conversation]]:
     """Those to train on, and those held out: a fifth, or 400 if that is fewer.
 
     Conversations that open with the same words stay on one side, so that the held-out ones are

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterable, Iterator
 
-from bdi_plugin.store.records import Run
+from bdi_plugin.records.run import Run
 from bdi_plugin.transcripts.builder import Transcript, as_messages
-from bdi_plugin.transcripts.conversations import split
+from bdi_plugin.transcripts.conversations import split_conversations
 from bdi_plugin.transcripts.learn_format import learn_format
 from bdi_plugin.transcripts.logs import read_logs
 
@@ -16,7 +16,7 @@ def as_transcripts(runs: Iterable[Run]) -> Iterator[str]:
     `held_out` marks the conversations that the gate uses, and which are never trained on.
     """
     logs = read_logs(list(runs), unscored=True, mixed=True)
-    training, held_out = split(logs.conversations)
+    training, held_out = split_conversations(logs.conversations)
     format = learn_format([c for one in training for c in (one, *one.corrections)], logs.catalog)
     for side, conversations in ((False, training), (True, held_out)):
         for one in (c for whole in conversations for c in (whole, *whole.corrections)):

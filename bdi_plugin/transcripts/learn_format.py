@@ -7,7 +7,7 @@ from typing import Any
 
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.plans.identifiers import mentions
-from bdi_plugin.plans.plan import CONTROL
+from bdi_plugin.plans.steps import CONTROL
 from bdi_plugin.plans.values import literals
 from bdi_plugin.transcripts.builder import end_of, in_written_order, sentences_of
 from bdi_plugin.transcripts.conversations import Conversation

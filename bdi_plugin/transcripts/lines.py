@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from bdi_plugin.catalog.shapes import kind_of
-from bdi_plugin.store.records import Call
+from bdi_plugin.records.run import Call
 from bdi_plugin.transcripts.format import UNKNOWN, Parameter
 from bdi_plugin.transcripts.references import LATEST, Scope, Target
 from bdi_plugin.transcripts.results import identity

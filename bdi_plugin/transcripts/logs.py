@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.errors import BDIError
 from bdi_plugin.plans.values import as_text
-from bdi_plugin.store.records import Run
+from bdi_plugin.records.run import Run
 from bdi_plugin.store.store import Store
 from bdi_plugin.transcripts.conversations import (
     Conversation,
     catalog_of,
     conversation_of,
-    link,
+    link_conversations,
     why_unreadable,
     why_unusable,
 )
@@ -84,7 +84,7 @@ def read_logs(
     """
     unusable = Counter(filter(None, (why_unusable(run, unscored=unscored) for run in runs)))
     readable = [run for run in runs if why_unreadable(run) is None]
-    joined = (conversation_of(chain, unscored=unscored) for chain in link(readable))
+    joined = (conversation_of(chain, unscored=unscored) for chain in link_conversations(readable))
     conversations = [one for one in joined if one.run_ids]
     taught = {run for one in conversations for run in one.run_ids}
     if lost := len(runs) - unusable.total() - len(taught):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from bdi_plugin.plans.identifiers import identifiers, mentions
 from bdi_plugin.plans.values import Path, as_text
-from bdi_plugin.store.records import Call
+from bdi_plugin.records.run import Call
 from bdi_plugin.transcripts.format import Parameter, TranscriptFormat
 from bdi_plugin.transcripts.results import Fields, fields_of, identity, list_of
 from bdi_plugin.transcripts.views import labels_in

@@ -8,9 +8,9 @@ from typing import Any
 
 from bdi_plugin.catalog.shapes import is_field_name
 from bdi_plugin.plain_data import reports_failure
-from bdi_plugin.plans.canonical import normal
+from bdi_plugin.plans.canonical import normalized
 from bdi_plugin.plans.values import Path
-from bdi_plugin.store.records import Call
+from bdi_plugin.records.run import Call
 
 ANY_ITEM = "*"
 
@@ -56,4 +56,4 @@ def list_of(field: str) -> str:
 
 def identity(value: Any) -> str:
     """Equal for two values that a tool would take for the same, such as 7 and "7"."""
-    return value.strip() if isinstance(value, str) else json.dumps(normal(value))
+    return value.strip() if isinstance(value, str) else json.dumps(normalized(value))

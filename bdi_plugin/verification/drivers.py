@@ -9,16 +9,15 @@ from typing import Any
 from pluggy import HookCaller, PluginManager
 
 from bdi_plugin.catalog.catalog import Catalog, respell
-from bdi_plugin.catalog.facts import literals
+from bdi_plugin.catalog.facts import fact_literals
 from bdi_plugin.errors import PlanSyntaxError
 from bdi_plugin.limits import DEFAULT_LIMITS, Limits
-from bdi_plugin.plans.options import Reading
-from bdi_plugin.plans.plan import Plan
-from bdi_plugin.plans.reading import read
+from bdi_plugin.plans.options import ParseOptions
+from bdi_plugin.plans.plan import Plan, read_plan
+from bdi_plugin.plugins.context import Context, believed
 from bdi_plugin.plugins.manager import checking_manager
-from bdi_plugin.verification.context import Context, believed
-from bdi_plugin.verification.policy import Policy
-from bdi_plugin.verification.problems import Edit, Problem, Repaired, Report
+from bdi_plugin.plugins.problems import Edit, Problem, Repaired, Report
+from bdi_plugin.policy import Policy
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +47,7 @@ def verify(
         parsed = Plan.parse(plan, limits=limits)
     except PlanSyntaxError as error:
         return unreadable(error)
-    return check(parsed, context, checking_manager(plugins).hook.bdi_check)
+    return check_plan(parsed, context, checking_manager(plugins).hook.bdi_check)
 
 
 def repair(
@@ -73,7 +72,7 @@ def repair(
         parsed, edits = read_leniently(plan, context)
     except PlanSyntaxError as error:
         return Repaired(Plan(), [], unreadable(error))
-    mended = mend(parsed, context, checking_manager(plugins))
+    mended = repair_plan(parsed, context, checking_manager(plugins))
     return replace(mended, edits=edits + mended.edits)
 
 
@@ -89,7 +88,7 @@ def _context(
     return Context(
         catalog=catalog if isinstance(catalog, Catalog) else Catalog(catalog),
         beliefs=believed(beliefs),
-        goal=literals(goal),
+        goal=fact_literals(goal),
         request=request,
         policy=policy,
         limits=limits,
@@ -108,12 +107,12 @@ def read_leniently(source: object, context: Context) -> tuple[Plan, list[Edit]]:
         tool = catalog.get(name) or catalog.get(respell(name, catalog.names) or "")
         return tool.takes.fields if tool else None
 
-    reading = Reading(context.limits, lenient=True, parameters=parameters)
-    plan = read(source, reading)
-    return plan, [Edit(code, None, message) for code, message in reading.notes]
+    parsing = ParseOptions(context.limits, lenient=True, parameters=parameters)
+    plan = read_plan(source, parsing)
+    return plan, [Edit(code, None, message) for code, message in parsing.notes]
 
 
-def check(plan: Plan, context: Context, checks: HookCaller) -> Report:
+def check_plan(plan: Plan, context: Context, checks: HookCaller) -> Report:
     if len(plan.steps) > (limit := context.limits.steps):
         message = f"the plan has {len(plan.steps):,} steps; the limit is {limit:,}"
         return Report([Problem("limit", None, message)], [])
@@ -146,11 +145,11 @@ def _failed(error: Exception) -> Problem:
     return Problem("check_failed", None, f"a check raised {type(error).__name__}: {error}")
 
 
-def mend(plan: Plan, context: Context, manager: PluginManager) -> Repaired:
+def repair_plan(plan: Plan, context: Context, manager: PluginManager) -> Repaired:
     """Apply repairs until the plan is valid or none has more to offer."""
     edits: list[Edit] = []
     tried = [plan]
-    report = check(plan, context, manager.hook.bdi_check)
+    report = check_plan(plan, context, manager.hook.bdi_check)
     while not report.ok and report.problems[0].code != "limit" and len(tried) < _ROUNDS:
         try:
             fix = manager.hook.bdi_repair(
@@ -158,7 +157,7 @@ def mend(plan: Plan, context: Context, manager: PluginManager) -> Repaired:
             )
             if fix is None or fix.plan in tried:
                 break
-            verdict = check(fix.plan, context, manager.hook.bdi_check)
+            verdict = check_plan(fix.plan, context, manager.hook.bdi_check)
         except Exception:
             log.warning("A repair raised, so the plan stays as it is", exc_info=True)
             break

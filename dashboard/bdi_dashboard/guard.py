@@ -21,7 +21,7 @@ _HEADERS = {
 }
 
 
-class Guard:
+class AccessGuard:
     """With no token, only a loopback name is answered, so a rebound DNS name reads nothing."""
 
     def __init__(self, token: str | None) -> None:

@@ -6,7 +6,7 @@ import typer
 
 from bdi_adapters.extras import require
 from bdi_plugin import hookimpl
-from bdi_plugin.cli.options import Home, RegistryUrl, StoreUrl, open_store
+from bdi_plugin.extend import HomeOption, RegistryOption, StoreOption, open_store
 
 
 @hookimpl
@@ -20,9 +20,9 @@ def ui(
     token: Annotated[
         str | None, typer.Option(envvar="BDI_UI_TOKEN", help="Default: a new one, if it is needed.")
     ] = None,
-    home: Home = None,
-    store: StoreUrl = None,
-    registry: RegistryUrl = None,
+    home: HomeOption = None,
+    store: StoreOption = None,
+    registry: RegistryOption = None,
 ) -> None:
     """Open the dashboard: runs, review, library, training, adapters. Example: bdi ui --port 8765"""
     require("ui", "bdi ui")

@@ -15,19 +15,17 @@ from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
 from bdi_adapters.registry import Registry
-from bdi_dashboard.guard import Guard
+from bdi_dashboard.guard import AccessGuard
 from bdi_dashboard.pages import adapters, library, overview, review, runs, training
 from bdi_dashboard.site import Site, page
 from bdi_plugin import Library, Store
-from bdi_plugin.cli.output import say
-from bdi_plugin.errors import BDIError
-from bdi_plugin.store.database import StoreError
+from bdi_plugin.extend import BDIError, StoreError, print_text
 
 
 def make_app(store: Store, registry: Registry, token: str | None = None) -> FastAPI:
     app = FastAPI(openapi_url=None)
     app.state.site = Site(store, registry, Library(store))
-    app.middleware("http")(Guard(token))
+    app.middleware("http")(AccessGuard(token))
     for module in (overview, runs, review, library, training, adapters):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
@@ -62,7 +60,9 @@ def serve(store: Store, registry: Registry, host: str, port: int, token: str | N
     if not token and not ipaddress.ip_address(bound).is_loopback:
         token = secrets.token_urlsafe(24)
     query = f"?{urlencode({'token': token})}" if token else ""
-    say(f"The dashboard is at http://{f'[{bound}]' if ':' in bound else bound}:{port}/{query}")
+    print_text(
+        f"The dashboard is at http://{f'[{bound}]' if ':' in bound else bound}:{port}/{query}"
+    )
     sys.stdout.flush()
     config = uvicorn.Config(
         make_app(store, registry, token or None), log_level="warning", ws="none"

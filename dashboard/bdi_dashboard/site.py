@@ -11,9 +11,7 @@ from bdi_adapters.registry import Registry
 from bdi_dashboard import wording
 from bdi_dashboard.figures.graph import layout
 from bdi_plugin import Library, Limits, Store
-from bdi_plugin.cli.output import when
-from bdi_plugin.plans.values import as_text
-from bdi_plugin.store.records import SUCCESS
+from bdi_plugin.extend import SUCCESS, as_text, format_time
 
 # Percent-encoding can make a plan three times as long.
 _MOST_BYTES = 3 * Limits().plan_bytes + 100_000
@@ -26,7 +24,7 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.filters |= {
-    "when": when,
+    "when": format_time,
     "text": as_text,
     "layout": layout,
     "segment": lambda text: quote(text, safe=""),

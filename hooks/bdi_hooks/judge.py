@@ -8,9 +8,7 @@ from langchain_core.messages import HumanMessage, SystemMessage
 from langchain_core.utils.json import parse_json_markdown
 
 from bdi_plugin import Run, hookimpl
-from bdi_plugin.extend import Feedback
-from bdi_plugin.planning.asking import QUIET
-from bdi_plugin.planning.prompt import progress
+from bdi_plugin.extend import NO_STREAM, Feedback, describe_calls
 
 __all__ = ["ModelJudge"]
 
@@ -38,9 +36,11 @@ class ModelJudge:
             "request": run.request,
             "answer": run.answer,
         }
-        record = f"{json.dumps(said, ensure_ascii=False)}\n{progress(run.steps, [])}"
+        record = f"{json.dumps(said, ensure_ascii=False)}\n{describe_calls(run.steps, [])}"
         asked = [SystemMessage(f"{_TASK}\n{self._criteria}".strip()), HumanMessage(record)]
-        verdict = parse_json_markdown(str(self._model.invoke(asked, QUIET).text), parser=json.loads)
+        verdict = parse_json_markdown(
+            str(self._model.invoke(asked, NO_STREAM).text), parser=json.loads
+        )
         return Feedback(
             score=verdict["score"], comment=str(verdict.get("reason", "")), source="model"
         )

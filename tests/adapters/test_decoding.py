@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM
 from bdi_adapters.backend import Request, Weights
 from bdi_adapters.decoding.cursor import Cursor
 from bdi_adapters.decoding.engine import Engine
-from bdi_adapters.grammar import Language, in_schema_order
+from bdi_adapters.grammar import GrammarState, in_schema_order
 from bdi_plugin import Catalog, Plan, verify
 from tests.models import make_tiny
 from tests.shop import PLAN
@@ -23,7 +23,7 @@ def chat(text):
 
 
 def is_accepted(engine, catalog, text, **options):
-    cursor = Cursor(engine._grammars, Language(catalog, **options))
+    cursor = Cursor(engine._grammars, GrammarState(catalog, **options))
     *tokens, end = engine.tokens.completion(text)
     return (
         all(cursor.allows(t) and not cursor.take(t) for t in tokens) and cursor.allowed()[end] > 0
@@ -56,7 +56,7 @@ def test_concurrent_requests_share_their_passes(engine, monkeypatch):
 
 @pytest.mark.parametrize("constrained", [False, True])
 def test_drafts_change_nothing_but_the_number_of_passes(tiny, shop, constrained):
-    request = Request(chat("Hi"), 60, 0.0, Language(shop.catalog) if constrained else None)
+    request = Request(chat("Hi"), 60, 0.0, GrammarState(shop.catalog) if constrained else None)
     plain = Engine(Weights(tiny), drafts=False).complete(request).result()
     engine, rng, passes = Engine(Weights(tiny)), random.Random(0), []
 
@@ -126,7 +126,7 @@ def test_the_grammar_admits_real_plans_for_awkward_tools(engine, public_data):
 
 
 def test_any_walk_through_the_grammar_names_only_what_exists(engine, shop):
-    rng, language, ended = random.Random(0), Language(shop.catalog), 0
+    rng, language, ended = random.Random(0), GrammarState(shop.catalog), 0
     short = [t for t in range(2000) if len(engine.tokens.text([t])) < 2]
     closing = {t for t in short if engine.tokens.text([t]) in ('"', ")", "]", "}", "\n")}
     for _ in range(60):

@@ -14,11 +14,11 @@ from bdi_adapters import Cascade, LocalPlanner, plugin, serving
 from bdi_adapters.backend import Completion
 from bdi_adapters.calibration import calibrate, threshold
 from bdi_adapters.canary import compare, is_chosen, verdict
-from bdi_adapters.manifest import Calibration, Canary, Rollout
+from bdi_adapters.manifest import Calibration, Canary, RolloutState
+from bdi_adapters.prompt_format import PromptFormat
 from bdi_adapters.registry import Registry
-from bdi_adapters.style import Style
 from bdi_plugin import BDIMiddleware, Run, Store, hookimpl
-from bdi_plugin.store.records import Feedback, Turn
+from bdi_plugin.records.run import Feedback, Turn
 from bdi_plugin.testing import ScriptedModel
 from tests.adapters.test_registry import publish
 from tests.shop import PLAN, REQUEST, ask
@@ -138,7 +138,7 @@ def test_the_cascade(build, shop, driver, request_, reply, tools, handover):
     run = build(lambda: reply, lambda small: Cascade(small, big), shop.tools[:tools])
     assert run().turns[0].handover == "no adapter"
     seen = calibrate([(REQUEST, PLAN)] * 2, frozenset(), [(REQUEST, PLAN, 0.8, True)] * 30)
-    style = Style(parameters={tool.name: sorted(tool.takes.fields) for tool in shop.catalog})
+    style = PromptFormat(parameters={tool.name: sorted(tool.takes.fields) for tool in shop.catalog})
     registry.promote(publish(registry, calibration=seen, style=style).version)
     made = run(request_, driver)
     [turn] = [turn for turn in made.turns if turn.accepted]
@@ -147,7 +147,7 @@ def test_the_cascade(build, shop, driver, request_, reply, tools, handover):
 
 @pytest.mark.parametrize("rescue", [{"handover": "error"}, {"handover": "later turn"}])
 def test_a_canary_gets_no_credit_for_a_rescue(rescue):
-    rollout = Rollout(canary=Canary(version="v0001", share=0.5))
+    rollout = RolloutState(canary=Canary(version="v0001", share=0.5))
     runs = [Run(status="completed", feedback=[Feedback(score=1)]) for _ in range(100)]
     rescued = [Turn(kind="plan", **rescue)]
     runs = [run.but(turns=rescued) if is_chosen(rollout.canary, run) else run for run in runs]

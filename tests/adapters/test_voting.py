@@ -17,24 +17,24 @@ INVENTED = PLAN.replace("ana@", "bo@")
 
 def test_only_valid_grounded_plans_vote_whatever_their_form(shop):
     texts = [*[INVENTED, "s1 = nope()", "(", None] * 3, OTHER, PLAN, REORDERED.replace("s2", "b")]
-    poll = voting.Poll(texts, RUN, shop.catalog, None)
+    poll = voting.PlanVote(texts, RUN, shop.catalog, None)
     assert (poll.winner, poll.agreement) == (13, [0] * 13 + [1, 1])
 
 
 def test_a_stray_pass_does_not_win_just_because_the_rest_have_no_vote(shop):
     run = Run(request="Count the mugs")
-    assert voting.Poll([INVENTED, INVENTED, "pass"], run, shop.catalog, None).winner is None
-    assert voting.Poll([INVENTED, "pass", "pass"], run, shop.catalog, None).winner == 1
+    assert voting.PlanVote([INVENTED, INVENTED, "pass"], run, shop.catalog, None).winner is None
+    assert voting.PlanVote([INVENTED, "pass", "pass"], run, shop.catalog, None).winner == 1
 
 
 def test_a_tie_has_no_winner(shop):
-    poll = voting.Poll([PLAN, OTHER], RUN, shop.catalog, None)
+    poll = voting.PlanVote([PLAN, OTHER], RUN, shop.catalog, None)
     assert (poll.winner, poll.agreement) == (None, [0, 0])
 
 
 def test_a_vote_by_similarity(shop):
     # Three steps and two edges in common, and one more step in the other.
-    poll = voting.Poll([OTHER, PLAN, PLAN], RUN, shop.catalog, None, voting.similarity)
+    poll = voting.PlanVote([OTHER, PLAN, PLAN], RUN, shop.catalog, None, voting.similarity)
     assert poll.agreement == pytest.approx([5 / 6, 1, 1])
 
 

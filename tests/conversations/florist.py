@@ -14,7 +14,7 @@ from bdi_adapters.backend import Completion
 from bdi_adapters.manifest import Manifest, Thresholds, WriteThreshold
 from bdi_adapters.registry import Registry
 from bdi_plugin import Catalog, declare
-from bdi_plugin.planning.conversation import read_thread
+from bdi_plugin.records.messages import read_thread
 from bdi_plugin.transcripts.conversations import Conversation
 from bdi_plugin.transcripts.learn_format import learn_format
 

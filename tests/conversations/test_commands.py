@@ -7,15 +7,15 @@ from pathlib import Path
 import pytest
 
 from bdi_adapters.registry import Registry
-from bdi_adapters.stages import Caution
+from bdi_adapters.stages import MinConfidence
 from bdi_plugin import Catalog, Run, Store
-from bdi_plugin.thread import Exchange
+from bdi_plugin.records.thread import Exchange
 from bdi_plugin.transcripts.builder import Transcript
-from bdi_training.conversations.figures import figures_of
-from bdi_training.conversations.replay import PlannedCall, ReplayAgent, ReplayedTurn
-from bdi_training.conversations.thresholds import behind_cascade, calibrate_thresholds, explain
-from bdi_training.evaluation import trial_of
-from bdi_training.gate import judge
+from bdi_training.evaluation.figures import figures_of
+from bdi_training.evaluation.gate import gate_verdict
+from bdi_training.evaluation.replay import PlannedCall, ReplayAgent, ReplayedTurn
+from bdi_training.evaluation.thresholds import behind_cascade, calibrate_thresholds, explain
+from bdi_training.evaluation.trials import trial_of
 from tests.conversations.florist import (
     Florist,
     conversations,
@@ -135,7 +135,7 @@ def test_always_passing_earns_nothing():
     turns = replayed(lambda _: "done")
     figures = figures_of(turns, turns)
     assert (figures.right.rate, figures.quiet.rate, figures.big_calls.rate) == (0, 1, 1)
-    assert not judge([trial_of(turn) for turn in turns], None)["passed"]
+    assert not gate_verdict([trial_of(turn) for turn in turns], None)["passed"]
 
 
 def test_a_write_that_the_log_lacks_is_wrong():
@@ -152,7 +152,7 @@ def test_the_write_threshold_is_the_lowest_that_keeps_to_the_rate():
     turns = writing_turns(300, 0.99, True) + writing_turns(30, 0.75, False)
     thresholds = calibrate_thresholds(turns, 0.02)
     assert (thresholds.for_writes(), thresholds.for_writes(0.2)) == (0.8, 0.1)
-    figures = figures_of(turns, behind_cascade(turns, Caution(0, 0.8)))
+    figures = figures_of(turns, behind_cascade(turns, MinConfidence(0, 0.8)))
     assert (figures.wrong_writes, figures.big_calls) == ((0, 300), (360, 660))
 
 

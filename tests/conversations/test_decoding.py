@@ -12,12 +12,12 @@ from bdi_adapters.decoding.kept import KeptPrefixes
 from bdi_adapters.line_grammar import line_grammar
 from bdi_adapters.tokens import tokens_of
 from bdi_plugin.extend import Thread
-from bdi_plugin.thread import Exchange
+from bdi_plugin.records.thread import Exchange
 from bdi_plugin.transcripts.builder import Transcript
 from bdi_plugin.transcripts.lines import UnusableLineError, read_line
-from bdi_training.learning import policy
-from bdi_training.learning.samples import Sample
-from bdi_training.learning.update import Objective, backward
+from bdi_training.optim import policy
+from bdi_training.optim.samples import Sample
+from bdi_training.optim.update import Objective, backward
 from tests.conversations.florist import learned, thread
 
 
@@ -68,7 +68,7 @@ def test_bfloat16_gives_nearly_the_same_gradient(tiny, monkeypatch):
 
     def gradient(halved):
         torch.manual_seed(0)
-        model = policy.Policy(tiny, None, None, 4, "cpu", halved)
+        model = policy.LoraPolicy(tiny, None, None, 4, "cpu", halved)
         assert (model.model.dtype == torch.bfloat16) == halved
         backward(model, [Sample((1,), tuple(range(50, 90)), learned=(5, 6, 30))], Objective())
         return torch.cat([weight.grad.flatten() for weight in model.trainable.values()])
@@ -78,7 +78,7 @@ def test_bfloat16_gives_nearly_the_same_gradient(tiny, monkeypatch):
 
 def test_two_lanes_give_the_gradient_of_one(tiny):
     samples = [Sample((n,), tuple(range(50, 60 + 9 * n)), learned=(5, 6)) for n in (1, 2, 3)]
-    model, threads = policy.Policy(tiny, None, None, 4, "cpu"), torch.get_num_threads()
+    model, threads = policy.LoraPolicy(tiny, None, None, 4, "cpu"), torch.get_num_threads()
 
     def gradient(in_lanes):
         model.model.zero_grad()

@@ -7,14 +7,14 @@ from hypothesis import strategies as st
 
 from bdi_plugin import Catalog
 from bdi_plugin.extend import Call, Thread
-from bdi_plugin.thread import Exchange
+from bdi_plugin.records.thread import Exchange
 from bdi_plugin.transcripts.builder import Transcript
-from bdi_plugin.transcripts.conversations import Conversation, split
+from bdi_plugin.transcripts.conversations import Conversation, split_conversations
 from bdi_plugin.transcripts.format import Parameter, ToolFormat, TranscriptFormat
 from bdi_plugin.transcripts.learn_format import learn_format
 from bdi_plugin.transcripts.lines import UnusableLineError, read_line, write_line
 from bdi_plugin.transcripts.references import Scope
-from bdi_training.conversations.swapping import ValueSwapper
+from bdi_training.data.swapping import ValueSwapper
 from tests.conversations.florist import Florist, conversations, learned, thread
 
 KINDS = frozenset({"string", "integer", "boolean", "null", "array"})
@@ -160,9 +160,9 @@ def test_swapping_changes_a_value_everywhere():
 
 def test_conversations_are_split_whole_and_keep_their_side_as_logs_grow():
     everything = conversations(200)
-    training, held = split(everything)
+    training, held = split_conversations(everything)
     assert 20 <= len(held) <= 60 and len(training) + len(held) == 200
-    early = [one.taught[0] for one in split(everything[:100])[1]]
+    early = [one.taught[0] for one in split_conversations(everything[:100])[1]]
     assert early == [one.taught[0] for one in held if one in everything[:100]]
 
 

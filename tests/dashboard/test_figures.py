@@ -5,7 +5,7 @@ import pytest
 from bdi_dashboard.figures.timeline import timeline
 from bdi_dashboard.pages.overview import savings
 from bdi_plugin import Run
-from bdi_plugin.store.records import Call, Shape, Turn
+from bdi_plugin.records.run import Call, PlanShape, Turn
 
 
 def turn(kind, **fields):
@@ -22,7 +22,9 @@ def turn(kind, **fields):
     ],
 )
 def test_savings_of_a_request_three_calls_deep(mode, status, turns, saved):
-    assert savings(Run(mode=mode, status=status, turns=turns, shape=Shape(depth=3)), None) == saved
+    assert (
+        savings(Run(mode=mode, status=status, turns=turns, shape=PlanShape(depth=3)), None) == saved
+    )
 
 
 def test_a_host_turn_follows_the_calls_whose_results_it_read():

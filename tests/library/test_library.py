@@ -8,7 +8,7 @@ from langchain_core.embeddings import DeterministicFakeEmbedding
 
 from bdi_plugin import BDIMiddleware, Library, Store
 from bdi_plugin.library.embedder import unit
-from bdi_plugin.library.index import Index
+from bdi_plugin.library.vector_index import VectorIndex
 from bdi_plugin.testing import ScriptedModel, submits
 from tests.shop import CHAIN, PLAN, REQUEST, Agent, ask
 
@@ -204,7 +204,7 @@ def test_any_other_difference_is_a_miss(log, shop, request_):
 
 def test_a_large_index_finds_what_exact_search_does():
     rng = np.random.default_rng(0)
-    vectors, index = unit(rng.normal(size=(12_000, 32))), Index(32)
+    vectors, index = unit(rng.normal(size=(12_000, 32))), VectorIndex(32)
     for block in np.split(vectors, 12):
         index.add(block)
     for query in unit(rng.normal(size=(20, 32))):

@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 
 from bdi_plugin import Plan
-from bdi_plugin.plans.plan import Step
+from bdi_plugin.plans.steps import Step
 from bdi_plugin.plans.values import COMPARISONS, ITEM, Condition, Ref, interpolate
 
 TRICKY = ["s1.id", "$1", "{s1}", "${s1.x}", "$ref", "$text", "_after", "from", "a-b", "```", "if"]

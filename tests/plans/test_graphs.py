@@ -6,7 +6,7 @@ import pytest
 
 from bdi_hooks.scores import graph_scores
 from bdi_plugin import Plan
-from bdi_plugin.plans.graph import members
+from bdi_plugin.plans.graph import set_bits
 from bdi_plugin.plans.ordering import as_requested
 from tests.plans.strategies import random_dag
 
@@ -19,7 +19,7 @@ def test_reachability_agrees_with_networkx():
         assert ours.depth == nx.dag_longest_path_length(graph) + 1
         assert len(ours.parts()) == nx.number_weakly_connected_components(graph)
         for at, step in enumerate(plan.steps):
-            assert {f"s{n}" for n in members(ours.ancestors[at])} == nx.ancestors(graph, step.id)
+            assert {f"s{n}" for n in set_bits(ours.ancestors[at])} == nx.ancestors(graph, step.id)
 
 
 def test_the_canonical_form_ignores_ids_and_order():

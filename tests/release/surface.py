@@ -213,11 +213,11 @@ def commands():
 
 def settings():
     """What `--set` takes, by method."""
-    from bdi_training.rewards import Weights
-    from bdi_training.trainers.auto import SETTINGS
-    from bdi_training.trainers.sdpo import SdpoSettings
+    from bdi_training.methods.auto import SETTINGS
+    from bdi_training.methods.rewards import RewardWeights
+    from bdi_training.methods.sdpo import SdpoSettings
 
-    kinds = {**SETTINGS, "sdpo": SdpoSettings, "flow-grpo weights": Weights}
+    kinds = {**SETTINGS, "sdpo": SdpoSettings, "flow-grpo weights": RewardWeights}
     return {name: list(kind.model_fields) for name, kind in kinds.items()}
 
 

@@ -95,11 +95,11 @@ def save(name, value):
 def write_base():
     """A random two-layer Llama, with a tokenizer that is fitted to the desk's few words."""
     import torch
+    from bdi_plugin.planning.prompt import outline
     from tokenizers import ByteLevelBPETokenizer, Tokenizer
     from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
     from bdi_plugin import Catalog
-    from bdi_plugin.planning.prompt import outline
     from tests.release.world import CLOSE, INSTRUCTIONS, RENEW, Desk
 
     texts = [RENEW, CLOSE, INSTRUCTIONS, *outline(Catalog(Desk().tools))["signatures"]]
@@ -182,11 +182,11 @@ def memorise(job):
 def write_registry():
     """The release gates, calibrates and publishes. v0001 ends as live, and v0002 as the canary."""
     import torch
+    from bdi_training.screen import Screen
 
     from bdi_adapters.registry import Registry
     from bdi_plugin import Store
     from bdi_training import pipeline
-    from bdi_training.screen import Screen
     from tests.release.world import Lending
 
     torch.set_num_threads(1)

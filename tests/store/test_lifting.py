@@ -2,7 +2,7 @@ import pytest
 
 from bdi_plugin import Run
 from bdi_plugin.extend import Call
-from bdi_plugin.store.lifting import lift
+from bdi_plugin.records.lifting import lift
 
 
 def lifted(request, *waves):

@@ -14,7 +14,7 @@ from langgraph.graph import MessagesState, StateGraph
 from bdi_hooks.judge import ModelJudge
 from bdi_plugin import BDI, Limits, Plan, Run, Store, hookimpl
 from bdi_plugin.errors import BDIError
-from bdi_plugin.store import journal, tables
+from bdi_plugin.store import run_writer, tables
 from bdi_plugin.testing import ScriptedModel
 from tests.shop import CHAIN, PLAN, REQUEST, Agent, ask
 
@@ -159,7 +159,7 @@ def test_processes_open_a_new_store_at_once_and_lose_nothing_when_killed(locatio
 
 
 def test_while_the_server_is_down_runs_are_spooled(postgres, shop, caplog, monkeypatch):
-    monkeypatch.setattr(journal, "_REST_SECONDS", 0)
+    monkeypatch.setattr(run_writer, "_REST_SECONDS", 0)
     url = postgres.database()
     graph = Agent("middleware", "sync", lambda _: PLAN, shop.tools, store=url).graph
     results = [ask(graph)]

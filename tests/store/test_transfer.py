@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from bdi_adapters.registry import Registry
 from bdi_plugin import Library, Store
-from bdi_plugin.planning.conversation import read_conversation
+from bdi_plugin.runtime.user_request import read_request
 from tests import shop as shop_
 from tests.conftest import ROOT
 from tests.store.logs import FORMATS, PLAN, REQUEST, jsonl
@@ -150,4 +150,4 @@ def test_an_imported_conversation_reads_as_a_live_one_does(bdi):
     Path("log").write_text(json.dumps({"messages": [m.model_dump() for m in messages]}))
     bdi("import", "log")
     one, two = sorted(Store().runs(), key=lambda run: run.request)
-    assert (one.steps[0].result, two.history) == ("hi", read_conversation(messages).history)
+    assert (one.steps[0].result, two.history) == ("hi", read_request(messages).history)

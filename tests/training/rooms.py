@@ -9,11 +9,11 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
 from bdi_adapters.manifest import Manifest
+from bdi_adapters.prompt_format import PromptFormat
 from bdi_adapters.registry import Registry
-from bdi_adapters.style import Style
 from bdi_adapters.tokens import tokens_of
 from bdi_plugin import Catalog, Run, Store
-from bdi_plugin.store.records import Call, Feedback
+from bdi_plugin.records.run import Call, Feedback
 from bdi_training import Task
 
 RIGHT, WRONG = "s1 = heat()", "s1 = cool()"
@@ -47,7 +47,7 @@ class Room:
 
 
 def tokens(base, request, plan):
-    chat = Style().prompt({}, [{"role": "user", "content": request}])
+    chat = PromptFormat().prompt({}, [{"role": "user", "content": request}])
     return tokens_of(base).prompt(chat), tokens_of(base).completion(plan)
 
 
@@ -83,7 +83,7 @@ def make_contrary(base, home):
         (-logprob(model, *tokens(base, request, WRONG))).backward()
         optimizer.step()
         optimizer.zero_grad()
-    registry, style = Registry(home=home), Style(parameters={"heat": [], "cool": []})
+    registry, style = Registry(home=home), PromptFormat(parameters={"heat": [], "cool": []})
     with tempfile.TemporaryDirectory() as folder:
         model.save_pretrained(folder)
         made = registry.publish(Path(folder), Manifest(base=base, style=style))

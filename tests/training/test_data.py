@@ -5,14 +5,14 @@ import random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bdi_adapters.style import Style
+from bdi_adapters.prompt_format import PromptFormat
 from bdi_plugin import Run, Store
 from bdi_plugin.extend import Feedback
 from bdi_plugin.testing import ScriptedModel
-from bdi_training.dataset import collect
+from bdi_training.data.dataset import collect
+from bdi_training.data.splits import Splitter
 from bdi_training.environments.replay import Replay
-from bdi_training.evaluation import in_environment
-from bdi_training.splits import Splitter
+from bdi_training.evaluation.trials import in_environment
 from tests.shop import PLAN, Agent
 
 WORDS = st.lists(st.sampled_from("move refund late old box rug A17 B22 7".split()), min_size=1)
@@ -62,7 +62,7 @@ def test_a_failed_plan_and_its_fix_become_a_retry_to_learn(shop):
     wrong = Agent("nodes", "sync", ['s1 = stock(sku="MUG-1")'], shop.tools)("Pay ana@acme.com back")
     Store().feedback(retried.id, 1)
     Store().feedback(wrong.id, 0, "It should refund", PLAN)
-    style, fixes = Style(retries=True), collect(Store().runs()).fixes
+    style, fixes = PromptFormat(retries=True), collect(Store().runs()).fixes
     assert [fix.text(style) for fix in fixes] == [PLAN, PLAN]
     (*_, failed, why), (*_, comment) = (fix.prompt(style) for fix in fixes)
     assert failed["content"] == "s1 = nope()" and "no tool `nope`" in why["content"]
@@ -82,7 +82,7 @@ def test_a_first_attempt_may_stop_to_look_but_not_mend_a_failure(shop):
 
 
 def test_old_right_runs_outlast_newer_traffic(monkeypatch):
-    monkeypatch.setattr("bdi_training.dataset._MOST_TRAFFIC", 2)
+    monkeypatch.setattr("bdi_training.data.dataset._MOST_TRAFFIC", 2)
     runs = [Run(request=f"r{n}", status="completed", plan="pass") for n in range(5)]
     runs[0] = runs[0].but(feedback=[Feedback(score=1)])
     assert [run.request for run in collect(runs).traffic] == ["r0", "r3", "r4"]

@@ -3,11 +3,11 @@ from pathlib import Path
 import pytest
 
 from bdi_plugin import Store
-from bdi_plugin.store.lessons import lesson
+from bdi_plugin.records.target_plan import target_plan
 from bdi_plugin.testing import ScriptedModel
 from bdi_training.environments.desk import environment
 from bdi_training.environments.desk.environment import SupportDesk
-from bdi_training.evaluation import in_environment
+from bdi_training.evaluation.trials import in_environment
 from tests.models import first, observe
 
 DESK = SupportDesk()
@@ -43,7 +43,7 @@ def test_success_is_judged_from_the_world(short_splits):
 
 def test_observed_runs_teach_the_reference_plans(short_splits):
     observe(DESK, tasks := first(DESK, "train", 30), Store())
-    taught = [(run.score, lesson(run).canonical()) for run in Store().runs()]
+    taught = [(run.score, target_plan(run).canonical()) for run in Store().runs()]
     assert taught == [(1, task.reference.canonical()) for task in tasks]
 
 

@@ -5,17 +5,17 @@ from concurrent.futures import Future
 import pytest
 
 from bdi_adapters.backend import Completion
-from bdi_adapters.style import Style
+from bdi_adapters.prompt_format import PromptFormat
 from bdi_adapters.tokens import tokens_of
 from bdi_plugin import Limits
-from bdi_plugin.planning.prompt import goal_in
+from bdi_plugin.runtime.planning_request import planning_request_of
 from bdi_plugin.testing import ScriptedModel
+from bdi_training.data.examples import prompt_format_for
+from bdi_training.data.references import references
 from bdi_training.environments.htdag.environment import Htdag
 from bdi_training.environments.htdag.parts import decompose
-from bdi_training.environments.references import references
-from bdi_training.evaluation import in_environment
-from bdi_training.examples import style_for
-from bdi_training.learning.rollouts import Sampler
+from bdi_training.evaluation.trials import in_environment
+from bdi_training.optim.rollouts import Sampler
 
 HTDAG = Htdag()
 TASKS = HTDAG.tasks("test")
@@ -24,7 +24,7 @@ PLANS = {task.request: task.reference.to_text() for task in TASKS}
 
 def solver(change=lambda text: text):
     def reply(messages):
-        goal = goal_in(messages[-1].text)
+        goal = planning_request_of(messages).subgoal
         return change(decompose(goal).to_text() if goal else PLANS[messages[-1].text])
 
     return ScriptedModel(reply)
@@ -76,7 +76,7 @@ def test_success_is_judged_from_the_sandbox(old, new):
 
 def test_each_subgoal_is_an_example_that_stands_alone():
     examples = references(HTDAG)
-    style = style_for(examples)
+    style = prompt_format_for(examples)
     app = next(example for example in examples if example.goal == "app")
     assert app.prompt(style)[1:] == [{"role": "user", "content": "Subgoal: app"}]
     assert app.plan == decompose("app")
@@ -91,7 +91,7 @@ def test_an_episode_keeps_each_of_the_planner_s_turns(tiny):
             return decompose(said.removeprefix("Subgoal: ")).to_text()
         return "s1 = nope()" if said == task.request else PLANS[task.request]
 
-    decoder, style = ScriptedDecoder(tiny, reply), Style(subgoals="alone", retries=True)
+    decoder, style = ScriptedDecoder(tiny, reply), PromptFormat(subgoals="alone", retries=True)
     sampler = Sampler(decoder, decoder.tokens, style, 99, Limits(retries=1))
     [group] = sampler.groups(HTDAG, [task], 2, random.Random(0))
     for rollout in group:
@@ -111,5 +111,7 @@ def test_a_plan_that_needed_a_repair_earns_nothing(tiny):
     mended = solver(lambda text: text.replace("file_write", "FileWrite"))
     assert next(in_environment(mended, HTDAG, [task])).success
     decoder = ScriptedDecoder(tiny, reply)
-    sampler = Sampler(decoder, decoder.tokens, Style(subgoals="alone"), 99, Limits(retries=0))
+    sampler = Sampler(
+        decoder, decoder.tokens, PromptFormat(subgoals="alone"), 99, Limits(retries=0)
+    )
     assert sampler.groups(HTDAG, [task], 1, random.Random(0))[0][0].score == 0

@@ -15,12 +15,12 @@ from safetensors.torch import load_file
 from bdi_adapters.backend import Request
 from bdi_adapters.registry import Registry
 from bdi_plugin import Run, Store
+from bdi_plugin.records.run import Call, Feedback, Finding, Turn
 from bdi_plugin.store.curves import Curves
-from bdi_plugin.store.records import Call, Feedback, Finding, Turn
 from bdi_training import Task
-from bdi_training.learning import progress
-from bdi_training.learning.samples import Rollout, Sample, Spoken
-from bdi_training.trainers.sdpo import Sdpo, SdpoSettings, hint_for, until_it_strays
+from bdi_training.methods.sdpo import Sdpo, SdpoSettings, hint_for, until_it_strays
+from bdi_training.optim import progress
+from bdi_training.optim.samples import Rollout, Sample, SampledTurn
 from tests.adapters.vllm_stand_in import Replica
 from tests.conftest import ROOT
 from tests.servers import free_port
@@ -99,7 +99,7 @@ def test_sdpo_s_teacher_follows_the_student():
 
 def test_it_stops_early_when_checks_show_no_gain(train, undecided, home, monkeypatch):
     furnish(undecided, home)
-    monkeypatch.setattr("bdi_training.learning.loop._TRAINING_PER_CHECK", 0)
+    monkeypatch.setattr("bdi_training.optim.loop._TRAINING_PER_CHECK", 0)
     settings = train("flow-grpo", steps=9).json["settings"]
     assert settings["steps"] == 3 and "showed no gain" in settings["stopped"]
 
@@ -182,7 +182,7 @@ def test_a_stopped_training_goes_on_to_the_same_weights(bdi, train, undecided, h
 ON_EACH_RANK = """
 import os, sys
 from bdi_plugin.cli.main import build
-from bdi_training.learning.policy import Policy
+from bdi_training.optim.policy import Policy
 
 save = Policy.save
 for method in sys.argv[2:]:
@@ -227,8 +227,8 @@ def test_rollouts_on_vllm_use_each_step_s_own_adapter(train, undecided, home):
 
 def test_what_sdpo_s_teacher_is_shown():
     def attempt(text, score=0.0, data=None, **run):
-        spoken = Spoken(Request([{"role": "user", "content": "Do"}], 9), text, False, None)
-        return Rollout(Task("Do", data=data), 0, [spoken], Run(**run), score=score)
+        sampled = SampledTurn(Request([{"role": "user", "content": "Do"}], 9), text, False, None)
+        return Rollout(Task("Do", data=data), 0, [sampled], Run(**run), score=score)
 
     def shown(rollout, *others):
         return hint_for([rollout, *others], rollout, 0)

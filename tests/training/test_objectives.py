@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bdi_plugin import Plan, Run
-from bdi_plugin.store.records import Call, Finding, Shape, Turn
-from bdi_training.learning import objectives
-from bdi_training.learning.curriculum import Curriculum
-from bdi_training.learning.progress import Progress
-from bdi_training.learning.samples import Sample
-from bdi_training.rewards import Weights, htdag_reward, training_reward
-from bdi_training.trainers.srl import step_reward
-from bdi_training.trainers.ttrl import collapse, extremes
+from bdi_plugin.records.run import Call, Finding, PlanShape, Turn
+from bdi_training.methods.rewards import RewardWeights, htdag_reward, training_reward
+from bdi_training.methods.srl import step_reward
+from bdi_training.methods.ttrl import collapse, extremes
+from bdi_training.optim import objectives
+from bdi_training.optim.curriculum import Curriculum
+from bdi_training.optim.progress import TrainState
+from bdi_training.optim.samples import Sample
 
 
 def logs(*rows):
@@ -94,7 +94,7 @@ def run_of(levels=1, beside=0.0, calls=1, seconds=0.0, codes=(), splits=()):
     first = Turn(kind="plan", problems=[Finding(code=code) for code in codes])
     parts = [Turn(kind="subgoal", subgoal="s1", accepted=True, output=text) for text in splits]
     return Run(
-        shape=Shape(levels=levels, parallelism=beside),
+        shape=PlanShape(levels=levels, parallelism=beside),
         turns=[first, *parts, *[Turn(kind="retry")] * (calls - 1 - len(parts))],
         steps=[Call(tool="t", seconds=seconds)],
     )
@@ -102,7 +102,7 @@ def run_of(levels=1, beside=0.0, calls=1, seconds=0.0, codes=(), splits=()):
 
 def test_the_htdag_reward():
     def reward(run, success=True, unneeded=0, **weights):
-        return round(htdag_reward(run, success, unneeded, Weights(**weights)), 6)
+        return round(htdag_reward(run, success, unneeded, RewardWeights(**weights)), 6)
 
     assert reward(run_of(levels=2, beside=0.3)) == 2  # 1 + 0.5 + 0.3 + 0.2 + 0.2, clipped.
     assert reward(run_of(levels=2, beside=0.3), success=False) == 0.2
@@ -124,7 +124,9 @@ RUNS = st.builds(
 
 @given(RUNS, RUNS, st.floats(0, 0.99), st.integers(0, 9))
 def test_in_training_a_success_always_outranks_a_failure(won, lost, score, unneeded):
-    assert training_reward(won, 1, unneeded, Weights()) > training_reward(lost, score, 0, Weights())
+    assert training_reward(won, 1, unneeded, RewardWeights()) > training_reward(
+        lost, score, 0, RewardWeights()
+    )
 
 
 def test_the_curriculum_starts_simple_and_leans_toward_failures():
@@ -139,7 +141,7 @@ def test_the_curriculum_starts_simple_and_leans_toward_failures():
 
 
 def test_the_best_weights_are_kept_only_after_a_real_fall():
-    reached = Progress()
+    reached = TrainState()
     for step, wins in enumerate([10, 20, 19]):
         reached.note_check([n < wins for n in range(25)], {"step": step})
     assert (reached.has_fallen, reached.checks_without_gain) == (False, 1)

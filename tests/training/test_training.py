@@ -9,10 +9,10 @@ from bdi_plugin import BDI, Run, Store
 from bdi_plugin.errors import BDIError
 from bdi_plugin.extend import Feedback
 from bdi_plugin.testing import ScriptedModel
-from bdi_training.dataset import collect
-from bdi_training.evaluation import Trial
-from bdi_training.gate import judge
-from bdi_training.learning.muon import orthogonalised
+from bdi_training.data.dataset import collect
+from bdi_training.evaluation.gate import gate_verdict
+from bdi_training.evaluation.trials import Trial
+from bdi_training.optim.muon import orthogonalised
 from examples.sandbox import Loans
 from tests.models import BASE, first, observe
 from tests.shop import ask
@@ -110,4 +110,4 @@ def test_muon_levels_singular_values():
 )
 def test_the_gate(new, old, verdict):
     sides = ([Trial("ab"[n >= 6], c == "1") for n, c in enumerate(side)] for side in (new, old))
-    assert judge(*sides)["summary"].startswith(verdict)
+    assert gate_verdict(*sides)["summary"].startswith(verdict)

@@ -12,16 +12,16 @@ from torch.nn.utils.rnn import pad_sequence
 from trl import GRPOConfig, GRPOTrainer
 
 from bdi_adapters.backend import Request
-from bdi_adapters.grammar import Language
-from bdi_adapters.style import Style
+from bdi_adapters.grammar import GrammarState
+from bdi_adapters.prompt_format import PromptFormat
 from bdi_plugin import Limits
-from bdi_training.learning.decoders import LocalDecoder
-from bdi_training.learning.objectives import credited
-from bdi_training.learning.policy import Policy
-from bdi_training.learning.rollouts import Sampler
-from bdi_training.learning.samples import Sample, by_token
-from bdi_training.learning.trees import Tree, forests
-from bdi_training.learning.update import Objective, backward
+from bdi_training.optim.decoders import LocalDecoder
+from bdi_training.optim.objectives import credited
+from bdi_training.optim.policy import LoraPolicy
+from bdi_training.optim.rollouts import Sampler
+from bdi_training.optim.samples import Sample, by_token
+from bdi_training.optim.trees import Tree, forests
+from bdi_training.optim.update import Objective, backward
 from tests.models import make_tiny
 
 PROMPT = tuple(range(100, 120))
@@ -34,7 +34,7 @@ def other_weights(policy):
 
 def adapted(base):
     torch.manual_seed(0)
-    policy = Policy(base, None, None, 4, "cpu")
+    policy = LoraPolicy(base, None, None, 4, "cpu")
     policy.load(other_weights(policy))
     return policy
 
@@ -91,7 +91,7 @@ def test_the_supervised_loss_is_the_mean_over_tokens(tiny, tmp_path, kind, setti
 
 def test_the_gradient_is_that_of_trl_s_grpo_trainer(policy, tmp_path):
     reference = other_weights(policy)
-    with policy.wearing(reference):
+    with policy.using_weights(reference):
         before = [chosen(policy, PROMPT, tokens) for tokens in COMPLETIONS]
     # Sampled by a somewhat different policy, so that some ratios are clipped.
     old = [chosen(policy, PROMPT, t).detach() + 0.3 * torch.randn(len(t)) for t in COMPLETIONS]
@@ -132,7 +132,7 @@ def test_the_gradient_is_that_of_trl_s_grpo_trainer(policy, tmp_path):
 
 def test_the_sdpo_loss_is_the_teacher_s_view_of_the_student_s_tokens(policy):
     teacher, richer, tokens = other_weights(policy), (*PROMPT, 30, 31), COMPLETIONS[0]
-    with policy.wearing(teacher):
+    with policy.using_weights(teacher):
         theirs = plain(policy, richer, tokens).exp()
     # As if each token had been a third as likely when it was sampled: the weight stops at 2.
     old = tuple((chosen(policy, PROMPT, tokens) - torch.tensor(3).log()).tolist())
@@ -151,12 +151,12 @@ def test_the_sdpo_loss_is_the_teacher_s_view_of_the_student_s_tokens(policy):
 
 def test_the_update_sees_the_grammar_that_the_sampler_did(wordy, shop):
     policy = adapted(wordy)
-    sampler = Sampler(LocalDecoder(policy), policy.tokens, Style(), 24, Limits())
+    sampler = Sampler(LocalDecoder(policy), policy.tokens, PromptFormat(), 24, Limits())
     policy.load(other_weights(policy))  # The decoder follows the weights.
-    request = Request([{"role": "user", "content": "Hi"}], 24, 1.0, Language(shop.catalog))
+    request = Request([{"role": "user", "content": "Hi"}], 24, 1.0, GrammarState(shop.catalog))
     rng = random.Random(0)
     asked = [request._replace(seed=rng.getrandbits(32)) for _ in range(6)]
-    samples = [spoken.sample for spoken in sampler.speak(asked)]
+    samples = [sampled.sample for sampled in sampler.sample_outside_episodes(asked)]
     choices = [policy.choices(sample) for sample in samples]
     made = [(s, at) for s, some in zip(samples, choices, strict=True) for at in some]
     reading = policy.read(samples, choices)
@@ -170,5 +170,7 @@ def test_the_update_sees_the_grammar_that_the_sampler_did(wordy, shop):
     ]
     assert set(forced) == {0}
     # Decoded together or alone, a seed gives the same sample.
-    assert [sampler.speak([one])[0].sample.tokens for one in asked] == [s.tokens for s in samples]
+    assert [sampler.sample_outside_episodes([one])[0].sample.tokens for one in asked] == [
+        s.tokens for s in samples
+    ]
     assert len({sample.tokens for sample in samples}) > 1

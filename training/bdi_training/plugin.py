@@ -4,21 +4,19 @@ from typing import Any
 
 from bdi_plugin import hookimpl
 
-DEMO_ENVIRONMENT = "support-desk"
-
 
 @hookimpl
 def bdi_trainers() -> dict[str, str]:
     methods = ("auto", "sft", "srl", "sdpo", "ttrl", "flow-grpo")
-    return {name: f"bdi_training.trainers.{name.replace('-', '_')}:train" for name in methods}
+    return {name: f"bdi_training.methods.{name.replace('-', '_')}:train" for name in methods}
 
 
 @hookimpl
 def bdi_environments() -> dict[str, str]:
     return {
-        DEMO_ENVIRONMENT: "bdi_training.environments.desk.environment:SupportDesk",
-        f"{DEMO_ENVIRONMENT}-drifted": "bdi_training.environments.desk.environment:DriftedDesk",
-        f"{DEMO_ENVIRONMENT}-conversations": (
+        "support-desk": "bdi_training.environments.desk.environment:SupportDesk",
+        "support-desk-drifted": "bdi_training.environments.desk.environment:DriftedDesk",
+        "support-desk-conversations": (
             "bdi_training.environments.desk.conversations:DeskConversations"
         ),
         "htdag": "bdi_training.environments.htdag.environment:Htdag",
@@ -27,7 +25,7 @@ def bdi_environments() -> dict[str, str]:
 
 @hookimpl
 def bdi_commands(app: Any) -> None:
-    from bdi_training import commands, doctor
+    from bdi_training.cli import commands, doctor
 
     app.command()(commands.demo)
     app.command()(commands.train)

@@ -51,7 +51,7 @@ class Cache:
 
 
 @dataclass(frozen=True)
-class Span:
+class SequenceSpan:
     """A sequence's part in one pass."""
 
     shared: int
@@ -65,7 +65,7 @@ class Pass:
     """One forward pass over the spans of consecutive rows."""
 
     def __init__(
-        self, cache: Cache, first_row: int, spans: Sequence[Span], device: torch.device
+        self, cache: Cache, first_row: int, spans: Sequence[SequenceSpan], device: torch.device
     ) -> None:
         self.cache = cache
         self.rows = slice(first_row, first_row + len(spans))

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from bdi_adapters.decoding.attention import Cache, Pass, Span
+from bdi_adapters.decoding.attention import Cache, Pass, SequenceSpan
 from bdi_adapters.decoding.kept import KeptPrefixes
 from bdi_adapters.decoding.sequence import Sequence
 from bdi_adapters.tokens import common_length
-from bdi_plugin.errors import BDIError
+from bdi_plugin.extend import BDIError
 
 _PREFILL_TOKENS = 512
 _SHORT_PROMPT, _FEW = 128, 6
@@ -45,7 +45,7 @@ class Batch:
             # A few new tokens are read in the same pass as the first choice.
             sequence.cached = known if alone or len(opening) - known <= _FEW else len(opening)
             if sequence.cached > known:
-                spans.append(Span(0, known, opening[known:]))
+                spans.append(SequenceSpan(0, known, opening[known:]))
             if sum(len(span.tokens) for span in spans) >= _PREFILL_TOKENS:
                 self._forward(first, spans)
                 first, spans = row + 1, []
@@ -64,13 +64,13 @@ class Batch:
             self.active += sequences
             return
         rows = {tuple(sequence.prompt): row for row, sequence in enumerate(self.active)}
-        first, spans, twins = len(self.active), list[Span](), []
+        first, spans, twins = len(self.active), list[SequenceSpan](), []
         for sequence in sequences:
             sequence.cached = len(sequence.prompt) - 1 - sequence.shared
             if rows.setdefault(tuple(sequence.prompt), len(self.active)) < len(self.active):
                 twins.append(sequence)
                 continue
-            spans.append(Span(sequence.shared, 0, sequence.prompt[sequence.shared : -1]))
+            spans.append(SequenceSpan(sequence.shared, 0, sequence.prompt[sequence.shared : -1]))
             self.active.append(sequence)
             if sum(len(span.tokens) for span in spans) >= _PREFILL_TOKENS:
                 self._forward(first, spans)
@@ -84,7 +84,9 @@ class Batch:
         """Keep this prompt as the prefix: the next ones very likely begin the same way."""
         kept = common_length(self.cache.prefix, tokens)
         for start in range(kept, len(tokens), _PREFILL_TOKENS):
-            self._forward(0, [Span(kept, start - kept, tokens[start : start + _PREFILL_TOKENS])])
+            self._forward(
+                0, [SequenceSpan(kept, start - kept, tokens[start : start + _PREFILL_TOKENS])]
+            )
         if kept < len(tokens):
             self.cache.share(tokens, kept)
 
@@ -98,7 +100,7 @@ class Batch:
             except BDIError:
                 draft, choices = sequence.fitted([])
             unread = sequence.unread()
-            spans.append(Span(sequence.shared, sequence.cached, unread + draft))
+            spans.append(SequenceSpan(sequence.shared, sequence.cached, unread + draft))
             drafts.append((draft, choices))
             keep += [start + len(unread) - 1 + at for at in choices]
             start += len(unread) + len(draft)
@@ -133,7 +135,9 @@ class Batch:
             self.cache.own.clear()
         return finished
 
-    def _forward(self, first_row: int, spans: list[Span], keep: list[int] | None = None) -> Any:
+    def _forward(
+        self, first_row: int, spans: list[SequenceSpan], keep: list[int] | None = None
+    ) -> Any:
         """The logits at the flat positions in `keep`."""
         if not any(span.tokens for span in spans):
             return None

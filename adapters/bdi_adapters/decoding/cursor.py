@@ -9,9 +9,9 @@ import torch
 from llguidance import LLMatcher, LLTokenizer
 from llguidance.hf import from_tokenizer
 
-from bdi_adapters.grammar import Language
+from bdi_adapters.grammar import GrammarState
 from bdi_adapters.line_grammar import LineGrammar
-from bdi_plugin.errors import BDIError
+from bdi_plugin.extend import BDIError
 
 
 class Grammars:
@@ -21,22 +21,22 @@ class Grammars:
         vocabulary: LLTokenizer = from_tokenizer(tokenizer, size, sorted(stop_tokens))
 
         @lru_cache(maxsize=256)
-        def compiled(language: Language | LineGrammar) -> LLMatcher:
+        def compiled(language: GrammarState | LineGrammar) -> LLMatcher:
             matcher = LLMatcher(vocabulary, language.lark(), log_level=0)
             if matcher.is_error():
                 raise BDIError(f"the tools make no grammar: {matcher.get_error()[:300]}")
             return matcher
 
         self.vocabulary = vocabulary
-        self.compiled: Callable[[Language | LineGrammar], LLMatcher] = compiled
+        self.compiled: Callable[[GrammarState | LineGrammar], LLMatcher] = compiled
 
 
 class Cursor:
-    def __init__(self, grammars: Grammars, language: Language | LineGrammar) -> None:
+    def __init__(self, grammars: Grammars, language: GrammarState | LineGrammar) -> None:
         self.grammars = grammars
         self._begin(language)
 
-    def _begin(self, language: Language | LineGrammar) -> None:
+    def _begin(self, language: GrammarState | LineGrammar) -> None:
         self.language, self.line = language, b""
         self.matcher = self.grammars.compiled(language).deep_copy()
 

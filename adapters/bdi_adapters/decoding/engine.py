@@ -25,7 +25,7 @@ from bdi_adapters.decoding.weights import (
     release_memory,
 )
 from bdi_adapters.tokens import Tokens, tokens_of
-from bdi_plugin.errors import BDIError
+from bdi_plugin.extend import BDIError
 
 _MOST_AT_ONCE = 64
 _GATHER_SECONDS = 0.003

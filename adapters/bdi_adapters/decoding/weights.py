@@ -14,7 +14,7 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from bdi_adapters.decoding import attention
-from bdi_plugin.errors import BDIError
+from bdi_plugin.extend import BDIError
 
 # transformers patches torch globally while it loads.
 _LOADING = threading.Lock()
@@ -56,7 +56,7 @@ def load_merged(base: str, adapter: Path | None, device: str, revision: str | No
 def prepare(model: Any) -> Any:
     """Give a model ragged attention and, where FBGEMM is there, packed weights."""
     layers = set(getattr(model.config, "layer_types", None) or ())
-    if not model._supports_attention_backend or layers - {"full_attention", "sliding_attention"}:
+    if not model.is_backend_compatible() or layers - {"full_attention", "sliding_attention"}:
         raise BDIError(
             f"the local planner cannot run a {model.config.model_type} model; "
             "use a plain transformer such as Llama, Qwen, Mistral or SmolLM"

@@ -16,7 +16,7 @@ from transformers import AutoConfig
 
 from bdi_adapters.backend import Weights
 from bdi_adapters.tokens import tokens_of
-from bdi_plugin.errors import BDIError
+from bdi_plugin.extend import BDIError
 
 _ARCHITECTURES = {
     "llama": gguf.MODEL_ARCH.LLAMA,

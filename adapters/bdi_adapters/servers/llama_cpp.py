@@ -20,8 +20,7 @@ import httpx
 from bdi_adapters.backend import Completion, Request, Weights
 from bdi_adapters.servers.gguf_export import cached_base, export_adapter
 from bdi_adapters.tokens import tokens_of
-from bdi_plugin.errors import BDIError
-from bdi_plugin.execution.effects import in_thread
+from bdi_plugin.extend import BDIError, in_thread
 
 _START_SECONDS = 300
 

@@ -12,8 +12,7 @@ import httpx
 
 from bdi_adapters.backend import Completion, Request, Weights
 from bdi_adapters.tokens import tokens_of
-from bdi_plugin.errors import BDIError
-from bdi_plugin.execution.effects import in_thread
+from bdi_plugin.extend import BDIError, in_thread
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from bdi_plugin import Plan, Run
-from bdi_plugin.plans.plan import ASK, REPLAN
-from bdi_plugin.plans.text_writer import write_step, write_value
+from bdi_plugin.extend import ASK, REPLAN, write_step, write_value
 
 WIDTH, HEIGHT = 196, 58
 _ACROSS, _DOWN, _MARGIN = 44, 16, 4

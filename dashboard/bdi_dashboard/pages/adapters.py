@@ -7,7 +7,7 @@ from fastapi.responses import RedirectResponse
 
 from bdi_adapters.canary import compare
 from bdi_dashboard.site import Data, Form, page
-from bdi_plugin.errors import BDIError
+from bdi_plugin.extend import BDIError
 
 router = APIRouter()
 

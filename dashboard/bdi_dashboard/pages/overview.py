@@ -9,11 +9,11 @@ from typing import Literal, NamedTuple
 
 from fastapi import APIRouter, Request, Response
 
-from bdi_dashboard import queries
 from bdi_dashboard.figures.charts import Chart, chart
 from bdi_dashboard.site import Data, page
 from bdi_dashboard.wording import duration, number, share
 from bdi_plugin import Run, Store
+from bdi_plugin.extend import RunCounts, count_runs, sample_runs, time_span
 
 router = APIRouter()
 
@@ -23,7 +23,7 @@ _SLICES, _READ_WHOLE, _SAMPLED = 20, 1_000, 40
 
 class Slice(NamedTuple):
     start: float
-    tally: queries.Tally
+    tally: RunCounts
     runs: list[Run]
     """All of them, or a sample."""
 
@@ -36,7 +36,7 @@ class Slice(NamedTuple):
 def overview(
     request: Request, site: Data, period: Literal["day", "week", "month", "all"] = "all"
 ) -> Response:
-    span = queries.span(site.store)
+    span = time_span(site.store)
     slices = (
         _slices(site.store, max(span[0], time.time() - _PERIODS[period]), span[1]) if span else []
     )
@@ -59,10 +59,10 @@ def _slices(store: Store, first: float, last: float) -> list[Slice]:
         return []
     width = (last - first + 0.001) / _SLICES
     edges = [first + n * width for n in range(_SLICES + 1)]
-    tallies = [queries.tally(store, *pair) for pair in pairwise(edges)]
+    tallies = [count_runs(store, *pair) for pair in pairwise(edges)]
     most = _READ_WHOLE if sum(one.runs for one in tallies) <= _READ_WHOLE else _SAMPLED
     return [
-        Slice(start, tally, queries.sample(store, start, end, tally.runs, most))
+        Slice(start, tally, sample_runs(store, start, end, tally.runs, most))
         for (start, end), tally in zip(pairwise(edges), tallies, strict=True)
     ]
 

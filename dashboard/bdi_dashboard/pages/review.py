@@ -8,8 +8,7 @@ from fastapi.responses import RedirectResponse
 from bdi_dashboard.figures.graph import states_of
 from bdi_dashboard.site import Data, Form, Site, page
 from bdi_plugin import Plan, PlanSyntaxError, Run
-from bdi_plugin.errors import BDIError
-from bdi_plugin.store.corrections import problems_with
+from bdi_plugin.extend import BDIError, problems_with
 
 router = APIRouter()
 

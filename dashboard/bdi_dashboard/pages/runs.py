@@ -5,11 +5,10 @@ from urllib.parse import urlencode
 
 from fastapi import APIRouter, Query, Request, Response
 
-from bdi_dashboard import queries
 from bdi_dashboard.figures.graph import states_of
 from bdi_dashboard.figures.timeline import timeline
 from bdi_dashboard.site import Data, page
-from bdi_plugin.store.records import Status
+from bdi_plugin.extend import RunFilter, Status, search_runs
 
 router = APIRouter()
 
@@ -22,8 +21,8 @@ _CHOICES = {
 
 
 @router.get("/runs")
-def listing(request: Request, site: Data, wanted: Annotated[queries.Search, Query()]) -> Response:
-    runs, before = queries.search(site.store, wanted)
+def listing(request: Request, site: Data, wanted: Annotated[RunFilter, Query()]) -> Response:
+    runs, before = search_runs(site.store, wanted)
     given = wanted.model_dump(exclude_defaults=True)
     return page(
         request,

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Request, Response
 from bdi_dashboard.figures.charts import chart
 from bdi_dashboard.site import Data, page
 from bdi_dashboard.wording import number, share
-from bdi_plugin.store.curves import Curves
+from bdi_plugin.extend import Curves
 
 router = APIRouter()
 

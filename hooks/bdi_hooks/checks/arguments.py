@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from bdi_plugin import Catalog, Plan, Problem, hookimpl
-from bdi_plugin.catalog.arguments import faults
-from bdi_plugin.catalog.catalog import suggest
+from bdi_plugin.extend import argument_faults, suggest
 
 _SUGGESTIONS = 20
 
@@ -14,7 +13,7 @@ def bdi_check(plan: Plan, catalog: Catalog) -> Iterator[Problem]:
     hints: dict[str, str] = {}
     for step in plan.steps:
         if tool := catalog.get(step.tool):
-            for code, message in faults(tool, step.args):
+            for code, message in argument_faults(tool, step.args):
                 yield Problem(code, step.id, message)
             continue
         if step.tool not in hints and len(hints) < _SUGGESTIONS:

@@ -15,15 +15,24 @@ from typing import TYPE_CHECKING
 
 from bdi_hooks.planning.actions import NOTHING, actions_of
 from bdi_plugin import Catalog, Plan, Problem, hookimpl
-from bdi_plugin.catalog.facts import EQUALS, Literal, holds, is_open, may_match, show
-from bdi_plugin.catalog.tool import Action
-from bdi_plugin.plans.graph import members
-from bdi_plugin.plans.plan import STOPS, SUBGOAL, Step
-from bdi_plugin.plans.values import Condition
-from bdi_plugin.verification.context import Context
+from bdi_plugin.extend import (
+    EQUALS,
+    STOPS,
+    SUBGOAL,
+    Action,
+    Condition,
+    Context,
+    FactLiteral,
+    Step,
+    holds,
+    is_open,
+    may_match,
+    set_bits,
+    show_fact,
+)
 
 if TYPE_CHECKING:
-    from bdi_plugin.store.records import Call
+    from bdi_plugin.extend import Call
 
 
 @hookimpl
@@ -58,12 +67,12 @@ class _Orders:
             actions,
             context,
         )
-        self.makers: dict[Literal, int] = defaultdict(int)
+        self.makers: dict[FactLiteral, int] = defaultdict(int)
         for index, action in enumerate(actions):
             for fact in action.adds:
-                self.makers[Literal(fact, True)] |= 1 << index
+                self.makers[FactLiteral(fact, True)] |= 1 << index
             for fact in action.deletes:
-                self.makers[Literal(fact, False)] |= 1 << index
+                self.makers[FactLiteral(fact, False)] |= 1 << index
         self.undoers = {(fact, not sign): bits for (fact, sign), bits in self.makers.items()}
         self.guarded = self._where(lambda step: step.when is not None or step.each is not None)
         # A step is skipped along with any whose result it uses, and so has their conditions too.
@@ -76,7 +85,7 @@ class _Orders:
         self.unwritten = self._where(lambda step: step.tool == SUBGOAL)
 
     @cached_property
-    def open(self) -> list[Literal]:
+    def open(self) -> list[FactLiteral]:
         return [one for one in self.makers if is_open(one.fact)]
 
     def _where(self, test: Callable[[Step], bool]) -> int:
@@ -94,7 +103,7 @@ class _Orders:
                 if problem := self._at_end(wanted):
                     yield problem
 
-    def _before(self, index: int, wanted: Literal) -> Problem | None:
+    def _before(self, index: int, wanted: FactLiteral) -> Problem | None:
         step, earlier = self.steps[index], self.graph.ancestors[index]
         undoers = self.undoers.get(wanted, 0)
         if undoers >> index & 1 and step.each is not None and not is_open(wanted.fact):
@@ -114,7 +123,7 @@ class _Orders:
             cause += f"; run it after {self.steps[helpers.bit_length() - 1].id}"
         return Problem("precondition", step.id, f"`{step.tool}` needs {wanted}, but {cause}")
 
-    def _at_end(self, wanted: Literal) -> Problem | None:
+    def _at_end(self, wanted: FactLiteral) -> Problem | None:
         everything = (1 << len(self.steps)) - 1
         cause = self._unmet(wanted, everything, None)
         if cause is None:
@@ -124,11 +133,11 @@ class _Orders:
             return Problem("deferred", None, message, notice=True)
         return Problem("goal", None, f"the goal needs {wanted}, but {cause}")
 
-    def _unmet(self, wanted: Literal, earlier: int, index: int | None) -> str | None:
+    def _unmet(self, wanted: FactLiteral, earlier: int, index: int | None) -> str | None:
         """Why the fact may not hold once the `earlier` steps have run, or None if it must."""
         makers = self.makers.get(wanted, 0) & earlier
         unsure = makers & self.guarded
-        for maker in members(unsure) if unsure else ():
+        for maker in set_bits(unsure) if unsure else ():
             if not self._runs_whenever(maker, index):
                 makers ^= 1 << maker
         undoers = self.undoers.get(wanted, 0) & earlier
@@ -151,12 +160,12 @@ class _Orders:
             return False
         first, second = self.steps[maker], self.steps[index]
         used = first.id in second.inputs and first.each is None
-        shared = [second.when, *(self.steps[at].when for at in members(self.inherited[index]))]
-        own = [first.when, *(self.steps[at].when for at in members(self.inherited[maker]))]
+        shared = [second.when, *(self.steps[at].when for at in set_bits(self.inherited[index]))]
+        own = [first.when, *(self.steps[at].when for at in set_bits(self.inherited[maker]))]
         looped = first.each not in (None, second.each)
         return used or (not looped and all(when is None or when in shared for when in own))
 
-    def _may_hold(self, wanted: Literal, earlier: int) -> bool:
+    def _may_hold(self, wanted: FactLiteral, earlier: int) -> bool:
         """Whether values that arrive at run time could make it hold after all."""
         if not is_open(wanted.fact):
             others = self.open
@@ -180,20 +189,19 @@ class _Orders:
         """The steps that may run before or after this one."""
         beside = ~(self.graph.ancestors[index] | self.graph.descendants[index] | 1 << index)
         if (when := self.steps[index].when) is not None:
-            for other in members(beside & self.guarded):
+            for other in set_bits(beside & self.guarded):
                 if opposed(when, self.steps[other].when):
                     beside ^= 1 << other
         return beside
 
     def _races(self, index: int) -> Iterator[Problem]:
         beside = self._beside(index)
-        for fact in sorted(self.actions[index].deletes, key=show) if beside else ():
-            if rivals := self.makers.get(Literal(fact), 0) & beside:
+        for fact in sorted(self.actions[index].deletes, key=show_fact) if beside else ():
+            if rivals := self.makers.get(FactLiteral(fact), 0) & beside:
                 step, other = self.steps[index].id, self.steps[rivals.bit_length() - 1].id
-                message = (
-                    f"{other} makes {show(fact)} true and {step} makes it false, in either order"
-                )
-                yield Problem("conflict", step, f"{message}; order the two with _after")
+                clash = f"{other} makes {show_fact(fact)} true and {step} makes it false"
+                remedy = "order the two with _after"
+                yield Problem("conflict", step, f"{clash}, in either order; {remedy}")
                 return
 
 

@@ -5,14 +5,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from bdi_plugin import Catalog, Plan, Problem, hookimpl
-from bdi_plugin.catalog.arguments import shape_at
-from bdi_plugin.catalog.catalog import suggest
-from bdi_plugin.catalog.results import Results, UnknownFieldError
-from bdi_plugin.catalog.shapes import Shape
-from bdi_plugin.plans.plan import ASK, CONTROL, LLM, REPLAN, Step
-from bdi_plugin.plans.text_writer import write_value
-from bdi_plugin.plans.values import Ref, leaves
-from bdi_plugin.verification.context import Context
+from bdi_plugin.extend import (
+    ASK,
+    CONTROL,
+    LLM,
+    REPLAN,
+    Context,
+    Ref,
+    Results,
+    Shape,
+    Step,
+    UnknownFieldError,
+    leaves,
+    shape_at,
+    suggest,
+    write_value,
+)
 
 _QUOTED = re.compile(r"\$\{?(\w+)[\w.\[\]]*\}?|(\w+)\.[\w.\[\]]+|.*\{ ?(\w+)\.[\w.\[\]]+ ?\}.*")
 

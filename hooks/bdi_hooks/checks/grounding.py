@@ -3,11 +3,18 @@
 from collections.abc import Iterator
 
 from bdi_plugin import Catalog, Plan, Problem, hookimpl
-from bdi_plugin.catalog.arguments import shape_at
-from bdi_plugin.plans.identifiers import identifiers, mentions
-from bdi_plugin.plans.plan import CONTROL, REPLAN, Step
-from bdi_plugin.plans.values import as_text, leaves, literals
-from bdi_plugin.verification.context import Context
+from bdi_plugin.extend import (
+    CONTROL,
+    REPLAN,
+    Context,
+    Step,
+    as_text,
+    identifiers,
+    leaves,
+    literals,
+    mentions,
+    shape_at,
+)
 
 
 @hookimpl

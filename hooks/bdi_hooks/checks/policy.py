@@ -6,15 +6,20 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from bdi_plugin import Plan, Policy, Problem, hookimpl
-from bdi_plugin.plans.graph import members
-from bdi_plugin.plans.identifiers import mentions
-from bdi_plugin.plans.plan import CONTROL, SUBGOAL
-from bdi_plugin.plans.values import as_text, leaves, references
-from bdi_plugin.verification.context import Context
-from bdi_plugin.verification.policy import matches
+from bdi_plugin.extend import (
+    CONTROL,
+    SUBGOAL,
+    Context,
+    as_text,
+    leaves,
+    matches,
+    mentions,
+    references,
+    set_bits,
+)
 
 if TYPE_CHECKING:
-    from bdi_plugin.store.records import Call
+    from bdi_plugin.extend import Call
 
 _DISTINCTIVE = 6
 
@@ -123,7 +128,7 @@ def _orders(plan: Plan, policy: Policy, context: Context) -> Iterator[Problem]:
             continue
         firsts = _using(plan, first)
         enough = firsts | _using(plan, SUBGOAL)
-        for index in members(_using(plan, second) & ~firsts):
+        for index in set_bits(_using(plan, second) & ~firsts):
             if not plan.graph.ancestors[index] & enough:
                 step = plan.steps[index]
                 message = f"policy: `{step.tool}` may run only after `{first}`; use _after"

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from bdi_plugin import Plan, Problem, hookimpl
-from bdi_plugin.verification.context import Context
+from bdi_plugin.extend import Context
 
 if TYPE_CHECKING:
-    from bdi_plugin.store.records import Call
+    from bdi_plugin.extend import Call
 
 
 @hookimpl

@@ -3,12 +3,20 @@
 from collections.abc import Iterator
 
 from bdi_plugin import Catalog, Plan, Problem, hookimpl
-from bdi_plugin.catalog.arguments import shape_at
-from bdi_plugin.catalog.catalog import suggest
-from bdi_plugin.catalog.shapes import kind_of
-from bdi_plugin.extend import Context, Ref, Step
-from bdi_plugin.plans.text_writer import write_value
-from bdi_plugin.plans.values import SEEN, UnresolvedError, leaves, references, resolve
+from bdi_plugin.extend import (
+    SEEN,
+    Context,
+    Ref,
+    Step,
+    UnresolvedError,
+    kind_of,
+    leaves,
+    references,
+    resolve,
+    shape_at,
+    suggest,
+    write_value,
+)
 
 
 @hookimpl

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from bdi_plugin import Plan, Problem, hookimpl
-from bdi_plugin.verification.context import Context
+from bdi_plugin.extend import Context
 
 
 @hookimpl

@@ -1,8 +1,7 @@
 """A plan's steps as STRIPS actions."""
 
 from bdi_plugin import Catalog, Plan
-from bdi_plugin.catalog.tool import Action
-from bdi_plugin.plans.text_writer import write_value
+from bdi_plugin.extend import Action, write_value
 
 NOTHING = Action((), frozenset(), frozenset())
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from bdi_hooks.planning.space import Move
 from bdi_plugin import Plan
-from bdi_plugin.plans.graph import members
+from bdi_plugin.extend import set_bits
 
 _MOST_TRIES = 50_000
 
@@ -12,7 +12,7 @@ _MOST_TRIES = 50_000
 def working_order(before: list[int], moves: list[Move], start: int, goal: Move) -> list[int] | None:
     """The order nearest the written one that works. `before` holds each step's required set."""
     everything = (1 << len(moves)) - 1
-    stack = [(0, start, members(everything))]
+    stack = [(0, start, set_bits(everything))]
     order: list[int] = []
     seen = set()
     tries = 0
@@ -26,7 +26,7 @@ def working_order(before: list[int], moves: list[Move], start: int, goal: Move) 
             if not before[index] & ~done and moves[index].allowed(state) and after not in seen:
                 seen.add(after)
                 order.append(index)
-                stack.append((*after, members(everything & ~after[0])))
+                stack.append((*after, set_bits(everything & ~after[0])))
                 break
         else:
             stack.pop()

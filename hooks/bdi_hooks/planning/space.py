@@ -5,9 +5,20 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
-from bdi_plugin.catalog.arguments import coerced, faults
-from bdi_plugin.catalog.facts import EQUALS, Fact, Literal, Slot, Term, holds, is_open, term
-from bdi_plugin.catalog.tool import Action, Tool
+from bdi_plugin.extend import (
+    EQUALS,
+    Action,
+    Fact,
+    FactLiteral,
+    Slot,
+    Term,
+    Tool,
+    argument_faults,
+    coerced,
+    holds,
+    is_open,
+    term,
+)
 
 _MOST_GROUNDINGS = 20_000
 
@@ -52,7 +63,7 @@ class Space:
             call,
         )
 
-    def goal(self, wanted: Iterable[Literal]) -> Move:
+    def goal(self, wanted: Iterable[FactLiteral]) -> Move:
         return self.move(Action(tuple(wanted), frozenset(), frozenset()))
 
 
@@ -138,4 +149,4 @@ def _arguments(
         if not isinstance(item, str) and item not in values:
             return None
         args[name] = coerced(values.get(item, item), tool.takes.at(name))
-    return None if next(faults(tool, args), None) else args
+    return None if next(argument_faults(tool, args), None) else args

@@ -8,9 +8,7 @@ from collections.abc import Iterator
 
 from bdi_hooks.redactors.secrets import MARK
 from bdi_plugin import Run, hookimpl
-from bdi_plugin.plans.stand_ins import Replacer, stand_in
-from bdi_plugin.plans.values import as_text
-from bdi_plugin.store.redaction import contents, rewrite
+from bdi_plugin.extend import Replacer, as_text, rewrite_run, run_values, stand_in
 
 _SHAPES = re.compile(
     r"(?<![\w.+\-])[\w.+\-]++@[\w\-]+(?:\.[\w\-]+)+"  # email address
@@ -45,11 +43,11 @@ def bdi_redact(run: Run, key: bytes) -> Run | None:
     made |= {
         value.lower(): other.lower() for value, other in made.items() if value.lower() not in made
     }
-    return rewrite(run, Replacer(made)) if made else None
+    return rewrite_run(run, Replacer(made)) if made else None
 
 
 def _personal(run: Run) -> Iterator[str]:
-    for names, value in contents(run):
+    for names, value in run_values(run):
         text, field = as_text(value), names[-1] if names else ""
         # The parts of an address are personal whatever they are called, unlike its kind or country.
         part = any(map(_FIELD.search, names[-2:-1])) and _PART.search(field)

@@ -6,9 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from bdi_plugin import Run, hookimpl
-from bdi_plugin.plans.stand_ins import Replacer
-from bdi_plugin.plans.values import as_text
-from bdi_plugin.store.redaction import Names, contents, payload, rewrite
+from bdi_plugin.extend import FieldNames, Replacer, as_text, rewrite_run, run_payload, run_values
 
 MARK = "[REDACTED]"
 
@@ -72,10 +70,10 @@ def bdi_redact(run: Run) -> Run | None:
             value = value.replace(secret, MARK)
         return MARK if as_text(value) in found else short(value)
 
-    return rewrite(run, change)
+    return rewrite_run(run, change)
 
 
-def _is_secret(names: Names, text: str) -> bool:
+def _is_secret(names: FieldNames, text: str) -> bool:
     kind = _kind(names[-2:])
     return len(text) >= 3 and (
         kind == "secret" or (kind == "token" and len(text) >= 8 and not text.isalpha())
@@ -83,7 +81,7 @@ def _is_secret(names: Names, text: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _kind(names: Names) -> str:
+def _kind(names: FieldNames) -> str:
     if _FIELD.search(names[-1]) or (names[-1].lower() in _HELD and _HOLDER.search(names[0])):
         return "secret"
     return "token" if _TOKEN_FIELD.search(names[-1]) else ""
@@ -95,7 +93,7 @@ def _has_cue(text: str) -> bool:
 
 
 def _secrets(run: Run) -> Iterator[str]:
-    for names, value in dict.fromkeys(contents(run)) if _has_cue(repr(payload(run))) else ():
+    for names, value in dict.fromkeys(run_values(run)) if _has_cue(repr(run_payload(run))) else ():
         if names and _is_secret(names, as_text(value)):
             yield as_text(value)
         elif isinstance(value, str) and _has_cue(value):

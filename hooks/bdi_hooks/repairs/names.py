@@ -4,12 +4,19 @@ from dataclasses import replace
 from typing import Any
 
 from bdi_plugin import Catalog, Plan, hookimpl
-from bdi_plugin.catalog.catalog import respell
-from bdi_plugin.catalog.results import Results, UnknownFieldError
-from bdi_plugin.catalog.shapes import Shape
-from bdi_plugin.plans.plan import CONTROL, Step
-from bdi_plugin.plans.values import Ref, substitute
-from bdi_plugin.verification.problems import Edit, Fix, Report
+from bdi_plugin.extend import (
+    CONTROL,
+    Edit,
+    Fix,
+    Ref,
+    Report,
+    Results,
+    Shape,
+    Step,
+    UnknownFieldError,
+    respell,
+    substitute,
+)
 
 _CODES = (
     *("unknown_tool", "unknown_argument", "missing_argument", "invalid_argument"),

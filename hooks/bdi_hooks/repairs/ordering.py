@@ -6,9 +6,7 @@ from bdi_hooks.planning.actions import actions_of
 from bdi_hooks.planning.orders import secured, working_order
 from bdi_hooks.planning.space import Space
 from bdi_plugin import Catalog, Plan, hookimpl
-from bdi_plugin.verification.context import Context
-from bdi_plugin.verification.policy import matches
-from bdi_plugin.verification.problems import Edit, Fix, Report
+from bdi_plugin.extend import Context, Edit, Fix, Report, matches
 
 BELIEF_CODES = frozenset({"precondition", "conflict", "goal"})
 

@@ -10,14 +10,22 @@ from bdi_hooks.planning.orders import secured
 from bdi_hooks.planning.space import Move, Space, ground
 from bdi_hooks.repairs.ordering import BELIEF_CODES
 from bdi_plugin import Catalog, Plan, hookimpl
-from bdi_plugin.catalog.facts import Term, is_open, term
-from bdi_plugin.plans.canonical import reduced
-from bdi_plugin.plans.graph import members
-from bdi_plugin.plans.plan import Step
-from bdi_plugin.plans.text_writer import write_step
-from bdi_plugin.plans.values import ITEM, SEEN, references
-from bdi_plugin.verification.context import Context
-from bdi_plugin.verification.problems import Edit, Fix, Report
+from bdi_plugin.extend import (
+    ITEM,
+    SEEN,
+    Context,
+    Edit,
+    Fix,
+    Report,
+    Step,
+    Term,
+    is_open,
+    references,
+    set_bits,
+    term,
+    without_implied_edges,
+    write_step,
+)
 
 
 @hookimpl
@@ -75,7 +83,7 @@ def _apply(plan: Plan, script: Script, written: list[Move], start: int) -> Fix:
     for entry in script:
         if isinstance(entry, int):
             # What came before a step still does, even if the step between them has gone.
-            earlier = members(plan.graph.ancestors[entry] & kept)
+            earlier = set_bits(plan.graph.ancestors[entry] & kept)
             steps.append(replace(plan.steps[entry], after=tuple(plan.steps[i].id for i in earlier)))
         elif twin := next((step for step in dropped if (step.tool, step.args) == entry.call), None):
             dropped.remove(twin)
@@ -88,7 +96,7 @@ def _apply(plan: Plan, script: Script, written: list[Move], start: int) -> Fix:
     if plan.graph.depth == len(plan.steps):
         steps[1:] = [replace(step, after=(before.id,)) for before, step in pairwise(steps)]
     moves = [written[entry] if isinstance(entry, int) else entry for entry in script]
-    mended, added = secured(reduced(plan.with_steps(steps)), moves, start)
+    mended, added = secured(without_implied_edges(plan.with_steps(steps)), moves, start)
     touched = {edit.step for edit in edits}
     edits += [Edit("add_edge", b, f"now runs after {a}") for a, b in added if not touched & {a, b}]
-    return Fix(reduced(mended), edits)
+    return Fix(without_implied_edges(mended), edits)

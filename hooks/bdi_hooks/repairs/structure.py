@@ -3,11 +3,7 @@
 from dataclasses import replace
 
 from bdi_plugin import Plan, hookimpl
-from bdi_plugin.plans.canonical import normal
-from bdi_plugin.plans.plan import fresh_id
-from bdi_plugin.plans.text_writer import write_step
-from bdi_plugin.verification.context import Context
-from bdi_plugin.verification.problems import Edit, Fix, Report
+from bdi_plugin.extend import Context, Edit, Fix, Report, fresh_id, normalized, write_step
 
 
 @hookimpl
@@ -35,7 +31,9 @@ def _own_ids(plan: Plan) -> Fix | None:
         if own != step.id:
             edits.append(Edit("id", own, f"renamed a later `{step.id}` to `{own}`"))
         names[step.id] = own
-    calls = {write_step(replace(step, id="_", args=normal(step.args), after=())) for step in steps}
+    calls = {
+        write_step(replace(step, id="_", args=normalized(step.args), after=())) for step in steps
+    }
     return Fix(plan.with_steps(steps), edits) if len(calls) == len(steps) else None
 
 

@@ -3,9 +3,7 @@
 from dataclasses import replace
 
 from bdi_plugin import Catalog, Plan, hookimpl
-from bdi_plugin.catalog.arguments import coerced
-from bdi_plugin.plans.text_writer import write_value
-from bdi_plugin.verification.problems import Edit, Fix, Report
+from bdi_plugin.extend import Edit, Fix, Report, coerced, write_value
 
 
 @hookimpl

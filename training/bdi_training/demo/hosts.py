@@ -4,10 +4,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from bdi_plugin.plain_data import decode
-from bdi_plugin.planning.conversation import read_thread
-from bdi_plugin.plans.plan import ASK
-from bdi_plugin.plans.values import SEEN, resolve
+from bdi_plugin.extend import ASK, SEEN, decode_json, read_thread, resolve
 from bdi_plugin.testing import ScriptedModel, calls
 from bdi_training.environments.types import Task
 
@@ -27,7 +24,7 @@ def reference_solver(tasks: Sequence[Task]) -> ScriptedModel:
         in_waves = [plan.steps[at] for at in sorted(range(len(levels)), key=levels.__getitem__)]
         returned = [m for m in messages[start:] if isinstance(m, ToolMessage)]
         results = {
-            step.id: decode(str(m.text)) for step, m in zip(in_waves, returned, strict=False)
+            step.id: decode_json(str(m.text)) for step, m in zip(in_waves, returned, strict=False)
         }
         ready = [s for s in in_waves if s.id not in results and results.keys() >= set(s.depends_on)]
         results[SEEN] = read_thread(messages).seen if plan.uses_seen else {}

@@ -1,7 +1,7 @@
 """Categories for tasks that come with none, from their right plans."""
 
 from bdi_plugin import Plan
-from bdi_plugin.plans.plan import ASK
+from bdi_plugin.extend import ASK
 
 
 def category_by_shape(plan: Plan) -> str:

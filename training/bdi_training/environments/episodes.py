@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from langchain_core.messages import HumanMessage, convert_to_messages
 from langchain_core.tools import BaseTool, StructuredTool
 
-from bdi_plugin.catalog.sources import as_runnable
+from bdi_plugin.extend import as_runnable
 from bdi_training.environments.types import Environment, Episode, Task
 
 T = TypeVar("T")
@@ -20,7 +20,7 @@ T = TypeVar("T")
 _FUNCTIONS: ContextVar[dict[str, Any]] = ContextVar("bdi_episode_functions")
 
 
-def messages_of(task: Task) -> list[Any]:
+def task_messages(task: Task) -> list[Any]:
     return [*convert_to_messages(task.history), HumanMessage(task.request)]
 
 
@@ -56,7 +56,7 @@ def interface(episode: Episode) -> tuple[Any, ...]:
     return tuple(map(key, episode.tools))
 
 
-def switchboard(episode: Episode) -> list[BaseTool]:
+def routed_tools(episode: Episode) -> list[BaseTool]:
     """Tools like this episode's, each of which calls its namesake in the caller's own episode."""
 
     def stand_in(source: Any) -> BaseTool:
@@ -74,7 +74,7 @@ def switchboard(episode: Episode) -> list[BaseTool]:
     return [stand_in(source) for source in episode.tools]
 
 
-def play(
+def run_episodes(
     environment: Environment, tasks: Iterable[Task], act: Callable[[Task, Episode], T], at_once: int
 ) -> Iterator[T]:
     """Act on each task in a fresh episode, several at a time so that the planner can batch them."""

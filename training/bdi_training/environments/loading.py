@@ -5,15 +5,14 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from bdi_plugin.errors import BDIError
-from bdi_plugin.plugins.manager import OFFLINE, choose, make_manager
+from bdi_plugin.extend import OFFLINE, BDIError, choose_offer, make_manager
 from bdi_training.environments.types import Environment
 
 
 def load_environment(name: str) -> Environment:
     """A plugin's environment, or MODULE:NAME."""
     if ":" not in name:
-        found = choose(make_manager(OFFLINE).hook.bdi_environments(), name, "environment")
+        found = choose_offer(make_manager(OFFLINE).hook.bdi_environments(), name, "environment")
     else:
         found = imported(name, "environment")
     is_factory = isinstance(found, type) or (callable(found) and not hasattr(found, "tasks"))

@@ -8,12 +8,9 @@ from typing import Any
 from langchain_core.tools import BaseTool, StructuredTool
 
 from bdi_plugin import Run
-from bdi_plugin.plans.canonical import normal
-from bdi_plugin.plans.plan import CONTROL
-from bdi_plugin.store.lessons import lesson
-from bdi_plugin.store.records import Call
+from bdi_plugin.extend import CONTROL, Call, normalized, target_plan
 from bdi_training.environments.categories import category_by_tool
-from bdi_training.environments.stage import same_calls
+from bdi_training.environments.runner import same_calls
 from bdi_training.environments.types import Task
 
 
@@ -37,7 +34,7 @@ class Replay:
         return Rerun(task, task.data.tools or self.known)
 
     def _task(self, run: Run) -> Task:
-        reference = lesson(run) if run.id in self.right else None
+        reference = target_plan(run) if run.id in self.right else None
         system = [{"role": "system", "content": run.instructions}] if run.instructions else []
         history = [*system, *(message.model_dump() for message in run.history)]
         return Task(run.request, history, category_by_tool(reference), reference, run)
@@ -77,4 +74,4 @@ class Rerun:
 
 
 def _made(calls: Iterable[Call]) -> Counter[str]:
-    return Counter(json.dumps([call.tool, normal(call.args)]) for call in calls)
+    return Counter(json.dumps([call.tool, normalized(call.args)]) for call in calls)

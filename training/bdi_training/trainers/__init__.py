@@ -1,1 +1,1 @@
-"""One module a training method."""
+"""The public types for writing a `bdi_trainers` plugin."""

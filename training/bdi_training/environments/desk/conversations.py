@@ -8,10 +8,7 @@ from itertools import islice
 from typing import Any
 
 from bdi_plugin import Plan
-from bdi_plugin.extend import Call, Thread
-from bdi_plugin.planning.conversation import messages_of
-from bdi_plugin.plans.values import SEEN, resolve
-from bdi_plugin.thread import Exchange
+from bdi_plugin.extend import SEEN, Call, Exchange, Thread, messages_of, resolve
 from bdi_training.environments.desk.environment import SupportDesk
 from bdi_training.environments.desk.intents import INTENTS, Intent
 from bdi_training.environments.desk.requests import generate, request_for

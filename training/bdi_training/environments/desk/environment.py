@@ -6,12 +6,10 @@ from itertools import islice
 from typing import Any
 
 from bdi_plugin import Run
-from bdi_plugin.planning.conversation import read_thread
-from bdi_plugin.plans.plan import ASK
-from bdi_plugin.plans.values import SEEN, resolve
+from bdi_plugin.extend import ASK, SEEN, read_thread, resolve
 from bdi_training.environments.desk.requests import generate
 from bdi_training.environments.desk.world import World
-from bdi_training.environments.episodes import messages_of
+from bdi_training.environments.episodes import task_messages
 from bdi_training.environments.types import Task
 
 _SIZES = {"train": 2000, "dev": 40, "test": 200, "unseen": 200}
@@ -74,7 +72,7 @@ class Shift:
     def _solved(self) -> tuple[World, set[tuple[str, str]]]:
         """The world after the reference solution, and the look-ups that are ends in themselves."""
         world: World = copy.deepcopy(self.task.data)
-        results: dict[str, Any] = {SEEN: read_thread(messages_of(self.task)).seen}
+        results: dict[str, Any] = {SEEN: read_thread(task_messages(self.task)).seen}
         asked = set()
         assert self.task.reference is not None
         for index, step in enumerate(self.task.reference.steps):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bdi_plugin import Plan
-from bdi_plugin.plans.plan import SUBGOAL, Step
+from bdi_plugin.extend import SUBGOAL, Step
 
 
 @dataclass(frozen=True)

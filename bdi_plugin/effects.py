@@ -1,0 +1,94 @@
+"""Lets one body of code run both with and without an event loop.
+
+Such code is a generator. Wherever it would wait, it yields an `Effect` and gets back the result.
+"""
+
+import asyncio
+import contextvars
+import threading
+import time
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+
+class Effect(NamedTuple):
+    run: Callable[[], Any]
+    arun: Callable[[], Awaitable[Any]]
+
+
+Work = Generator[Effect, Any, T]
+
+
+def blocking(function: Callable[[], Any]) -> Effect:
+    return Effect(function, lambda: asyncio.to_thread(function))
+
+
+def invoking(runnable: Any, *args: Any) -> Effect:
+    return Effect(lambda: runnable.invoke(*args), lambda: runnable.ainvoke(*args))
+
+
+def calling(handler: Callable[[Any], Any]) -> Callable[[Any], Effect]:
+    """For a middleware's handler, which is already of the kind that its driver needs."""
+    return lambda request: Effect(lambda: handler(request), lambda: handler(request))
+
+
+def sleeping(seconds: float) -> Effect:
+    return Effect(lambda: time.sleep(seconds), lambda: asyncio.sleep(seconds))
+
+
+def together(works: Sequence[Work[Any]]) -> Effect:
+    """Run several at once. The result is the list of theirs."""
+
+    def run() -> list[Any]:
+        return [
+            future.result() for future in [in_thread(partial(run_sync, work)) for work in works]
+        ]
+
+    return Effect(run, lambda: asyncio.gather(*map(run_async, works)))
+
+
+def in_thread(function: Callable[[], T]) -> Future[T]:
+    """On a thread of its own: no pool to queue in, and nothing to hold the process open."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    return future
+
+
+def run_sync(work: Work[T]) -> T:
+    resume: Any = work.send
+    value = None
+    while True:
+        try:
+            effect = resume(value)
+        except StopIteration as stop:
+            return stop.value  # type: ignore[no-any-return]
+        try:
+            resume, value = work.send, effect.run()
+        except BaseException as error:
+            resume, value = work.throw, error
+
+
+async def run_async(work: Work[T]) -> T:
+    resume: Any = work.send
+    value = None
+    while True:
+        try:
+            effect = resume(value)
+        except StopIteration as stop:
+            return stop.value  # type: ignore[no-any-return]
+        try:
+            resume, value = work.send, await effect.arun()
+        except BaseException as error:
+            resume, value = work.throw, error

@@ -1,0 +1,63 @@
+"""Everything that relies on a private part of LangGraph or LangChain.
+
+`tests/agent/test_langgraph_compat.py` has one test for each assumption.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.messages.tool import ToolOutputMixin
+from langgraph.config import get_config
+from langgraph.graph import StateGraph
+from langgraph.prebuilt.tool_node import ToolInvocationError
+
+__all__ = [
+    "MODEL_CALL_COUNTS",
+    "ToolInvocationError",
+    "ToolOutputMixin",
+    "calls_model_directly",
+    "checkpointer",
+    "current_checkpoint",
+    "set_output_schema",
+    "tool_node_input",
+]
+
+MODEL_CALL_COUNTS = ("run_model_call_count", "thread_model_call_count")
+"""`ModelCallLimitMiddleware` adds one to these after every pass, even one that called no model."""
+
+
+def checkpointer() -> Any:
+    """Return the running graph's checkpointer, or None."""
+    return get_config().get("configurable", {}).get("__pregel_checkpointer") or None
+
+
+def current_checkpoint() -> dict[str, Any] | None:
+    """Return the config of the checkpoint that the running task's result is saved under.
+
+    It is None if nothing is saved until the graph exits.
+    """
+    settings = get_config().get("configurable", {})
+    if settings.get("__pregel_durability") == "exit" or not settings.get("checkpoint_map"):
+        return None
+    # A task is listed under the checkpoint of its graph, which is the first to have that id.
+    levels = settings["checkpoint_map"]
+    checkpoint = list(levels.values())[-1]
+    namespace = next(name for name, other in levels.items() if other == checkpoint)
+    place = {"checkpoint_ns": namespace, "checkpoint_id": checkpoint}
+    return {"configurable": {"thread_id": settings["thread_id"], **place}}
+
+
+def calls_model_directly(handler: Callable[[Any], Any]) -> bool:
+    """Return whether no other middleware stands between a model call's handler and the model."""
+    return getattr(handler, "__name__", "").startswith("_execute_model")
+
+
+def tool_node_input(tool_call: dict[str, Any], state: Any) -> dict[str, Any]:
+    """Return the input with which a `ToolNode` makes one call and injects this state into it."""
+    return {"__type": "tool_call_with_context", "tool_call": tool_call, "state": state}
+
+
+def set_output_schema(builder: StateGraph[Any, Any, Any, Any], schema: Any) -> None:
+    """Give a graph that already exists another output schema."""
+    builder.output_schema = schema
+    builder._add_schema(schema)

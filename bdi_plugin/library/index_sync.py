@@ -1,0 +1,138 @@
+"""Keeps shelves in step with the store, whichever process wrote to it."""
+
+import logging
+import threading
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+from langchain_core.embeddings import Embeddings
+
+from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.library import summaries
+from bdi_plugin.library.embedder import unit
+from bdi_plugin.library.namespace_index import NamespaceIndex
+from bdi_plugin.library.summaries import RunSummary, summarize_run
+from bdi_plugin.records.run import Run
+from bdi_plugin.store.entries import LibraryStatus
+from bdi_plugin.store.store import Store
+
+log = logging.getLogger(__name__)
+
+_PAGE = 500
+_PROBE = "Send the monthly report to the finance team."
+
+
+class IndexSync:
+    """One thread at a time may catch up. Hold `lock` while reading the shelves."""
+
+    def __init__(self, embeddings: Embeddings, least: LibraryStatus) -> None:
+        self.embeddings = embeddings
+        self.least = least
+        self.indexes: dict[str, NamespaceIndex] = {}
+        self.revision = 0
+        self.lock = threading.Lock()
+        self._places: dict[str, tuple[str, str]] = {}
+        self._catalogs: dict[int, tuple[Any, Catalog]] = {}
+        self._maker: str | None = None
+
+    def catch_up(self, store: Store) -> None:
+        while store._entries.revision() > self.revision:
+            maker = self._maker = self._maker or self._identify()
+            changes = store._entries.since(self.revision, maker, _PAGE)
+            if not changes:
+                return
+            made, cached = self._summaries(store, changes)
+            vectors, embedded = self._vectors(changes, made)
+            with self.lock:
+                self._apply(changes, made, vectors)
+                self.revision = changes[-1].revision
+            store._entries.cache(
+                {
+                    "run": change.run,
+                    "maker": maker,
+                    "revision": change.revision,
+                    "body": made[change.run].to_json(),
+                    "vector": embedded.get(change.run, change.vector),
+                }
+                for change in changes
+                if change.run in made and (change.run not in cached or change.run in embedded)
+            )
+
+    def _identify(self) -> str:
+        """Names the embedder by what it does, so that no two ever share cached vectors."""
+        probe = unit(self.embeddings.embed_documents([_PROBE])[0])
+        signs = "".join(str(int(value > 0)) for value in probe[:32])
+        model = getattr(self.embeddings, "model", None) or getattr(
+            self.embeddings, "model_name", ""
+        )
+        name = model if isinstance(model, str) else ""
+        return f"{summaries.VERSION}/{type(self.embeddings).__name__}/{name}/{len(probe)}/{signs}"
+
+    def _summaries(
+        self, store: Store, changes: list[Any]
+    ) -> tuple[dict[str, RunSummary], set[str]]:
+        """The digests by run, and the runs whose digest came from the store's cache."""
+        wanted = [
+            c for c in changes if c.standing >= self.least or c.standing == LibraryStatus.REFUTED
+        ]
+        stored = ((c.run, RunSummary.from_json(c.body)) for c in wanted if c.body is not None)
+        made = {run: summary for run, summary in stored if not summary.outdated}
+        cached = set(made)
+        with store._database.read() as connection:
+            runs = store._fetch(connection, [c.run for c in wanted if c.run not in cached])
+        for run in runs:
+            try:
+                if summary := summarize_run(run, self._catalog(run)):
+                    made[run.id] = summary
+            except Exception as error:
+                log.warning("Run %s is left out of the library: %s", run.id, error)
+        return made, cached
+
+    def _catalog(self, run: Run) -> Catalog:
+        if id(run.tools) not in self._catalogs:
+            if len(self._catalogs) > 64:
+                self._catalogs.clear()
+            self._catalogs[id(run.tools)] = (run.tools, Catalog(run.tools))
+        return self._catalogs[id(run.tools)][1]
+
+    def _vectors(
+        self, changes: list[Any], made: dict[str, RunSummary]
+    ) -> tuple[dict[tuple[str, str], bytes], dict[str, bytes]]:
+        """A vector for each new entry, and by run, those that had to be embedded."""
+        vectors: dict[tuple[str, str], bytes] = {}
+        missing: dict[tuple[str, str], str] = {}
+        for change in changes:
+            if (summary := made.get(change.run)) is None or change.standing < self.least:
+                continue
+            index, place = self.indexes.get(summary.namespace), (summary.namespace, summary.key)
+            if index and (entry := index.entries.get(summary.key)) and entry.row is not None:
+                continue
+            if change.vector is not None:
+                vectors[place] = change.vector
+            missing.setdefault(place, change.run)
+        missing = {place: run for place, run in missing.items() if place not in vectors}
+        texts = [made[run].meaning for run in missing.values()]
+        fresh = [v.tobytes() for v in unit(self.embeddings.embed_documents(texts))] if texts else []
+        vectors |= zip(missing, fresh, strict=True)
+        return vectors, dict(zip(missing.values(), fresh, strict=True))
+
+    def _apply(
+        self, changes: list[Any], made: dict[str, RunSummary], vectors: dict[tuple[str, str], bytes]
+    ) -> None:
+        for change in changes:
+            if old := self._places.pop(change.run, None):
+                self.indexes[old[0]].remove(change.run, old[1])
+            if summary := made.get(change.run):
+                if summary.namespace not in self.indexes:
+                    self.indexes[summary.namespace] = NamespaceIndex(self.least)
+                self.indexes[summary.namespace].put(
+                    change.run, LibraryStatus(change.standing), summary
+                )
+                self._places[change.run] = (summary.namespace, summary.key)
+        by_namespace: dict[str, dict[str, bytes]] = defaultdict(dict)
+        for (namespace, key), vector in vectors.items():
+            by_namespace[namespace][key] = vector
+        for namespace, new in by_namespace.items():
+            block = np.frombuffer(b"".join(new.values()), dtype=np.float32).reshape(len(new), -1)
+            self.indexes[namespace].place(new, block)

@@ -1,0 +1,202 @@
+"""What the library keeps of a run: nothing that a customer typed as a value."""
+
+import dataclasses
+import json
+import re
+import secrets
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from bdi_plugin.catalog.arguments import shape_at
+from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.catalog.shapes import Shape
+from bdi_plugin.library.templates import Template, template, text_hash, wording
+from bdi_plugin.plans.graph import Graph, set_bits
+from bdi_plugin.plans.identifiers import identifiers
+from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.rewriting import rewrite_value
+from bdi_plugin.plans.stand_ins import Replacer, stand_in
+from bdi_plugin.plans.steps import ASK, LLM, SUBGOAL, Step
+from bdi_plugin.plans.values import Path, Ref, as_text, leaves, literals, references
+from bdi_plugin.records.run import Run
+from bdi_plugin.records.target_plan import target_plan
+
+VERSION = 2
+"""Raise it when a digest would come out differently; cached ones are then made again."""
+
+_LONGEST_REQUEST, _LONGEST_PLAN, _LARGEST_MOTIF = 2_000, 60, 6
+_DISTINCTIVE = 4
+_PROSE = {ASK: "question", LLM: "prompt", SUBGOAL: "goal"}
+_WORD = re.compile(r"[^\W\d_]{2,}")
+# A capital at the start of a sentence may be a name's. These openers and next words say not.
+_OPENERS = frozenset(
+    "please can could would will what when where which who why how is are do does did don hi hello "
+    "hey thanks the my our this that we it if also then now and for in on".split()
+)
+_OBJECT = re.compile(r" (?:(?:the|an?|my|our|me|us|it|this|that|all|up|out|off)\b|\S*[\d@\"])")
+_POSITION = re.compile(r"\w\[-?\d+\]")
+_ADDRESS = re.compile(r"(?<![\w.+\-])[\w.+\-]++@[\w.\-]+\w")
+
+
+class RunSummary(NamedTuple):
+    namespace: str
+    key: str
+    """The same for runs that differ only in their values."""
+    request: str
+    plan: str
+    meaning: str
+    """The text to embed."""
+    fixed: list[list[str]]
+    """The code and the tool of each problem that was put right on the way."""
+    motifs: list[str]
+    made_up: list[str]
+    """The stand-ins in it that are too long to be written by chance."""
+    wording: str
+    template: Template | None
+    refutes: str = ""
+    """If this is a correction: the key of the plan that it corrects."""
+    knows_choices: bool = False
+    """False if it dates from when a choice from a list was lifted as a fixed position."""
+
+    @property
+    def outdated(self) -> bool:
+        """Whether it has to be made again, although its `VERSION` is current."""
+        return not self.knows_choices and _POSITION.search(self.plan) is not None
+
+    def to_json(self) -> str:
+        return json.dumps(self)
+
+    @classmethod
+    def from_json(cls, text: str) -> "RunSummary":
+        stored = cls(*json.loads(text))
+        return stored._replace(template=stored.template and Template(*stored.template))
+
+
+def meaning(request: str) -> str:
+    """The request with its addresses and digits levelled, so that intent decides what is near."""
+    return re.sub(r"\d+", "0", _ADDRESS.sub("email", request[:_LONGEST_REQUEST]))
+
+
+def wording_key(request: str, instructions: str) -> str:
+    return text_hash(f"{wording(request).skeleton}\0{instructions}")
+
+
+def summarize_run(run: Run, catalog: Catalog) -> RunSummary | None:
+    """None if the run would make a poor example."""
+    plan = target_plan(run)
+    if plan is None or len(run.request) > _LONGEST_REQUEST or len(plan.steps) > _LONGEST_PLAN:
+        return None
+    key = secrets.token_bytes(16)
+    made = {value: stand_in(value, key) for value in _typed(run.request, plan, catalog)}
+    made_up = sorted(value for value in made.values() if len(value) >= _DISTINCTIVE)
+    for case in (str.title, str.lower, str.upper):
+        made = {case(value): case(other) for value, other in made.items()} | made
+    replace = Replacer(made)
+    reusable = None if run.history or run.revisions else template(run.request, plan, catalog)
+    skeleton = wording_key(run.request, run.instructions)
+    shape = json.dumps(reusable) if reusable else _abstract(plan).canonical().to_text()
+    fixed = {(problem.code, problem.tool or "") for turn in run.turns for problem in turn.problems}
+    corrected = run.correction and run.plan and run.plan.canonical() != plan.canonical()
+    wrong = summarize_run(run.but(feedback=[]), catalog) if corrected else None
+    return RunSummary(
+        run.namespace,
+        text_hash(f"{skeleton if reusable else wording(run.request).skeleton}\0{shape}"),
+        replace(run.request),
+        _hidden(plan, replace).to_text(),
+        meaning(run.request),
+        [list(pair) for pair in sorted(fixed)],
+        sorted(set(_motifs(plan))),
+        made_up,
+        skeleton,
+        reusable,
+        wrong.key if wrong else "",
+        knows_choices=True,
+    )
+
+
+def _typed(request: str, plan: Plan, catalog: Catalog) -> set[str]:
+    """The values to hide: all that the plan passes on, and whatever in its prose looks like one."""
+    found, offered = _values_in(request, catalog), set()
+    for step in plan.steps:
+        tool = catalog.get(step.tool)
+        for path, leaf in leaves(step.args):
+            shape = shape_at(tool.takes, path) if tool else None
+            found.update(_free_keys(tool.takes, path) if tool else ())
+            if shape and shape.offers(leaf):
+                offered.add(as_text(leaf))
+        # A question, a prompt or a goal teaches nothing once its words are gone.
+        prose = _PROSE.get(step.tool)
+        found.update(
+            *(_values_in(text, catalog) for text in literals(prose and step.args.get(prose)))
+        )
+        rest = {name: value for name, value in step.args.items() if name != prose}
+        found.update(literals([rest, step.each, step.when]))
+    return {value for value in found - offered if any(map(str.isalnum, value))}
+
+
+def _values_in(prose: str, catalog: Catalog) -> set[str]:
+    return {*identifiers(prose), *wording(prose).values, *_names(prose, catalog)}
+
+
+def _names(request: str, catalog: Catalog) -> Iterator[str]:
+    for word in _WORD.finditer(request):
+        if word[0][0].isupper():
+            opens = request[: word.start()].rstrip(" ")[-1:] in ("", ".", "!", "?", "\n")
+            plain = word[0].lower() in _OPENERS or word[0].lower() in _vocabulary(catalog)
+            if not (opens and (plain or _OBJECT.match(request, word.end()))):
+                yield word[0]
+
+
+@lru_cache(maxsize=16)
+def _vocabulary(catalog: Catalog) -> frozenset[str]:
+    return frozenset(_WORD.findall(" ".join(f"{t.name} {t.description}" for t in catalog).lower()))
+
+
+def _free_keys(takes: Shape, path: Path) -> Iterator[str]:
+    """The keys on a path that no schema names, which are data."""
+    for depth, key in enumerate(path):
+        holder = shape_at(takes, path[:depth])
+        if depth and isinstance(key, str) and not (holder and key in holder.fields):
+            yield key
+
+
+def _with_keys(value: Any, replace: Replacer) -> Any:
+    if isinstance(value, dict):
+        return {replace(key): _with_keys(item, replace) for key, item in value.items()}
+    return [_with_keys(item, replace) for item in value] if isinstance(value, list) else value
+
+
+def _hidden(plan: Plan, replace: Replacer) -> Plan:
+    hidden: Plan = rewrite_value(plan, replace)
+    return plan.with_steps(
+        dataclasses.replace(step, args={k: _with_keys(v, replace) for k, v in step.args.items()})
+        for step in hidden.steps
+    )
+
+
+def _abstract(plan: Plan) -> Plan:
+    def blank(name: str, value: Any) -> Any:
+        return value if isinstance(value, Ref) else references(value) or f"<{name}>"
+
+    return Plan(
+        tuple(
+            Step(
+                s.id,
+                s.tool,
+                {k: blank(k, v) for k, v in s.args.items()},
+                each=s.each and blank("list", s.each),
+            )
+            for s in plan.steps
+        )
+    )
+
+
+def _motifs(plan: Plan) -> Iterator[str]:
+    """Each step together with all the steps that its data comes from."""
+    abstract = _abstract(plan)
+    flow = Graph([step.id for step in abstract.steps], [step.inputs for step in abstract.steps])
+    for index, earlier in enumerate(flow.ancestors):
+        if 0 < earlier.bit_count() < _LARGEST_MOTIF:
+            steps = (abstract.steps[at] for at in set_bits(earlier | 1 << index))
+            yield Plan(tuple(steps)).canonical().to_text()

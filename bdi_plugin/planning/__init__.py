@@ -1,1 +1,0 @@
-"""The planning loop that the middleware and the nodes share."""

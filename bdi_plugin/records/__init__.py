@@ -1,0 +1,1 @@
+"""The values that describe what happened: runs, calls, threads and their messages."""

@@ -1,0 +1,77 @@
+"""Converts between LangChain's messages and threads."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+
+from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.plain_data import jsonable
+from bdi_plugin.plans.steps import CONTROL
+from bdi_plugin.plans.values import as_text
+from bdi_plugin.records.run import Call, Message
+from bdi_plugin.records.thread import Exchange, Thread
+from bdi_plugin.records.tool_results import with_outcome
+
+_CLASSES = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
+
+
+def text_of(message: BaseMessage) -> str:
+    return str(message.text).encode(errors="replace").decode()
+
+
+def read_thread(messages: Sequence[BaseMessage], catalog: Catalog | None = None) -> Thread:
+    """The thread that these messages hold. The catalog says which results are plain text."""
+    exchanges: list[Exchange] = []
+    for at, message in enumerate(messages):
+        if message.type == "human":
+            exchanges.append(Exchange(text_of(message)))
+        elif isinstance(message, AIMessage):
+            last = exchanges.pop() if exchanges else Exchange("")
+            calls = _calls_of(messages, at, catalog)
+            said = "" if calls else "\n".join(filter(None, [last.reply, text_of(message)]))
+            exchanges.append(replace(last, calls=(*last.calls, *calls), reply=said))
+    instructions = "\n\n".join(text_of(m) for m in messages if m.type == "system")
+    return Thread(tuple(exchanges), instructions)
+
+
+def _calls_of(messages: Sequence[BaseMessage], at: int, catalog: Catalog | None) -> list[Call]:
+    """The calls of one reply. Ids can recur, so only the results that follow it are its own."""
+    results: list[ToolMessage] = []
+    for index in range(at + 1, len(messages)):
+        if isinstance(message := messages[index], AIMessage):
+            break
+        if isinstance(message, ToolMessage):
+            results.append(message)
+    calls = []
+    for asked in getattr(messages[at], "tool_calls", ()):
+        call = Call(id=asked["id"] or "", tool=asked["name"], args=jsonable(asked["args"]), wave=at)
+        own = next((n for n, one in enumerate(results) if one.tool_call_id == call.id), None)
+        tool = catalog.get(call.tool) if catalog else None
+        calls.append(with_outcome(call, None if own is None else results.pop(own), tool))
+    return calls
+
+
+def messages_of(thread: Thread) -> list[BaseMessage]:
+    """Messages that hold a thread, as an agent that made its calls would have left them."""
+    messages: list[BaseMessage] = [SystemMessage(thread.instructions)] * bool(thread.instructions)
+    for exchange in thread.exchanges:
+        messages.append(HumanMessage(exchange.request))
+        made = (call for call in exchange.calls if call.tool not in CONTROL)
+        for _, wave in groupby(made, lambda call: call.wave):
+            calls = {f"call_{len(messages)}_{at}": call for at, call in enumerate(wave)}
+            asked = [{"name": c.tool, "args": c.args, "id": name} for name, c in calls.items()]
+            messages.append(AIMessage("", tool_calls=asked))
+            messages += [
+                ToolMessage(call.error, tool_call_id=name, status="error")
+                if call.error
+                else ToolMessage(as_text(call.result), tool_call_id=name)
+                for name, call in calls.items()
+            ]
+        messages += [AIMessage(exchange.reply)] * bool(exchange.reply)
+    return messages
+
+
+def to_langchain(messages: Sequence[Message]) -> list[BaseMessage]:
+    return [_CLASSES[message.role](message.content) for message in messages]

@@ -1,0 +1,71 @@
+"""The conversation so far, as one value that live runs, imports and replay share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from bdi_plugin.plain_data import reports_failure
+from bdi_plugin.records.run import Call, Run
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One turn of a conversation: the user's message, the calls made for it, and the reply."""
+
+    request: str
+    calls: tuple[Call, ...] = ()
+    reply: str = ""
+
+    @classmethod
+    def of(cls, run: Run) -> Exchange:
+        """The turn that a run records. A call that has no outcome yet is left out."""
+        calls = tuple(call for call in run.steps if call.status != "pending")
+        return cls(run.request, calls, run.answer)
+
+
+@dataclass(frozen=True)
+class Thread:
+    """What was said in a conversation, and every call with its arguments, result and status.
+
+    It is built from the messages, so it needs no checkpointer. During a run, the last exchange is
+    the turn in progress.
+    """
+
+    exchanges: tuple[Exchange, ...] = ()
+    instructions: str = ""
+    """The system prompt."""
+
+    @cached_property
+    def calls(self) -> tuple[Call, ...]:
+        """The calls of every turn so far, oldest first, whether or not they succeeded."""
+        return tuple(call for exchange in self.exchanges for call in exchange.calls)
+
+    def latest(self, tool: str) -> Call | None:
+        """The latest call of a tool that succeeded and reported no error, if there is one."""
+        return next((c for c in reversed(self.calls) if c.tool == tool and _is_good(c)), None)
+
+    @property
+    def last_user_message(self) -> str:
+        """The text of the user's latest message."""
+        return self.exchanges[-1].request if self.exchanges else ""
+
+    @property
+    def spoken(self) -> str:
+        """The text of all messages from the user and the assistant."""
+        return "\n".join(text for one in self.exchanges for text in (one.request, one.reply))
+
+    @cached_property
+    def seen(self) -> dict[str, Any]:
+        """What `seen.TOOL` means: each tool's latest good result before the last turn."""
+        earlier = (call for exchange in self.exchanges[:-1] for call in exchange.calls)
+        return {call.tool: call.result for call in earlier if _is_good(call)}
+
+    def then(self, exchange: Exchange) -> Thread:
+        """This thread with one more turn."""
+        return replace(self, exchanges=(*self.exchanges, exchange))
+
+
+def _is_good(call: Call) -> bool:
+    return call.succeeded and not reports_failure(call.result)

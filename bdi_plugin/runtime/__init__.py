@@ -1,0 +1,1 @@
+"""The planning loop, which the middleware and the graph share."""

@@ -1,0 +1,88 @@
+"""`Dependencies`: what all runs of one `BDI` or one `BDIMiddleware` are given."""
+
+import inspect
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+from lru import LRU
+
+from bdi_plugin.errors import BDIError
+from bdi_plugin.library.library import Library
+from bdi_plugin.plugins.manager import RUNNING, make_manager
+from bdi_plugin.plugins.node import Node
+from bdi_plugin.runtime.catalog_cache import CatalogCache
+from bdi_plugin.runtime.options import Options, Settings
+from bdi_plugin.runtime.state import BUILT_IN_NODES
+from bdi_plugin.store.run_writer import RunWriter
+from bdi_plugin.verification.step_hooks import StepHooks
+
+log = logging.getLogger(__name__)
+
+
+class Dependencies:
+    """The models, settings, hooks, store and library of one agent. `RunState` holds the rest.
+
+    Args:
+        planner: The model that plans, or None if the host agent's own does.
+        answer_model: The model for answers and model steps, if it is not the planner.
+        options: The user's options.
+    """
+
+    def __init__(self, planner: Any, answer_model: Any, options: Options) -> None:
+        self.settings = Settings.of(options)
+        self.planner = _chat_model(planner)
+        self.answer_model = self.planner if answer_model is None else _chat_model(answer_model)
+
+        plugins = options.get("plugins", ())
+        self.manager = make_manager(RUNNING, plugins)
+        self.step_hooks = StepHooks(self.manager)
+        self.nodes = _arranged(self.manager.hook.bdi_nodes())
+
+        store, home, limits = options.get("store"), options.get("home"), self.settings.limits
+        self.run_writer = (
+            None if store is False else RunWriter(store, home, self.manager, plugins, limits)
+        )
+        library = options.get("library", store is not False)
+        self.library = Library() if library is True else library or None
+        if self.library and self.run_writer:
+            self.library._agent_store = self.run_writer.store
+        self.library_resting_until = 0.0
+        embeddings = self.library._embeddings if self.library else None
+        self.catalogs = CatalogCache(self.settings.declare, embeddings)
+        self.reached: LRU[tuple[str, str], bool] = LRU(10_000)
+        """By run id and call id, the calls that got to their tool, and whether each timed out."""
+        self._warned: set[str] = set()
+
+    def warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            log.warning("%s", message)
+
+
+def _chat_model(model: Any) -> Any:
+    if isinstance(model, str):
+        from langchain.chat_models import init_chat_model
+
+        return init_chat_model(model)
+    if model is not None and not hasattr(model, "invoke"):
+        raise TypeError(
+            f"a model is a LangChain chat model or its name, not {type(model).__name__}"
+        )
+    return model
+
+
+def _arranged(offers: list[Iterable[Node]]) -> dict[str, list[Node]]:
+    """List each built-in node, or its replacement, with the nodes that plugins add after it."""
+    nodes = {node.name: node for offer in reversed(offers) for node in offer}
+    arranged = {name: [nodes[name]] for name in BUILT_IN_NODES}
+    for node in nodes.values():
+        if inspect.iscoroutinefunction(node.run):
+            raise BDIError(f"the node `{node.name}` is async; write it with `def`")
+        if node.name not in arranged:
+            if node.after not in arranged:
+                raise BDIError(
+                    f"the node `{node.name}` must run after one of {', '.join(arranged)}"
+                )
+            arranged[node.after].append(node)
+    return arranged

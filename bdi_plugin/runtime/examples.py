@@ -1,0 +1,62 @@
+"""Looks up past successes for a run. If the library fails, the run goes on without it."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from bdi_plugin.library.library import Example, Library
+from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plugins.context import Context
+from bdi_plugin.records.run import Finding
+from bdi_plugin.runtime.session import Session
+from bdi_plugin.verification.drivers import check_plan
+
+T = TypeVar("T")
+
+_REST_SECONDS = 60.0
+
+# An example's values are made up, so only its tools, parameters and wiring can be out of date.
+_STALE = frozenset(
+    {
+        "unknown_tool",
+        "unknown_argument",
+        "missing_argument",
+        "unknown_field",
+        "type_mismatch",
+        "policy_forbidden",
+    }
+)
+
+
+def examples_of_fixes(session: Session, problems: Sequence[Finding]) -> list[tuple[str, str]]:
+    """Successes that once overcame these kinds of fault."""
+    faults = [(problem.code, problem.tool or "") for problem in problems]
+    found = with_library(
+        session, lambda library: library._fixers(session.run.request, session.run.namespace, faults)
+    )
+    return for_prompt(
+        [example for example in found or () if fits_tools(example.plan, session)][:2], session
+    )
+
+
+def with_library(session: Session, use: Callable[[Library], T]) -> T | None:
+    deps = session.deps
+    if deps.library is None or time.monotonic() < deps.library_resting_until:
+        return None
+    try:
+        return use(deps.library)
+    except Exception as error:
+        deps.library_resting_until = time.monotonic() + _REST_SECONDS
+        deps.warn_once("library", f"Planning without the success library: {error}")
+        return None
+
+
+def for_prompt(examples: Sequence[Example], session: Session) -> list[tuple[str, str]]:
+    session.state.made_up.update(*(example._made_up for example in examples))
+    return [(example.request, example.plan.to_text()) for example in examples]
+
+
+def fits_tools(plan: Plan, session: Session) -> bool:
+    context = Context(catalog=session.catalog, policy=session.settings.policy)
+    report = check_plan(plan, context, session.deps.manager.hook.bdi_check)
+    return _STALE.isdisjoint(problem.code for problem in report.problems)

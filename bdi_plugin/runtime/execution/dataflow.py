@@ -1,0 +1,326 @@
+"""The graph's executor: a step starts as soon as its inputs exist.
+
+Each step is a LangGraph task, so that a finished one is checkpointed and never run again. A task's
+identity is its position in the order of submission, not its arguments. So they are submitted in a
+fixed order, level by level, and each waits for its own parents.
+"""
+
+import asyncio
+import contextvars
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, wait
+from dataclasses import replace
+from functools import lru_cache, partial
+from itertools import groupby
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
+from langgraph.config import get_config
+from langgraph.errors import GraphInterrupt
+from langgraph.func import entrypoint, task
+from langgraph.prebuilt import ToolNode
+from langgraph.runtime import get_runtime
+from langgraph.types import Command
+
+from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.effects import Effect, Work, calling, invoking, run_async, run_sync
+from bdi_plugin.langgraph_compat import tool_node_input
+from bdi_plugin.plans.graph import Graph
+from bdi_plugin.plans.steps import LLM
+from bdi_plugin.records.run import Call, Turn
+from bdi_plugin.records.tool_results import result_from, with_outcome
+from bdi_plugin.runtime.events import emit_event
+from bdi_plugin.runtime.execution.durability import wait_for_checkpoint
+from bdi_plugin.runtime.execution.guard import ToolCallGuard, replies_to
+from bdi_plugin.runtime.execution.model_step import run_model_step
+from bdi_plugin.runtime.schedule import Outcome, outcome_of
+from bdi_plugin.runtime.session import Session
+from bdi_plugin.runtime.snapshots import write_snapshot
+
+_JOB: contextvars.ContextVar["_Job"] = contextvars.ContextVar("bdi_job")
+_GUARD: contextvars.ContextVar[ToolCallGuard] = contextvars.ContextVar("bdi_guard")
+
+# What a task returns, and the checkpointer keeps: {"call", "turn", "returned"}.
+_Made = dict[str, Any]
+
+
+def run_steps(session: Session) -> Work[None]:
+    """Run every step of the plan that can run, and add the calls to the run."""
+    job = _Job(session)
+    if job.steps:
+        yield from write_snapshot(session, "running")
+        yield from wait_for_checkpoint()
+        # Waiting tasks hold their threads, so the pool must never be what limits them.
+        config: Any = {"max_concurrency": 2 * session.settings.limits.steps + 8}
+        token = _JOB.set(job)
+        try:
+            done = yield Effect(
+                lambda: _plan.invoke({}, config), lambda: _aplan.ainvoke({}, config)
+            )
+        except GraphInterrupt as pause:
+            yield from write_snapshot(session, "waiting", steps=list(job.calls.values()))
+            # LangGraph lists an interrupt once for its task, and again for each that passed it on.
+            raise GraphInterrupt(list({one.id: one for one in pause.args[0]}.values())) from None
+        except Exception:
+            session.amend(steps=list(job.calls.values()))
+            raise
+        finally:
+            _JOB.reset(token)
+        job.absorb(done)
+
+
+class _Job:
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.schedule = session.schedule()
+        plan, self.outcomes = session.plan, dict(session.state.outcomes)
+        self.steps = [
+            plan.steps[at] for at in plan.graph.order if plan.steps[at].id not in self.outcomes
+        ]
+        self.results = session.results()
+        self.calls = {call.id: call for call in session.run.steps}
+        self.futures: dict[str, Any] = {}
+        self.lock = threading.Lock()
+        self.outer = contextvars.copy_context()
+        most = get_config().get("max_concurrency")
+        self.slots = [threading.Semaphore(most)] if most else []
+        self.tools = _tool_node(session.catalog)
+
+    def run(self, start: Any) -> Work[list[Any]]:
+        left = Graph([step.id for step in self.steps], [step.depends_on for step in self.steps])
+        by_level = sorted(range(left.size), key=left.levels.__getitem__)
+        started: list[Any] = []
+        for _, level in groupby(by_level, left.levels.__getitem__):
+            # None of a level can start before one of the last has ended, so it need not compete.
+            if started:
+                yield Effect(
+                    partial(wait, started, return_when=FIRST_COMPLETED),
+                    partial(asyncio.wait, started, return_when=FIRST_COMPLETED),
+                )
+            started = []
+            for name in (self.steps[at].id for at in level):
+                started.append(self.futures.setdefault(name, start(name)))
+        return (yield from _gather(list(self.futures.values())))
+
+    def step(self, name: str, start_call: Any) -> Work[dict[str, Any]]:
+        step = self.schedule.plan.by_id[name]
+        parents = [self.futures[parent] for parent in step.depends_on if parent in self.futures]
+        try:
+            reports = yield from _gather(parents)
+        except GraphInterrupt:
+            raise GraphInterrupt() from None
+        if tasks := [report["task"] for report in reports if report["made"]]:
+            yield from wait_for_checkpoint(tasks)
+        with self.lock:
+            for report in reports:
+                self._note(report)
+            fanned = (
+                sum(call.item is not None and call.step != name for call in self.calls.values())
+                if step.each
+                else 0
+            )
+        prepared = self.schedule.prepare(step, self.outcomes, self.results, fanned)
+        made: list[_Made] = []
+        if isinstance(prepared, str):
+            outcome: Outcome = prepared
+        else:
+            if step.each is None:
+                made = [(yield from self.call(prepared[0]))]
+            else:
+                made = yield from _gather([start_call(call.model_dump_json()) for call in prepared])
+            outcome = outcome_of([Call.model_validate_json(one["call"]) for one in made])
+        self._announce("step_finished", step=name, tool=step.tool, outcome=outcome)
+        info = get_runtime().execution_info
+        return {"step": name, "outcome": outcome, "made": made, "task": info and info.task_id}
+
+    def _note(self, report: dict[str, Any]) -> None:
+        """A replayed task runs none of this module's code, so its children take note of it."""
+        if (name := report["step"]) not in self.outcomes:
+            calls = [Call.model_validate_json(one["call"]) for one in report["made"]]
+            self.calls |= {call.id: call for call in calls}
+            if report["outcome"] == "done":
+                self.results[name] = result_from(self.schedule.plan.by_id[name], calls)
+            self.outcomes[name] = report["outcome"]
+
+    def call(self, call: Call) -> Work[_Made]:
+        turn: Turn | None = None
+        returned: list[Any] = []
+        if call.status == "pending":
+            self._announce("step_started", step=call.step, tool=call.tool)
+            if call.tool != LLM:
+                call, returned = yield from self._tool_call(call)
+            elif reason := self._admit(call):
+                call = call.but(status="vetoed", error=reason)
+            else:
+                call, turn = yield from run_model_step(call, self.session.answer_model)
+        with self.lock:
+            self.calls[call.id] = call
+        return {
+            "call": call.model_dump_json(),
+            "turn": turn and turn.model_dump_json(),
+            "returned": returned,
+        }
+
+    def _tool_call(self, call: Call) -> Work[tuple[Call, list[Any]]]:
+        deps, tool = self.session.deps, self.session.catalog[call.tool]
+        token = _GUARD.set(
+            ToolCallGuard(
+                call, tool, self._admit, self._review, [*deps.catalogs.slots(tool), *self.slots]
+            )
+        )
+        asked = {"name": call.tool, "args": call.args, "id": call.id, "type": "tool_call"}
+        try:
+            output = yield invoking(self.tools, tool_node_input(asked, self.session.graph_state))
+        finally:
+            _GUARD.reset(token)
+        parts = output if isinstance(output, list) else [output]
+        returned = [
+            item
+            for part in parts
+            for item in (part["messages"] if isinstance(part, dict) else [part])
+        ]
+        message = next(replies_to(returned, call.id), None)
+        if message is None:
+            message = ToolMessage("Done", name=call.tool, tool_call_id=call.id)
+            returned.append(message)
+        return with_outcome(call, message, tool), returned
+
+    def _others(self, call: Call) -> list[Call]:
+        for name, future in list(self.futures.items()):
+            if (
+                name not in self.outcomes
+                and future.done()
+                and not future.cancelled()
+                and future.exception() is None
+            ):
+                self._note(future.result())
+        return [other for other in self.calls.values() if other.id != call.id]
+
+    def _admit(self, call: Call) -> str | None:
+        # Under the lock, so that parallel steps cannot both take the last of a budget.
+        with self.lock:
+            reason = self.session.deps.step_hooks.before(
+                call, self.session.context(calls=self._others(call))
+            )
+            if reason is None:
+                self.calls[call.id] = call
+            return reason
+
+    def _review(self, call: Call) -> str | None:
+        with self.lock:
+            others = [other for other in self.calls.values() if other.id != call.id]
+        return self.session.deps.step_hooks.after(call, self.session.context(calls=others))
+
+    def _announce(self, event: str, **details: Any) -> None:
+        self.outer.copy().run(partial(emit_event, self.session.run.id, event, **details))
+
+    def absorb(self, reports: Sequence[dict[str, Any]]) -> None:
+        """Add what ran to the run, and to the history as one exchange a level."""
+        session, graph = self.session, self.schedule.plan.graph
+        levels: dict[int, list[_Made]] = defaultdict(list)
+        for report in reports:
+            session.state.outcomes[report["step"]] = report["outcome"]
+            levels[graph.levels[graph.position[report["step"]]]] += report["made"]
+        for level in sorted(levels):
+            session.state.waves += 1
+            noted = {"wave": session.state.waves, "reasoning": session.state.reasoning}
+            session.state.reasoning = ""
+            calls = [Call.model_validate_json(one["call"]).but(**noted) for one in levels[level]]
+            session.add_calls(calls)
+            for one in levels[level]:
+                if one["turn"]:
+                    session.add_turn(Turn.model_validate_json(one["turn"]))
+            self._exchange(calls, [one["returned"] for one in levels[level]])
+
+    def _exchange(self, calls: list[Call], returned: list[list[Any]]) -> None:
+        messages: list[BaseMessage] = []
+        for item in (item for items in returned for item in items):
+            if not isinstance(item, Command):
+                messages.append(item)
+            elif isinstance(item.update, dict):
+                update, known = dict(item.update), {m.id for m in self.session.messages} - {None}
+                given = convert_to_messages(update.pop("messages", []))
+                messages += [message for message in given if message.id not in known]
+                self.session.commands.append(replace(item, update=update))
+            else:
+                self.session.commands.append(item)
+        asked = [
+            {"name": c.tool, "args": c.args, "id": c.id}
+            for c, items in zip(calls, returned, strict=True)
+            if items
+        ]
+        if asked:
+            # Providers want the results straight after the calls, before any other message.
+            messages.sort(key=lambda message: not isinstance(message, ToolMessage))
+            self.session.new_messages += [AIMessage("", tool_calls=asked), *messages]
+
+
+@lru_cache(maxsize=64)
+def _tool_node(catalog: Catalog) -> ToolNode:
+    """LangGraph's own node makes the calls, so state, store and runtime are injected as usual."""
+    return ToolNode(
+        [tool.runnable for tool in catalog if tool.runnable],
+        wrap_tool_call=lambda request, handler: run_sync(
+            _GUARD.get().around(request, calling(handler))
+        ),
+        awrap_tool_call=lambda request, handler: run_async(
+            _GUARD.get().around(request, calling(handler))
+        ),
+    )
+
+
+def _gather(futures: list[Any]) -> Work[list[Any]]:
+    """Wait for all, and raise their interrupts as one, so that a person sees them together."""
+    results, paused = [], False
+    interrupts: list[Any] = []
+    for future in futures:
+        try:
+            results.append((yield Effect(future.result, partial(asyncio.shield, future))))
+        except GraphInterrupt as pause:
+            interrupts += pause.args[0] if pause.args else ()
+            paused = True
+    if paused:
+        raise GraphInterrupt(interrupts)
+    return results
+
+
+def _named(name: str) -> Callable[[Any], Any]:
+    """A task's sync and async forms share a name, so that either can resume the other's run."""
+    return task(name=name)
+
+
+@_named("bdi_call")
+def _call(call: str) -> _Made:
+    return run_sync(_JOB.get().call(Call.model_validate_json(call)))
+
+
+@_named("bdi_call")
+async def _acall(call: str) -> _Made:
+    return await run_async(_JOB.get().call(Call.model_validate_json(call)))
+
+
+@_named("bdi_step")
+def _step(name: str) -> dict[str, Any]:
+    return run_sync(_JOB.get().step(name, _call))
+
+
+@_named("bdi_step")
+async def _astep(name: str) -> dict[str, Any]:
+    return await run_async(_JOB.get().step(name, _acall))
+
+
+def _entrypoint(function: Any) -> Any:
+    function.__name__ = "bdi_steps"
+    return entrypoint()(function)
+
+
+@_entrypoint
+def _plan(_: dict[str, Any]) -> list[Any]:
+    return run_sync(_JOB.get().run(_step))
+
+
+@_entrypoint
+async def _aplan(_: dict[str, Any]) -> list[Any]:
+    return await run_async(_JOB.get().run(_astep))

@@ -1,0 +1,220 @@
+"""Stands around every tool call, in the middleware and in the plugin's own nodes."""
+
+import functools
+import threading
+import time
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+from langchain_core.tools import BaseTool, StructuredTool
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import Command, interrupt
+
+from bdi_plugin.catalog.tool import Tool
+from bdi_plugin.effects import Effect, Work, invoking, run_async, run_sync
+from bdi_plugin.langgraph_compat import ToolInvocationError, ToolOutputMixin
+from bdi_plugin.plain_data import decode_json, jsonable
+from bdi_plugin.records.run import Call
+from bdi_plugin.records.tool_results import FAILED, NOTE, TIMED_OUT, with_outcome
+from bdi_plugin.runtime.execution.attempts import OverdueError, attempt, holding, is_timeout
+
+_KEY: ContextVar[str | None] = ContextVar("bdi_idempotency_key", default=None)
+
+_CAPTURE: ContextVar[tuple[list[Any], dict[str, Any]]] = ContextVar("bdi_capture")
+Veto = Callable[[Call], str | None]
+
+
+def idempotency_key() -> str | None:
+    """Inside a tool: a key that is the same if this very call is retried or resumed."""
+    return _KEY.get()
+
+
+@dataclass
+class ToolCallGuard:
+    """One call's guard. With no `before`, it only watches."""
+
+    call: Call
+    tool: Tool
+    before: Veto | None = None
+    after: Veto | None = None
+    slots: Sequence[threading.Semaphore] = ()
+    edited: bool = False
+    """Whether the call is no longer the one that was asked for."""
+    reached: Callable[[bool], None] = lambda timed_out: None
+    """Told when the call gets to its tool. Wrappers can hide that in the message."""
+
+    def around(
+        self, request: ToolCallRequest, handle: Callable[[ToolCallRequest], Effect]
+    ) -> Work[Any]:
+        if self.before is not None:
+            if reason := self.before(self.call):
+                return self._refusal("vetoed", f"Not run: {reason}")
+            if self.tool.traits.approval and not self._approved():
+                return self._refusal("rejected", "Not run: a person rejected this call.")
+        if request.tool is None:
+            self.reached(False)
+        else:
+            request = request.override(tool=self._proxy(request.tool))
+        try:
+            result = yield handle(request)
+        except GraphBubbleUp:
+            raise
+        except Exception as error:
+            if self.call.step is None:
+                raise
+            return self._failure(error)
+        for message in replies_to(result, self.call.id) if self.after else ():
+            done = with_outcome(self.call, message, self.tool)
+            if self.after and done.status == "ok" and (reason := self.after(done)):
+                return self._refusal(
+                    "withheld", f"The call was made, but its result is withheld: {reason}"
+                )
+        return result
+
+    def _approved(self) -> bool:
+        answer = interrupt({"tool": self.call.tool, "args": self.call.args, "step": self.call.step})
+        return (answer.get("type") if isinstance(answer, dict) else answer) in (True, "approve")
+
+    def _refusal(self, status: str, text: str) -> ToolMessage:
+        return ToolMessage(
+            text,
+            name=self.call.tool,
+            tool_call_id=self.call.id,
+            status="error",
+            response_metadata={NOTE: {"status": status}},
+        )
+
+    def _failure(self, error: Exception) -> ToolMessage:
+        """A planned call's exception must not end the run, yet outer wrappers must still see it.
+
+        So it is raised on as the same type, and also as the one type that `ToolNode` turns into
+        an error message if nothing else handles it first.
+        """
+        text = f"{TIMED_OUT if is_timeout(error) else FAILED}: {type(error).__name__}: {error}"
+        try:
+            kind: Any = type(type(error).__name__, (type(error), ToolInvocationError), _as(error))
+            twin = kind.__new__(kind, *error.args)
+            twin.__dict__.update(error.__dict__, message=text)
+            twin.args = error.args
+        except (TypeError, AttributeError):
+            twin = None
+        unsafe = is_timeout(error) and not self.tool.traits.read_only
+        if twin is None or getattr(twin, "message", None) != text or unsafe:
+            return self._refusal("timeout" if is_timeout(error) else "error", text)
+        raise twin from error
+
+    def _proxy(self, tool: BaseTool) -> BaseTool:
+        """Wrappers may edit a call on its way in. Only the tool sees what is really asked of it."""
+        return tool.model_copy(
+            update={
+                "invoke": lambda given, config=None: run_sync(self._call(tool, given, config)),
+                "ainvoke": lambda given, config=None: run_async(self._call(tool, given, config)),
+            }
+        )
+
+    def _call(self, tool: BaseTool, given: dict[str, Any], config: Any) -> Work[Any]:
+        call, declared = self.call, self.tool.takes.fields
+        args = {k: v for k, v in given["args"].items() if k in call.args or k in declared}
+        edited = args != call.args
+        if edited and self.before and (reason := self.before(call.but(args=jsonable(args)))):
+            return self._refusal("vetoed", f"Not run: {reason}")
+        raw: list[Any] = []
+        # LangChain swallows an argument that is named `config`, so it is handed on apart.
+        capture = _CAPTURE.set((raw, {"config": args["config"]} if "config" in args else {}))
+        tool = _capturing(tool)
+        token, started, clock = _KEY.set(call.id), time.time(), time.perf_counter()
+        self.reached(False)
+        try:
+            if call.step is None:
+                result = yield invoking(tool, given, config)
+            else:
+                result = yield from holding(
+                    self.slots, attempt(tool, self.tool.traits, given, config)
+                )
+        except OverdueError as error:
+            result = self._refusal("timeout", f"{TIMED_OUT}: {error}. It may still take effect.")
+        except Exception as error:
+            self.reached(is_timeout(error))
+            raise
+        finally:
+            _KEY.reset(token)
+            _CAPTURE.reset(capture)
+        raw = raw[-1:] if tool.response_format == "content" else []
+        seen = {"started": started, "seconds": time.perf_counter() - clock}
+        made = {"tool": call.tool, "args": jsonable(args)} if edited or self.edited else {}
+        for message in replies_to(result, call.id):
+            note = {**message.response_metadata.get(NOTE, {}), **seen, **_value_note(message, raw)}
+            message.response_metadata[NOTE] = {**note, **made}
+        return result
+
+
+def _as(error: Exception) -> dict[str, Any]:
+    def borrowed(_: Any, name: str) -> Any:
+        return getattr(error, name)
+
+    return {
+        "__module__": type(error).__module__,
+        "__str__": lambda _: str(error),
+        "__getattr__": borrowed,
+    }
+
+
+def replies_to(result: Any, call_id: str) -> Iterator[ToolMessage]:
+    """The messages that answer a call, in whatever a tool returned."""
+    if isinstance(result, ToolMessage):
+        if result.tool_call_id == call_id:
+            yield result
+    elif isinstance(result, Command) and isinstance(result.update, dict):
+        yield from replies_to(result.update.get("messages"), call_id)
+    elif isinstance(result, list):
+        for item in result:
+            yield from replies_to(item, call_id)
+
+
+def _capturing(tool: BaseTool) -> BaseTool:
+    """A copy that keeps the function's own return value, before LangChain makes text of it."""
+    if type(tool) is not StructuredTool:
+        return tool
+    functions = {"func": tool.func, "coroutine": tool.coroutine}
+    try:
+        update = {key: _wrapped(one, key == "func") for key, one in functions.items() if one}
+    except TypeError:  # It cannot be hashed.
+        return tool
+    return tool.model_copy(update=update)
+
+
+@functools.lru_cache(maxsize=1024)
+def _wrapped(function: Any, synchronous: bool) -> Any:
+    """One for each function, because LangChain caches signatures by function."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        raw, restored = _CAPTURE.get()
+        raw.append(value := function(*args, **{**restored, **kwargs}))
+        return value
+
+    async def acall(*args: Any, **kwargs: Any) -> Any:
+        raw, restored = _CAPTURE.get()
+        raw.append(value := await function(*args, **{**restored, **kwargs}))
+        return value
+
+    return functools.wraps(function)(call if synchronous else acall)
+
+
+def _value_note(message: ToolMessage, raw: list[Any]) -> dict[str, Any]:
+    """What is needed to get the value back, even if a notice is later put before the content."""
+    text = message.text
+    note = {"length": len(text), "check": zlib.crc32(text.encode(errors="replace"))}
+    if raw and isinstance(message.content, str) and not isinstance(raw[0], ToolOutputMixin):
+        # Content blocks aside, LangChain writes JSON where it can and `str` where it cannot.
+        # JSON objects that a tool returned as text are still read as data.
+        decoded = decode_json(text)
+        if isinstance(decoded, str) != isinstance(raw[0], str) and not isinstance(
+            decoded, dict | list
+        ):
+            return {**note, "value": jsonable(raw[0])}
+    return note

@@ -1,0 +1,1 @@
+"""The loop's built-in nodes, one in each module."""

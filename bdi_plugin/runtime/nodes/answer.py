@@ -1,0 +1,83 @@
+"""The answer node: writes the reply of an agent that `BDI.compile` made."""
+
+import re
+import time
+from typing import Literal
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+
+from bdi_plugin.effects import Work, invoking
+from bdi_plugin.plans.steps import CONTROL, LLM
+from bdi_plugin.plans.values import as_text
+from bdi_plugin.records.messages import text_of
+from bdi_plugin.runtime.replies import turn_of
+from bdi_plugin.runtime.session import Session
+from bdi_plugin.runtime.state import RECORD
+
+
+def answer(session: Session) -> Work[Literal["bdi_record"]]:
+    run, question = session.run, session.state.question
+    last = session.catalog.get(run.steps[-1].tool) if run.steps else None
+    if question is not None:
+        reply = AIMessage(question)
+    elif not session.answers:
+        return RECORD
+    elif run.error and not _only_chatted(session):
+        done = ", ".join(dict.fromkeys(call.tool for call in run.steps if call.status == "ok"))
+        reply = AIMessage(
+            f"I could not finish this: {run.error}. "
+            + (f"Done: {done}." if done else "Nothing was done.")
+        )
+    elif last and last.runnable and last.runnable.return_direct:
+        session.amend(answer=as_text(run.steps[-1].result))
+        return RECORD
+    else:
+        started = time.perf_counter()
+        system = [SystemMessage(session.system_prompt)] if session.system_prompt else []
+        reply = yield invoking(
+            session.answer_model, [*system, *session.messages, *notes_for_answer(session)]
+        )
+        session.add_turn(
+            turn_of(reply, session.answer_model, time.perf_counter() - started, kind="answer")
+        )
+        # No text in an answer is ever run, and a call left unanswered would spoil the history.
+        reply = (
+            reply.model_copy(update={"tool_calls": []})
+            if getattr(reply, "tool_calls", None)
+            else reply
+        )
+    session.amend(answer=text_of(reply))
+    session.new_messages.append(reply)
+    return RECORD
+
+
+def notes_for_answer(session: Session) -> list[BaseMessage]:
+    """What the author of the answer should know, and the history of calls does not show."""
+    used = {name for step in session.plan.steps for name in step.inputs}
+    lines = [
+        f"- {call.args['prompt']}: {as_text(call.result)}"
+        if call.succeeded
+        else f"- `{call.tool}`: {call.error}"
+        for call in session.run.steps
+        if (call.tool == LLM and call.step not in used)
+        or (call.status == "vetoed" and not call.args)
+    ]
+    lines += [
+        f"- `{step.tool}` was not called, because its condition did not hold"
+        for step in session.plan.steps
+        if session.state.outcomes.get(step.id) == "skipped" and step.tool not in CONTROL
+    ]
+    return (
+        [HumanMessage("\n".join(["Notes on those calls, not from the user:", *lines]))]
+        if lines
+        else []
+    )
+
+
+def _only_chatted(session: Session) -> bool:
+    """Whether the planner took the request for conversation, and never tried to call anything."""
+    outputs = [turn.output for turn in session.run.turns]
+    prose = bool(outputs) and all(
+        text.strip() and not re.search(r"\w\(|[={]", text) for text in outputs
+    )
+    return prose and not session.run.steps

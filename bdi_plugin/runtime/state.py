@@ -1,0 +1,82 @@
+"""`RunState`: the part of a run that changes, and that a checkpoint keeps.
+
+Its JSON is a released format. Fields may be added with a default, and never renamed.
+"""
+
+from __future__ import annotations
+
+from typing import Final, Literal
+
+from lru import LRU
+from pydantic import BaseModel, Field
+
+from bdi_plugin.records.run import Call, Message, Run
+from bdi_plugin.runtime.schedule import Outcome
+
+RECALL: Final = "bdi_recall"
+PLAN: Final = "bdi_plan"
+VERIFY: Final = "bdi_verify"
+REPAIR: Final = "bdi_repair"
+EXECUTE: Final = "bdi_execute"
+ANSWER: Final = "bdi_answer"
+RECORD: Final = "bdi_record"
+BUILT_IN_NODES = (RECALL, PLAN, VERIFY, REPAIR, EXECUTE, ANSWER, RECORD)
+
+
+class Draft(BaseModel):
+    """A plan, a revision or a subgoal that the planner is asked for until a reply is accepted."""
+
+    kind: Literal["plan", "replan", "subgoal"] = "plan"
+    subgoal: str | None = None
+    exchange: list[Message] = Field(default_factory=list)
+    """What follows the request in the prompt."""
+    attempts: int = 0
+    text: str | None = None
+    fault: str | None = None
+    turn: int | None = None
+
+
+class RunState(BaseModel):
+    """Everything about a run in progress that must survive a checkpoint."""
+
+    run: Run
+    next: str = RECALL
+    """The successor that the last node returned. Read it through `Session.next_node`."""
+    beliefs: list[tuple[str, ...]] = Field(default_factory=list)
+    goal: list[tuple[tuple[str, ...], bool]] = Field(default_factory=list)
+    seen: set[str] = Field(default_factory=set)
+    examples: list[tuple[str, str]] = Field(default_factory=list)
+    made_up: set[str] = Field(default_factory=set)
+    motifs: list[str] = Field(default_factory=list)
+    drafts: list[Draft] = Field(default_factory=lambda: [Draft()])
+    outcomes: dict[str, Outcome] = Field(default_factory=dict)
+    levels: dict[str, int] = Field(default_factory=dict)
+    held: frozenset[str] = frozenset()
+    tried: list[str] = Field(default_factory=list)
+    """What was left to do each time that a step failed."""
+    replans: int = 0
+    reasoning: str = ""
+    concluded: bool = False
+    staged: bool = False
+    """Whether the planner is to be asked again once this plan has run."""
+    handed_over: bool = False
+    """In a graph with no host: whether the answer model has taken the planning over."""
+    question: str | None = None
+    waves: int = 0
+    earlier: list[Call] = Field(default_factory=list)
+    """What another agent had done about the request before this run began."""
+
+    def save(self) -> str:
+        """Return the JSON for the graph's state. This object must not be changed afterwards."""
+        _SAVED[text := self.model_dump_json()] = self
+        return text
+
+    @staticmethod
+    def load(text: str, *, own: bool = True) -> RunState:
+        """Read a saved state. With `own=False` it may be shared, and must not be changed."""
+        kept = _SAVED.pop(text, None) if own else _SAVED.get(text)
+        return kept or RunState.model_validate_json(text)
+
+
+# The next node nearly always runs in this process, and need not parse what the last one wrote.
+_SAVED: LRU[str, RunState] = LRU(256)

@@ -1,0 +1,71 @@
+"""Reads the request of a run, and the history before it, from LangChain's messages."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+from bdi_plugin import prompts
+from bdi_plugin.plain_data import jsonable
+from bdi_plugin.records.messages import text_of
+from bdi_plugin.records.run import Call, Message
+from bdi_plugin.records.tool_results import with_outcome
+
+
+class UserRequest(NamedTuple):
+    instructions: str
+    history: list[Message]
+    request: str
+    seen: list[str]
+    """The tools whose results are in it."""
+    content: Any = None
+    """The request as sent, if that was more than text."""
+    since: str = ""
+    """What has been said and done after the request, by another agent."""
+    calls: Sequence[Call] = ()
+    """The calls in that which succeeded."""
+
+
+def read_request(messages: Sequence[BaseMessage]) -> UserRequest:
+    """The last human message is the request. Earlier calls and results become text."""
+    last = max((at for at, m in enumerate(messages) if m.type == "human"), default=len(messages))
+    names = {c["id"]: c["name"] for m in messages if isinstance(m, AIMessage) for c in m.tool_calls}
+    request, later = messages[last] if last < len(messages) else None, messages[last + 1 :]
+    results = {
+        m.tool_call_id: m for m in later if isinstance(m, ToolMessage) and m.status != "error"
+    }
+    return UserRequest(
+        "\n\n".join(text_of(m) for m in messages if m.type == "system"),
+        _as_text(messages[:last])[-prompts.MOST_MESSAGES :],
+        text_of(request) if request else "",
+        [names.get(m.tool_call_id) or m.name or "" for m in messages if isinstance(m, ToolMessage)],
+        request.content if request and not isinstance(request.content, str) else None,
+        "\n".join(message.content for message in _as_text(later)),
+        [
+            with_outcome(
+                Call(tool=c["name"], args=jsonable(c["args"])), results[c["id"] or ""], None
+            )
+            for m in later
+            if isinstance(m, AIMessage)
+            for c in m.tool_calls
+            if c["id"] in results
+        ],
+    )
+
+
+def _as_text(messages: Sequence[BaseMessage]) -> list[Message]:
+    history: list[Message] = []
+    for message in messages:
+        lines = [text_of(message)]
+        if isinstance(message, ToolMessage):
+            lines = [prompts.past_result(lines[0])]
+        elif isinstance(message, AIMessage):
+            lines += [prompts.past_call(call["name"], call["args"]) for call in message.tool_calls]
+        if message.type != "system" and (text := "\n".join(filter(None, lines))):
+            if message.type == "human":
+                history.append(Message(role="user", content=text))
+            elif history and history[-1].role == "assistant":
+                history[-1] = history[-1].but(content=f"{history[-1].content}\n{text}")
+            else:
+                history.append(Message(role="assistant", content=text))
+    return history

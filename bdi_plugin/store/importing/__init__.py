@@ -1,1 +1,0 @@
-"""Reads other programs' logs, and our own export."""

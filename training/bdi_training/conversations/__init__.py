@@ -1,1 +1,0 @@
-"""Learning from logged conversations, and measuring a planner on them."""

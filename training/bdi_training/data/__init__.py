@@ -1,0 +1,1 @@
+"""Turns logged runs and reference plans into training examples."""

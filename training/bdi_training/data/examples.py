@@ -1,0 +1,125 @@
+"""A planning turn with its right plan, and the prompt style that suits a set of them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence, Sized
+from dataclasses import dataclass, field
+
+from bdi_adapters.grammar import REASON_CHARACTERS
+from bdi_adapters.prompt_format import Chat, PromptFormat
+from bdi_plugin import Catalog, Plan, Problem
+from bdi_plugin.extend import identifiers, mentions, tool_outline, write_step
+
+_LEARNABLE_TOOLS = 100
+
+
+@dataclass(frozen=True)
+class PlanExample:
+    run_id: str
+    """Empty if it is an environment's reference plan."""
+    said: Chat
+    """The history, then the request."""
+    instructions: str
+    catalog: Catalog
+    plan: Plan
+    goal: str = ""
+    """The subgoal that the plan is for, if it is not for the request."""
+    later: Sequence[dict[str, str]] = ()
+    """Attempts that failed, each followed by what was wrong with it."""
+    reasons: Mapping[str, str] = field(default_factory=dict)
+    """By tool, the reasoning that was logged before its call."""
+    category: str = ""
+    problems: Sequence[Problem] = ()
+    """What was wrong with the last of the attempts in `later`."""
+
+    @property
+    def request(self) -> str:
+        return self.said[-1]["content"]
+
+    def prompt(self, style: PromptFormat) -> Chat:
+        listed = tool_outline(self.catalog) if style.tools == "listed" else {}
+        parts = {**listed, "instructions": self.instructions}
+        return style.prompt(parts, self.said, self.goal, self.later)
+
+    def lines(self, style: PromptFormat) -> list[str]:
+        """The text of each step, or of `pass`."""
+        written = [(step.tool, write_step(step)) for step in self.plan.steps] or [("", "pass")]
+        return [f"# {self._reason(t)}\n{line}" if style.reasoning else line for t, line in written]
+
+    def text(self, style: PromptFormat) -> str:
+        return "\n".join(self.lines(style))
+
+    def _reason(self, tool: str) -> str:
+        described = self.catalog[tool].description if tool in self.catalog else ""
+        reason = self.reasons.get(tool) or described or tool or "No tool is needed."
+        return " ".join("".join(c if c.isprintable() else " " for c in reason).split())[
+            :REASON_CHARACTERS
+        ]
+
+
+def token_limit_for(
+    examples: Sequence[PlanExample], style: PromptFormat, encode: Callable[[str], Sized]
+) -> int:
+    """Tokens enough for a plan somewhat longer than any of these. A rambling one costs them all."""
+    longest = max((example.text(style) for example in examples), key=len, default=None)
+    return 256 if longest is None else len(encode(longest)) * 5 // 4 + 32
+
+
+def lists_tools(tools: int, catalogs: int) -> bool:
+    """Whether logs have too many tools, in too many catalogs, for an adapter to learn them."""
+    return tools > _LEARNABLE_TOOLS and catalogs > 3
+
+
+def prompt_format_for(
+    logged: Sequence[PlanExample],
+    references: Sequence[PlanExample] = (),
+    parent: PromptFormat | None = None,
+    *,
+    relearn: bool = True,
+) -> PromptFormat:
+    """Learn whatever stays the same from run to run, and keep in the prompt what does not.
+
+    Without `relearn`, the prompt keeps the parts that the parent knows.
+    """
+    if not (examples := logged or references):
+        return parent or PromptFormat(tools="listed")
+    instructions = Counter(example.instructions for example in examples)
+    parameters: dict[str, list[str]] = {}
+    for catalog in dict.fromkeys(example.catalog for example in examples):
+        parameters |= tool_outline(catalog)["parameters"]
+    catalogs = len({example.catalog.names for example in examples})
+    listed = lists_tools(len(parameters), catalogs)
+    varied = len(instructions) > max(3, len(examples) // 20)
+    if parent and not relearn:
+        listed, varied = parent.tools == "listed", parent.instructions
+    described = not listed and all(len(example.catalog) for example in examples)
+    parent, parts = parent or PromptFormat(), [e for e in (*logged, *references) if e.goal]
+    return PromptFormat(
+        tools="listed" if listed else "learned",
+        parameters=parameters if described else None,
+        instructions=varied,
+        subgoals=("alone" if _stand_alone(parts) else "in context") if parts else parent.subgoals,
+        retries=parent.retries,
+        reasoning=parent.reasoning,
+        ends=None if listed else _ends(examples) | (parent.ends or frozenset()),
+    )
+
+
+def _stand_alone(parts: Sequence[PlanExample]) -> bool:
+    """Whether each subgoal's own words settle its plan."""
+    plans = defaultdict(set)
+    for part in parts:
+        plans[part.goal].add(part.plan.canonical().to_text())
+        for text in (text for step in part.plan.steps for text in step.literals()):
+            said = "\n".join(message["content"] for message in part.said)
+            if any(mentions(said, v) and not mentions(part.goal, v) for v in identifiers(text)):
+                return False
+    return all(len(different) == 1 for different in plans.values())
+
+
+def _ends(examples: Sequence[PlanExample]) -> frozenset[str]:
+    return frozenset(
+        step.tool
+        for example in examples
+        for step in example.plan.steps
+        if not any(step.id in other.inputs for other in example.plan.steps)
+    )

@@ -1,0 +1,1 @@
+"""Measures planners on held-out tasks and conversations, and gates adapters."""

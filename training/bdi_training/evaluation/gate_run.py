@@ -1,0 +1,61 @@
+"""Tries a candidate and the live adapter on the same held-out tasks, within the gate's time."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bdi_adapters.manifest import Manifest
+from bdi_adapters.planner import LocalPlanner
+from bdi_adapters.registry import Registry
+from bdi_plugin.extend import BDIError
+from bdi_training.evaluation.heldout import HeldOut
+from bdi_training.evaluation.trials import Trial
+from bdi_training.reporter import ProgressReporter
+
+_CANDIDATE_SHARE = 0.6
+_AT_ONCE = 24
+
+
+@dataclass(frozen=True)
+class GateRun:
+    adapter: Path
+    """The candidate's files."""
+    incumbent: Manifest | None
+    registry: Registry
+    reporter: ProgressReporter
+    seconds: float
+    """No task is begun after so long."""
+
+    def trials(
+        self, candidate: Manifest, held_out: HeldOut, **options: Any
+    ) -> tuple[list[Trial], list[Trial] | None]:
+        """The candidate's trials, and the incumbent's if there is one.
+
+        The candidate is loaded from its files, just as an agent will load it.
+        """
+        began, staging = time.monotonic(), Registry(self.adapter.with_name("staging"))
+
+        def side(title: str, place: Registry, version: str, share: float) -> list[Trial]:
+            where: dict[str, Any] = {"registry": place.location, "home": self.registry.home}
+            planner = LocalPlanner(adapter=version, **where, **options)
+            made = held_out.trials(planner, None, _AT_ONCE, began + share * self.seconds)
+            return self.reporter.gather(f"Gate: {title}", made, len(held_out))
+
+        version = staging.publish(self.adapter, candidate).version
+        new = side("the candidate", staging, version, _CANDIDATE_SHARE if self.incumbent else 1)
+        if len(new) < len(held_out):
+            self.reporter.say(f"The gate's time allowed {len(new):,} of {len(held_out):,} tasks.")
+        if self.incumbent is None:
+            return new, None
+        return new, side(self.incumbent.version, self.registry, self.incumbent.version, 1)
+
+    @staticmethod
+    def paired(new: list[Trial], old: list[Trial] | None) -> tuple[list[Trial], list[Trial] | None]:
+        """Both sides' trials of the tasks that both had time for."""
+        if old is not None:
+            both = {trial.task for trial in new} & {trial.task for trial in old}
+            new, old = ([trial for trial in side if trial.task in both] for side in (new, old))
+        if not new:
+            raise BDIError("the gate's time ran out before any task was done")
+        return new, old

@@ -1,0 +1,82 @@
+"""Calibrates the cascade's thresholds for reads and for writes, on held-out conversations."""
+
+import math
+from collections.abc import Sequence
+from itertools import takewhile
+
+from scipy.stats import beta
+
+from bdi_adapters.manifest import Thresholds, WriteThreshold
+from bdi_adapters.stages import MinConfidence
+from bdi_training.evaluation.figures import wrong_writes
+from bdi_training.evaluation.replay import ReplayedTurn
+
+CONFIDENCE_LEVEL = 0.9
+
+_READS = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05)
+_WRITES = (0.1, 0.3, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.97, 0.99, 0.995)
+# In big-model calls. The host makes the right call anyway, but reads one more result.
+_COST_OF_A_WRONG_READ = 0.25
+
+
+def behind_cascade(
+    turns: Sequence[ReplayedTurn], min_confidence: MinConfidence
+) -> list[ReplayedTurn]:
+    """The turns as they would have gone with these thresholds.
+
+    Decoding is greedy, so a threshold only ever cuts a turn short, and one replay serves for all.
+    """
+    cut = []
+    for turn in turns:
+        kept = tuple(
+            takewhile(
+                lambda c: (
+                    c.confidence >= (min_confidence.writes if c.writes else min_confidence.reads)
+                ),
+                turn.planned,
+            )
+        )
+        missing = turn.logged - sum(call.logged for call in kept)
+        cut.append(turn._replace(planned=kept, big_calls=missing + 1))
+    return cut
+
+
+def calibrate_thresholds(turns: Sequence[ReplayedTurn], rate: float) -> Thresholds:
+    """From a replay of the adapter alone. `rate` is the share of wrong writes that is allowed."""
+
+    def gain(reads: float) -> float:
+        kept = [
+            c for turn in behind_cascade(turns, MinConfidence(reads, 0.8)) for c in turn.planned
+        ]
+        return sum(1 if c.logged else -_COST_OF_A_WRONG_READ * (not c.writes) for c in kept)
+
+    reads, writes = max(_READS, key=gain), []
+    for confidence in _WRITES:
+        wrong, wrote = wrong_writes(behind_cascade(turns, MinConfidence(reads, confidence)))
+        bound = upper_bound(wrong, wrote)
+        writes.append(WriteThreshold(confidence=confidence, turns=wrote, wrong=wrong, bound=bound))
+    return Thresholds(reads=reads, writes=writes, wrong_writes=rate)
+
+
+def upper_bound(wrong: int, trials: int) -> float:
+    """Clopper and Pearson's one-sided bound on the true share."""
+    return float(beta.ppf(CONFIDENCE_LEVEL, wrong + 1, trials - wrong)) if wrong < trials else 1.0
+
+
+def explain(thresholds: Thresholds) -> str:
+    """What the cascade will let the adapter do, and why."""
+    rate, writes = thresholds.wrong_writes, thresholds.for_writes()
+    if writes < math.inf:
+        return (
+            f"The cascade makes a read from a confidence of {thresholds.reads:g}, and a write from "
+            f"{writes:g}, which keeps wrong writes under {rate:.1%}."
+        )
+    best = min(thresholds.writes, key=lambda one: one.bound)
+    needed = math.log(1 - CONFIDENCE_LEVEL) / math.log(1 - rate) if 0 < rate < 1 else math.inf
+    remedy = f"That takes at least {math.ceil(needed):,} such turns. " if needed < math.inf else ""
+    return (
+        "The adapter does reads only, and leaves every write to the host. The held-out "
+        f"conversations are too little to show that its wrong writes stay under {rate:.1%}: at "
+        f"best it wrote in {best.turns:,} turns, {best.wrong:,} of them wrongly. {remedy}"
+        "Train on more conversations, or raise --wrong-writes."
+    )

@@ -1,1 +1,0 @@
-"""The one loop that every training method runs on."""

@@ -1,0 +1,1 @@
+"""The training methods, one in each module."""

@@ -1,0 +1,71 @@
+"""`auto`: chains the methods that the data allows, and says why."""
+
+from dataclasses import replace
+
+from bdi_plugin.extend import BDIError
+from bdi_training.job import NO_EXAMPLES, Job, Requirements, Trained, Trainer
+from bdi_training.methods import flow_grpo, sft, srl, ttrl
+from bdi_training.methods.chain import Chain
+from bdi_training.optim.method import Settings
+from bdi_training.optim.ranks import Ranks
+
+_LEAST_MINUTES = 2.0
+_SRL_SHARE = 0.4
+SETTINGS: dict[str, type[Settings]] = {
+    "sft": sft.SftSettings,
+    "srl": srl.SrlSettings,
+    "flow-grpo": flow_grpo.FlowGrpoSettings,
+    "ttrl": ttrl.TtrlSettings,
+}
+
+
+@Requirements(reads_transcripts=True, scored_runs="to start", chooses_prompt=True)
+def train(job: Job) -> Trained:
+    """The warm start may take all the time. Each later stage keeps its best weights."""
+    for name, given in job.settings.items():
+        if name not in SETTINGS or not isinstance(given, dict):
+            raise BDIError(f"with auto, a setting names its method, as in --set sft.{name}=...")
+        if not (job.transcript and name == "sft"):
+            SETTINGS[name].of(given)
+    if job.transcript:
+        job.say(f"auto chose sft: {len(job.conversations):,} conversations show the right calls.")
+        return sft.train(replace(job, settings=job.settings.get("sft", {})))
+    chain = Chain(replace(job, stop_when_solved=True))
+    unlearned = {example.run_id for example in job.examples} - set(job.learned)
+    experts, new = Ranks().first((len(job.examples) + len(job.references), len(unlearned)))
+
+    def stage(name: str, trainer: Trainer, share: float, why: str, **usual: float) -> bool:
+        """Whether there is anything left to gain."""
+        if chain.stages and chain.minutes_left < _LEAST_MINUTES:
+            job.say(
+                f"auto leaves out the method {name}: under {_LEAST_MINUTES:g} minutes are left."
+            )
+            return False
+        job.say(f"auto chose {name}: {why}.")
+        trained = chain.run(trainer, share, {**usual, **job.settings.get(name, {})})
+        return bool(trained.settings["checks"][-1:] != [1])
+
+    if not job.parent and not experts:
+        raise BDIError(f"there is nothing to train on; {NO_EXAMPLES}")
+    if not job.parent:
+        shown = len(job.lessons)
+        stage(
+            "sft",
+            sft.train,
+            1,
+            f"a supervised warm start comes first, on {shown:,} right plans",
+            epochs=2,
+        )
+    elif new:
+        stage("sft", sft.train, 1, f"{new:,} right runs are new to the live adapter", epochs=2)
+    # SRL takes it all if what it left would be too little for the last stage.
+    share = _SRL_SHARE if (1 - _SRL_SHARE) * chain.minutes_left >= _LEAST_MINUTES else 1
+    more = not experts or stage(
+        "srl", srl.train, share, f"{experts:,} plans can be followed step by step"
+    )
+    if more and (job.environment or job.examples):
+        judge = "the environment" if job.environment else "a replay of the logs"
+        stage("flow-grpo", flow_grpo.train, 1, f"{judge} can judge outcomes")
+    elif more:
+        stage("ttrl", ttrl.train, 1, "no run is scored, so only a vote can say what is right")
+    return chain.result()

@@ -1,0 +1,67 @@
+"""Flow-GRPO (arXiv 2510.05592): whole episodes, whose advantage is given to every turn."""
+
+import random
+from statistics import fmean
+from typing import Literal
+
+from pydantic import Field
+
+from bdi_plugin import Limits
+from bdi_training.job import NO_EXAMPLES, Job, Trained
+from bdi_training.methods.chain import from_a_warm_start
+from bdi_training.methods.rewards import RewardWeights, training_reward
+from bdi_training.optim.objectives import credited
+from bdi_training.optim.online import Online, OnlineSettings
+from bdi_training.optim.samples import Rollout, TrainingBatch
+
+_MENDED = 0.75
+
+
+class FlowGrpoSettings(OnlineSettings):
+    beta: float = Field(0.001, ge=0, description="The weight of the KL from the starting adapter.")
+    reward: Literal["outcome", "htdag"] = Field("outcome", description="Or `htdag`.")
+    weights: RewardWeights = Field(RewardWeights(), description="The terms of the HTDAG reward.")
+    retries: int | None = Field(
+        None, ge=0, description="After a refusal or a failure. Default: 1 once it has learned any."
+    )
+
+
+class FlowGrpo(Online[FlowGrpoSettings]):
+    name = "flow-grpo"
+
+    def __init__(self, job: Job, settings: FlowGrpoSettings) -> None:
+        super().__init__(job, settings)
+        self.gather_tasks(self.proven_runs(), f"give --env, or {NO_EXAMPLES}")
+        # An adapter that has never read a refusal rambles after one, at a great cost in time.
+        retries = int(self.style.retries) if settings.retries is None else settings.retries
+        # A replay's errors say only that a call was not logged, which is nothing to replan on.
+        self.limits = Limits(retries=retries, replans=retries if job.environment else 0)
+        self.style = self.style.model_copy(update={"retries": self.style.retries or retries > 0})
+
+    def draw(self, step: int, done: float, rng: random.Random) -> TrainingBatch:
+        groups, batch = self.practise(done, rng), TrainingBatch()
+        for group in groups:
+            episodes = [[turn.sample for turn in rollout.turns] for rollout in group]
+            rewards = [self.reward(rollout) for rollout in group]
+            batch.samples += credited(episodes, rewards, 1 / len(groups))
+            self.note(batch, group[0].task, next((r for r in group if r.score >= 1), None))
+        rollouts = [rollout for group in groups for rollout in group]
+        batch.figures = {
+            "reward": fmean(map(self.reward, rollouts)),
+            "turns": fmean(len(rollout.turns) for rollout in rollouts),
+        }
+        return self.rehearsed(batch, rng)
+
+    def reward(self, rollout: Rollout) -> float:
+        if self.settings.reward == "outcome":
+            # Or else a wrong first plan that a later turn mends would be as good as a right one.
+            mended = any(turn.kind in ("retry", "replan") for turn in rollout.run.turns)
+            return rollout.score * (_MENDED if mended else 1)
+        count = getattr(rollout.episode, "unneeded_steps", lambda _: 0)
+        return training_reward(
+            rollout.run, rollout.score, count(rollout.run), self.settings.weights
+        )
+
+
+def train(job: Job) -> Trained:
+    return from_a_warm_start(FlowGrpo, job, FlowGrpoSettings.of(job.settings))

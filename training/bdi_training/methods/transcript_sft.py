@@ -1,0 +1,106 @@
+"""Supervised fine-tuning on transcripts: one sample a conversation, with loss on its own lines."""
+
+import math
+import random
+from dataclasses import replace
+from functools import lru_cache
+from statistics import fmean
+
+from pydantic import Field
+
+from bdi_adapters.tokens import tokens_of
+from bdi_plugin.extend import Conversation, Transcript
+from bdi_training.data.swapping import ValueSwapper
+from bdi_training.job import Job
+from bdi_training.optim.lanes import LANES
+from bdi_training.optim.method import Method, Settings
+from bdi_training.optim.samples import MOST_TOKENS, Sample, TrainingBatch
+from bdi_training.optim.update import Objective
+
+_SURVEYED, _SWAP_SOURCES, _MOST_WINDOWS = 100, 3_000, 2
+_BLOCK = 32
+
+
+class TranscriptSftSettings(Settings):
+    batch: int | None = Field(None, ge=1, description="Conversations in a step, on each rank.")
+    step_tokens: int = Field(512, ge=1, description="Without `batch`, about so many make a step.")
+    epochs: float = Field(6, gt=0, description="The most passes over the conversations.")
+    least_steps: int = Field(60, ge=1, description="Even if that takes more epochs.")
+    max_tokens: int = Field(MOST_TOKENS, ge=1, description="Longer samples are left out.")
+    swap_share: float = Field(
+        0.5, ge=0, le=1, description="Of conversations seen again, those given other values."
+    )
+
+
+class TranscriptSft(Method[TranscriptSftSettings]):
+    name = "sft"
+    bfloat16 = True
+
+    def __init__(self, job: Job, settings: TranscriptSftSettings) -> None:
+        super().__init__(job, settings)
+        assert job.transcript is not None
+        self.format, self.tokens = job.transcript, tokens_of(job.base, job.revision)
+        self.conversations = job.conversations
+        self.swapper = ValueSwapper([one.thread for one in job.conversations[-_SWAP_SOURCES:]])
+        rng = random.Random(0)
+        surveyed = rng.sample(self.conversations, min(_SURVEYED, len(self.conversations)))
+        size = fmean(sum(len(s.tokens) for s in self._samples(one, rng)) for one in surveyed)
+        per_lane = round(settings.step_tokens / (size + 1) / LANES) or 1
+        # Each rank read the logs for itself, and they may have grown meanwhile.
+        self.batch = self.ranks.first(settings.batch or LANES * per_lane)
+        needed = math.ceil(
+            settings.epochs * len(self.conversations) / self.batch / self.ranks.count
+        )
+        self.steps = self.ranks.first(settings.steps or max(needed, settings.least_steps))
+        self._shuffled, self._block = lru_cache(1)(self._shuffle), lru_cache(1)(self._paired)
+
+    def draw(self, step: int, done: float, rng: random.Random) -> TrainingBatch:
+        first = (step * self.ranks.count + self.ranks.index) * self.batch
+        samples, runs = list[Sample](), set[str]()
+        for at in range(first, first + self.batch):
+            epoch, place = divmod(at, len(self.conversations))
+            one = self._block(epoch, place - place % _BLOCK)[place % _BLOCK]
+            if epoch and rng.random() < self.settings.swap_share:
+                one = replace(one, thread=self.swapper.swapped(one.thread, rng))
+            samples += self._samples(one, rng)
+            runs.update(one.taught.values())
+        # Every learned token counts the same.
+        learned = sum(len(sample.learned or ()) for sample in samples)
+        return TrainingBatch(
+            [replace(s, weight=len(s.tokens) / learned) for s in samples], runs=runs
+        )
+
+    def objective(self, step: int) -> Objective:
+        return Objective(in_lanes=True)
+
+    def _shuffle(self, epoch: int) -> list[Conversation]:
+        """What the parent has not learned comes first, in case the time ends before the epoch."""
+        rng, learned = random.Random(f"{self.job.seed}/{epoch}"), self.job.learned
+
+        def key(one: Conversation) -> float:
+            return rng.random() * (1 if epoch or all(r in learned for r in one.run_ids) else 0.3)
+
+        return sorted(self.conversations, key=key)
+
+    def _paired(self, epoch: int, first: int) -> list[Conversation]:
+        """A block of an epoch, in which neighbours are about as long, so that no lane waits."""
+        rng = random.Random(f"{self.job.seed}/{epoch}/{first}")
+        block = self._shuffled(epoch)[first : first + _BLOCK]
+        block.sort(key=lambda one: sum(len(s.tokens) for s in self._samples(one, rng)))
+        pairs = [block[at : at + LANES] for at in range(0, len(block), LANES)]
+        return [one for pair in rng.sample(pairs, len(pairs)) for one in pair]
+
+    def _samples(self, conversation: Conversation, rng: random.Random) -> list[Sample]:
+        """Of a conversation with many windows, a few, so that no step takes minutes."""
+        windows = list(Transcript(conversation.thread, self.format).samples(conversation.taught))
+        samples = []
+        for lines in rng.sample(windows, min(len(windows), _MOST_WINDOWS)):
+            ids, learned = list(self.tokens.start), list[int]()
+            for text, is_learned in lines:
+                line = self.tokens.line(text.removesuffix("\n"))
+                # The first token is the prompt, so positions count from the second.
+                learned += range(len(ids) - 1, len(ids) - 1 + len(line)) if is_learned else ()
+                ids += line
+            if len(ids) <= self.settings.max_tokens:
+                samples.append(Sample(tuple(ids[:1]), tuple(ids[1:]), learned=tuple(learned)))
+        return samples

@@ -1,0 +1,104 @@
+"""TTRL (arXiv 2504.16084): with no labels, the plan that most samples agree on is rewarded."""
+
+import random
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Literal
+
+from pydantic import Field
+
+from bdi_adapters import voting
+from bdi_plugin import Plan
+from bdi_training.environments.types import Task
+from bdi_training.job import Job, Requirements, Trained
+from bdi_training.methods.chain import from_a_warm_start
+from bdi_training.optim.objectives import credited
+from bdi_training.optim.online import Online, OnlineSettings
+from bdi_training.optim.samples import Rollout, TrainingBatch
+
+_WINDOW = 5
+_SURE, _ONE_SHAPE, _VARIED = 0.98, 0.9, 0.6
+
+
+class TtrlSettings(OnlineSettings):
+    votes: int = Field(
+        12, ge=2, le=64, description="Samples that vote. A `group` of them is learned from."
+    )
+    group: int = Field(4, ge=2, le=64, description="Samples in a group.")
+    vote: Literal["exact", "similar"] = Field(
+        "exact", description="Or by graph similarity: `similar`."
+    )
+
+
+class Ttrl(Online[TtrlSettings]):
+    """Of a task it reads only the request and tools: no reference, category, score or result."""
+
+    name = "ttrl"
+
+    def __init__(self, job: Job, settings: TtrlSettings) -> None:
+        super().__init__(job, settings)
+        wanted = (
+            'give --env, or log requests with BDIMiddleware(mode="observe"); they need no score'
+        )
+        self.gather_tasks(job.traffic, wanted, watch=False)
+
+    def category(self, task: Task) -> str:
+        return ""
+
+    def draw(self, step: int, done: float, rng: random.Random) -> TrainingBatch:
+        settings, batch = self.settings, TrainingBatch()
+        tasks = self.curriculum.draw(settings.prompts, done, rng)
+        size = max(settings.votes, settings.group)
+        polls, shapes = [], Counter[tuple[str, ...]]()
+        for group in self.sampler.groups(self.environment, tasks, size, rng, execute=False):
+            polls.append(poll := self._poll(group))
+            if poll.winner is None:
+                continue
+            kept = extremes(poll.agreement, settings.group)
+            episodes = [[turn.sample for turn in group[at].turns] for at in kept]
+            rewards = [poll.agreement[at] for at in kept]
+            batch.samples += credited(episodes, rewards, 1 / len(tasks))
+            self.note(batch, group[0].task, group[poll.winner])
+            shapes[tuple(step.tool for step in (poll.plans[poll.winner] or Plan()).steps)] += 1
+        batch.figures = {
+            "reward": fmean(fmean(poll.agreement) for poll in polls),
+            "abstained": fmean(poll.winner is None for poll in polls),
+            "sameness": max(shapes.values(), default=0) / len(polls),
+        }
+        return self.rehearsed(batch, rng)
+
+    def _poll(self, group: list[Rollout]) -> voting.PlanVote:
+        texts = [r.turns[0].text if r.turns and not r.turns[0].cut_off else None for r in group]
+        likeness = voting.identical if self.settings.vote == "exact" else voting.similarity
+        assert group[0].episode is not None
+        catalog = self.sampler.runner.catalog(group[0].episode)
+        return voting.PlanVote(texts, group[0].run, catalog, self.style.ends, likeness)
+
+    def after_step(self, figures: Mapping[str, float]) -> str | None:
+        history = self.state.setdefault("history", [])
+        history.append((figures["reward"], figures["sameness"]))
+        return collapse(history)
+
+
+def extremes(rewards: Sequence[float], count: int) -> list[int]:
+    """The positions of the lowest and the highest, so that a rare winner is never left out."""
+    ranked = sorted(range(len(rewards)), key=rewards.__getitem__)
+    return ranked[: count // 2] + ranked[len(ranked) - (count - count // 2) :]
+
+
+def collapse(history: list[tuple[float, float]]) -> str | None:
+    """From each step's majority share, and its share of requests won by one sequence of tools."""
+    if len(history) < 2 * _WINDOW:
+        return None
+    (_, was), (majority, sameness) = (
+        map(fmean, zip(*steps, strict=True)) for steps in (history[:_WINDOW], history[-_WINDOW:])
+    )
+    if sameness >= _ONE_SHAPE and was <= _VARIED:
+        return "it is collapsing, and writes the same plan for different requests"
+    return "its samples all agree, so a vote can teach no more" if majority >= _SURE else None
+
+
+@Requirements(scored_runs="never", reference_plans="to start")
+def train(job: Job) -> Trained:
+    return from_a_warm_start(Ttrl, job, TtrlSettings.of(job.settings))

@@ -1,0 +1,1 @@
+"""The training loop, rollouts and the gradient update, which all methods share."""

@@ -1,0 +1,65 @@
+"""Back ends that sample from the policy as it is at each step."""
+
+import secrets
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft.tuners.lora import LoraLayer
+
+from bdi_adapters.backend import Backend, Weights
+from bdi_adapters.decoding.batch import Batch
+from bdi_adapters.decoding.engine import Engine
+from bdi_adapters.extras import require
+from bdi_training.optim.policy import LoraPolicy
+
+
+class LocalDecoder(Engine):
+    """The agent's own decoder. The adapter stays unmerged, so no weights are packed again."""
+
+    constrained = True
+
+    def __init__(self, policy: LoraPolicy) -> None:
+        super().__init__(Weights(policy.base, policy.revision), device=policy.device)
+        model, policy.grammars = self._batch.model, self._grammars
+        for name, layer in policy.model.get_base_model().named_modules():
+            if isinstance(layer, LoraLayer):
+                model.set_submodule(name, _Adapted(model.get_submodule(name), layer))
+
+    def current(self) -> Backend:
+        # The cached prefix was read with the weights of the step before.
+        self._batch = Batch(self._batch.model)
+        return self
+
+
+class _Adapted(torch.nn.Module):
+    def __init__(self, base: Any, layer: Any) -> None:
+        super().__init__()
+        down, up = (half["default"].weight.data for half in (layer.lora_A, layer.lora_B))
+        self.parts = (base, down.T, up.T, layer.scaling["default"])
+
+    def __call__(self, inputs: torch.Tensor) -> Any:
+        base, down, up, scale = self.parts
+        change = inputs.to(down.dtype) @ down @ up
+        return base(inputs).add_(change, alpha=scale)
+
+
+class VllmDecoder:
+    """Servers that see `folder` at the same path. Each step's adapter gets a new name."""
+
+    constrained = False
+
+    def __init__(self, policy: LoraPolicy, urls: Sequence[str], folder: Path) -> None:
+        require("serve", "Sampling on vLLM")
+        self.policy, self.urls, self.folder = policy, urls, folder
+
+    def current(self) -> Backend:
+        from bdi_adapters.servers.vllm import Replicas
+
+        policy, name = self.policy, f"bdi-training-{secrets.token_hex(6)}"
+        shutil.rmtree(self.folder, ignore_errors=True)
+        policy.save(self.folder / name)
+        weights = Weights(policy.base, policy.revision, self.folder / name, name)
+        return Replicas(weights, urls=self.urls)

@@ -1,0 +1,53 @@
+"""Works out the gradient of two halves of a step at once, each on half of the CPU's cores.
+
+A small model's operations are too short to share among cores, which then mostly wait.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import torch
+
+from bdi_training.optim.samples import Sample
+
+LANES = 2
+
+Loss = tuple[torch.Tensor, dict[str, torch.Tensor]]
+"""A loss with its figures."""
+
+
+def backward_in_lanes(
+    losses: Callable[[Sequence[Sample]], Iterator[Loss]],
+    samples: Sequence[Sample],
+    weights: Sequence[torch.Tensor],
+) -> list[Loss]:
+    """Add the gradient of the samples' losses to the weights, and return the losses."""
+    threads = torch.get_num_threads()
+    shares = _shares(samples, min(LANES, threads))
+
+    def work(share: list[Sample]) -> list[tuple[Loss, Sequence[torch.Tensor]]]:
+        torch.set_num_threads(threads // len(shares))
+        return [
+            (one, torch.autograd.grad(one[0], weights, materialize_grads=True))
+            for one in losses(share)
+        ]
+
+    try:
+        with ThreadPoolExecutor(LANES) as pool:
+            done = [part for lane in pool.map(work, shares) for part in lane]
+    finally:
+        # The last count that any thread set is the one that new threads start with.
+        torch.set_num_threads(threads)
+    # They are added in a fixed order, so that a seed always gives the same weights.
+    for _, gradient in done:
+        for weight, part in zip(weights, gradient, strict=True):
+            weight.grad = part if weight.grad is None else weight.grad + part
+    return [one for one, _ in done]
+
+
+def _shares(samples: Sequence[Sample], count: int) -> list[list[Sample]]:
+    """At most `count` lists with about as many tokens each."""
+    shares: list[list[Sample]] = [[] for _ in range(count)]
+    for sample in sorted(samples, key=lambda sample: -len(sample.tokens)):
+        min(shares, key=lambda share: sum(len(one.tokens) for one in share)).append(sample)
+    return [share for share in shares if share]

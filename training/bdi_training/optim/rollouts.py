@@ -1,0 +1,158 @@
+"""Samples groups of episodes through the agent's own planning loop."""
+
+import random
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
+from contextvars import ContextVar
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable
+
+from bdi_adapters.backend import Completion, Request, complete_all
+from bdi_adapters.line_grammar import LineGrammar
+from bdi_adapters.prompt_format import PromptFormat
+from bdi_adapters.prompting import as_chat, planning_prompt
+from bdi_adapters.tokens import Tokens
+from bdi_plugin import Limits, Plan, hookimpl
+from bdi_plugin.extend import Fix, planning_request_of
+from bdi_training.environments.episodes import run_episodes
+from bdi_training.environments.runner import EpisodeRunner, score_of
+from bdi_training.environments.types import Environment, Episode, Task
+from bdi_training.optim.decoders import LocalDecoder, VllmDecoder
+from bdi_training.optim.samples import Rollout, Sample, SampledTurn
+
+_PATIENCE_SECONDS = 5.0
+_CURRENT: ContextVar[Rollout] = ContextVar("bdi_rollout")
+_Slot = Future[list[Future[Completion]]]
+
+
+class _NoRepairs:
+    """A reward is for what the model wrote, so a refused plan goes back to it."""
+
+    @hookimpl(tryfirst=True)
+    def bdi_repair(self, plan: Plan) -> Fix:
+        return Fix(plan, [])
+
+
+class Sampler(Runnable[Any, BaseMessage]):
+    """The planner of a step's episodes.
+
+    It holds each turn until every episode has asked or ended. A group then reaches the decoder
+    together, which computes its prompt, and the tokens on which its samples agree, only once.
+    """
+
+    def __init__(
+        self,
+        decoder: LocalDecoder | VllmDecoder,
+        tokens: Tokens,
+        style: PromptFormat,
+        max_tokens: int,
+        limits: Limits,
+    ) -> None:
+        self.decoder, self.tokens, self.style, self.max_tokens = decoder, tokens, style, max_tokens
+        self.runner = EpisodeRunner(self, limits, plugins=[_NoRepairs()])
+        self._waiting: list[tuple[list[Request], _Slot]] = []
+        self._lock, self._playing, self._temperature = threading.Lock(), 0, 1.0
+
+    def groups(
+        self,
+        environment: Environment,
+        tasks: Sequence[Task],
+        size: int,
+        rng: random.Random,
+        *,
+        temperature: float = 1.0,
+        execute: bool = True,
+    ) -> list[list[Rollout]]:
+        """`size` episodes for each task. Without `execute`, nothing is called or scored."""
+        rollouts = [Rollout(task, rng.getrandbits(48)) for task in tasks for _ in range(size)]
+        self._backend, self._temperature = self.decoder.current(), temperature
+        self._playing = len(rollouts)
+        unplayed = {id(task): [r for r in rollouts if r.task is task] for task in tasks}
+
+        def act(task: Task, episode: Episode) -> None:
+            _CURRENT.set(rollout := unplayed[id(task)].pop())
+            try:
+                rollout.run = run = (self.runner.act if execute else self.runner.draft)(
+                    task, episode
+                )
+            finally:
+                with self._lock:
+                    self._playing -= 1
+                    self._release()
+            rollout.episode = episode
+            if execute and not any(turn.edits for turn in run.turns):
+                rollout.score = score_of(episode, run)
+
+        self._failure: Exception | None = None
+        list(run_episodes(environment, [r.task for r in rollouts], act, max(len(rollouts), 1)))
+        if self._failure and not any(rollout.turns for rollout in rollouts):
+            raise self._failure
+        return [rollouts[at : at + size] for at in range(0, len(rollouts), size)]
+
+    def sample_outside_episodes(self, requests: Sequence[Request]) -> list[SampledTurn]:
+        """Samples outside any episode."""
+        requests = [self._as_decoded(request) for request in requests]
+        futures = complete_all(self.decoder.current(), requests)
+        return [self._spoken(r, f.result()) for r, f in zip(requests, futures, strict=True)]
+
+    def invoke(self, input: Any, config: Any = None, **_: Any) -> BaseMessage:
+        return self.batch([input])[0]
+
+    def batch(self, inputs: list[Any], config: Any = None, **_: Any) -> list[BaseMessage]:
+        rollout = _CURRENT.get()
+        requests = [
+            self._request(m, rollout, len(rollout.turns) + at) for at, m in enumerate(inputs)
+        ]
+        try:
+            made = [future.result() for future in self._together(requests)]
+        except Exception as error:
+            # The loop takes a planner's error for a failed run, which must not hide a dead server.
+            self._failure = error
+            raise
+        for messages, request, one in zip(inputs, requests, made, strict=True):
+            if planning_request_of(messages):  # Only the planner learns, not a model step.
+                rollout.turns.append(self._spoken(request, one))
+        reasons = ({"finish_reason": "length" if one.cut_off else "stop"} for one in made)
+        return [AIMessage(m.text, response_metadata=r) for m, r in zip(made, reasons, strict=True)]
+
+    def _request(self, messages: list[BaseMessage], rollout: Rollout, turn: int) -> Request:
+        chat, language = as_chat(messages), None
+        if planning := planning_request_of(messages):
+            chat, language = planning_prompt(chat, planning, self.style)
+        seed = rollout.seed + turn
+        return self._as_decoded(Request(chat, self.max_tokens, self._temperature, language, seed))
+
+    def _as_decoded(self, request: Request) -> Request:
+        return request if self.decoder.constrained else request._replace(language=None)
+
+    def _spoken(self, request: Request, made: Completion) -> SampledTurn:
+        prompt = tuple(self.tokens.prompt(request.chat, request.opening))
+        assert not isinstance(request.language, LineGrammar)
+        sample = Sample(prompt, tuple(made.token_ids), tuple(made.logprobs), request.language)
+        return SampledTurn(request, made.text, made.cut_off, sample)
+
+    def _together(self, requests: list[Request]) -> list[Future[Completion]]:
+        slot: _Slot = Future()
+        with self._lock:
+            self._waiting.append((requests, slot))
+            self._release()
+        if not wait([slot], _PATIENCE_SECONDS).done:  # Some episode's tool is slow.
+            with self._lock:
+                self._release(now=True)
+        return slot.result()
+
+    def _release(self, *, now: bool = False) -> None:
+        if not self._waiting or (len(self._waiting) < self._playing and not now):
+            return
+        waiting, self._waiting = self._waiting, []
+        try:
+            futures = iter(complete_all(self._backend, [r for some, _ in waiting for r in some]))
+        except Exception as error:
+            for _, slot in waiting:
+                slot.set_exception(error)
+            return
+        for requests, slot in waiting:
+            slot.set_result([next(futures) for _ in requests])

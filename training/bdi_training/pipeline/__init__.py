@@ -1,0 +1,1 @@
+"""The steps of `bdi train`, from the store to a published adapter."""

@@ -1,0 +1,32 @@
+"""What `bdi train` was asked for."""
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from bdi_training.evaluation.heldout import Selection
+
+PromptKind = Literal["transcript", "plan"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(Selection):
+    """Each field is an option of the command."""
+
+    method: str
+    base: str
+    minutes: float
+    promote: bool = False
+    canary: float | None = None
+    fresh: bool = False
+    min_success: float = 0.0
+    wrong_writes: float = 0.02
+    host_only: Sequence[str] = ()
+    prompt_format: PromptKind | None = None
+    seed: int = 0
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    wandb: bool = False
+    vllm: Sequence[str] = ()
+    began: float = field(default_factory=time.monotonic)
+    """When the command started, from which the gate's deadline is counted."""

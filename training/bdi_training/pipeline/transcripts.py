@@ -1,0 +1,110 @@
+"""The data and the gate for an adapter that reads transcripts."""
+
+from dataclasses import replace
+
+from transformers import AutoConfig
+
+from bdi_adapters.calibration import calibrate
+from bdi_adapters.manifest import Manifest
+from bdi_adapters.registry import Registry
+from bdi_adapters.stages import MinConfidence
+from bdi_plugin.extend import BDIError, Logs, TranscriptFormat, learn_format, suggest
+from bdi_training.evaluation.figures import Figures, figures_of
+from bdi_training.evaluation.gate import gate_verdict
+from bdi_training.evaluation.gate_run import GateRun
+from bdi_training.evaluation.heldout import HeldOut, divide_conversations, learned_by_live
+from bdi_training.evaluation.thresholds import behind_cascade, calibrate_thresholds, explain
+from bdi_training.job import Job, Trained
+from bdi_training.pipeline.config import TrainConfig
+from bdi_training.reporter import ProgressReporter
+
+
+class TranscriptTraining:
+    def __init__(
+        self,
+        config: TrainConfig,
+        parent: Manifest | None,
+        logs: Logs,
+        registry: Registry,
+        reporter: ProgressReporter,
+    ) -> None:
+        self.config, self.parent, self.catalog, self.reporter = (
+            config,
+            parent,
+            logs.catalog,
+            reporter,
+        )
+        reporter.say(logs.describe())
+        self.live_runs = learned_by_live(registry)
+        training, held = divide_conversations(config, logs, self.live_runs if parent else set())
+        self.conversations = [c for one in training for c in (one, *one.corrections) if c.taught]
+        self.held_out = HeldOut(None, known=logs.catalog, conversations=held)
+        self.figures: Figures | None = None
+
+    def supply(self, job: Job) -> Job:
+        """The job with its conversations, and the format that is learned from them."""
+        config, before = self.config, self.parent.transcript if self.parent else None
+        learned = learn_format(self.conversations, self.catalog, before, config.host_only)
+        for name in (name for name in config.host_only if name not in learned.tools):
+            raise BDIError(f"no right run calls `{name}`{suggest(name, learned.tools)}")
+        if not learned.tools:
+            raise BDIError("no right run calls a tool, so an adapter would have nothing to do")
+        self._report(learned)
+        window = min(learned.window, _context_length(job) * 3 // 4)
+        transcript = learned.model_copy(update={"window": window})
+        return replace(job, transcript=transcript, conversations=self.conversations)
+
+    def _report(self, learned: TranscriptFormat) -> None:
+        held = len(self.held_out.conversations)
+        self.reporter.say(f"{held:,} conversations are held out for the gate and the thresholds.")
+        if left := [name for name, tool in learned.tools.items() if tool.host_only]:
+            self.reporter.say(f"These tools are left to the host: {', '.join(left)}.")
+        if not any(tool.read_only for tool in learned.tools.values()):
+            self.reporter.say(
+                "No tool is declared read-only, so every call counts as a write. Declare the reads "
+                "in your agent, or give `bdi import` a --tools file that marks them."
+            )
+
+    def judged(
+        self, job: Job, trained: Trained, candidate: Manifest, gate_run: GateRun
+    ) -> Manifest:
+        """The candidate with its gate's verdict and its thresholds."""
+        seen = set(trained.runs)
+        requests = [
+            (one.thread.exchanges[turn].request, "")
+            for one in self.conversations
+            for turn, run in one.taught.items()
+            if run in seen
+        ]
+        words = calibrate(
+            requests, self.parent.calibration.words if self.parent else frozenset(), []
+        )
+        candidate = candidate.model_copy(
+            update={"transcript": job.transcript, "calibration": words}
+        )
+        new, old = gate_run.trials(candidate, self.held_out)
+        turns = [trial.replayed for trial in new if trial.replayed]
+        thresholds = calibrate_thresholds(turns, self.config.wrong_writes)
+        min_confidence = MinConfidence(thresholds.reads, thresholds.for_writes())
+        self.figures = figures_of(turns, behind_cascade(turns, min_confidence))
+        # The incumbent of a fresh adapter may have been trained on some of the held-out turns.
+        old = old and ([trial for trial in old if trial.task not in self.live_runs] or old)
+        gate = gate_verdict(*gate_run.paired(new, old), self.config.min_success)
+        gate["figures"] = self.figures.as_dict()
+        return candidate.model_copy(update={"gate": gate, "thresholds": thresholds})
+
+    def outcome(self, manifest: Manifest) -> list[str]:
+        """What to tell the user beside the gate's verdict."""
+        assert self.figures is not None
+        right, quiet = self.figures.right, self.figures.quiet
+        alone = f"Alone, it makes just the logged calls in {right} of the held-out turns with calls"
+        rest = f", and none in {quiet} of the others." if quiet.of else "."
+        return [alone + rest, explain(manifest.thresholds), self.figures.in_words()]
+
+
+def _context_length(job: Job) -> int:
+    try:
+        config = AutoConfig.from_pretrained(job.base, revision=job.revision)
+    except (OSError, ValueError) as error:
+        raise BDIError(f"cannot load the model {job.base}: {str(error).splitlines()[0]}") from error
+    return getattr(config, "max_position_embeddings", None) or 10**9

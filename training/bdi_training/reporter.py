@@ -1,0 +1,83 @@
+"""What training shows while it works. It all goes to standard error, beside any `--json`."""
+
+import ctypes
+import logging
+import platform
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+T = TypeVar("T")
+
+_LINE_EVERY_SECONDS = 20
+_SETTLED = 0.1
+
+
+class ProgressReporter:
+    def __init__(self, *, stderr: bool = True) -> None:
+        self.console = Console(
+            stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True
+        )
+
+    def say(self, text: str, style: str | None = None) -> None:
+        self.console.print(text, style=style)
+
+    @contextmanager
+    def bar(self, title: str) -> Iterator[Callable[[float, str], None]]:
+        """A progress bar; in a log, a line now and then."""
+        columns = (TextColumn(title), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
+        note = TextColumn("{task.description}")
+        live, began = self.console.is_terminal, (last := time.monotonic())
+        with Progress(
+            *columns,
+            note,
+            console=self.console,
+            disable=not live,
+            transient=True,
+            refresh_per_second=1,
+            speed_estimate_period=300,
+        ) as progress:
+            task = progress.add_task("", total=1.0)
+
+            def update(share: float, words: str) -> None:
+                nonlocal last
+                progress.update(task, completed=share, description=words)
+                if not live and time.monotonic() - last > _LINE_EVERY_SECONDS:
+                    last, filled = time.monotonic(), round(20 * share)
+                    left = (
+                        f", {(last - began) * (1 - share) / share:.0f} s left"
+                        if share > _SETTLED
+                        else ""
+                    )
+                    bar = "#" * filled + "." * (20 - filled)
+                    self.say(f"{title} [{bar}] {share:.0%} {words}{left}")
+
+            yield update
+
+    def gather(self, title: str, items: Iterable[T], total: int) -> list[T]:
+        gathered = []
+        with self.bar(title) as update:
+            for item in items:
+                gathered.append(item)
+                update(len(gathered) / total, f"{len(gathered)}/{total}")
+        return gathered
+
+
+def configure_process() -> None:
+    """Settings for a process that does nothing but train or evaluate."""
+    from transformers.utils import logging as transformers_logging
+
+    transformers_logging.disable_progress_bar()
+    transformers_logging.set_verbosity_error()
+    # A planner under test is expected to fail, and its score says how often.
+    logging.getLogger("bdi_plugin.runtime.session").setLevel(logging.ERROR)
+    if platform.libc_ver()[0] == "glibc":
+        # glibc hands each large tensor back to the kernel, and faulting it in again is a fifth of a
+        # training step. These are M_MMAP_MAX and M_TRIM_THRESHOLD.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(-4, 0)
+        libc.mallopt(-1, 2**31 - 1)
