@@ -1,14 +1,18 @@
+import json
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import sqlalchemy as sa
 from langchain.agents import create_agent
 from langchain_core.embeddings import DeterministicFakeEmbedding
 
 from bdi_plugin import BDIMiddleware, Library, Store
 from bdi_plugin.library.embedder import unit
+from bdi_plugin.library.summaries import RunSummary
 from bdi_plugin.library.vector_index import VectorIndex
+from bdi_plugin.store import tables
 from bdi_plugin.testing import ScriptedModel, submits
 from tests.shop import CHAIN, PLAN, REQUEST, Agent, ask
 
@@ -247,3 +251,16 @@ def test_a_correction_evicts_the_plan_that_it_corrects(log):
     twin = log(STOCK[0].replace("1", "2"), 's1 = email(to="MUG-2")', score=None)
     Store().feedback(twin.id, 0, plan=STOCK[1].replace("G-1", "G-2"))
     assert [entry.plan.steps[0].tool for entry in Library().entries()] == ["stock"]
+
+
+@pytest.mark.parametrize(("path", "remade"), [("s1.orders[1].id", True), ("s1.id", False)])
+def test_an_entry_that_the_release_cached_with_a_fixed_position_is_made_again(log, path, remade):
+    log()
+    Library().entries()
+    cached = f"s1 = customer()\ns2 = refund(order={path})"
+    with Store()._database.write() as connection:
+        summary = RunSummary.from_json(connection.scalar(sa.select(tables.digests.c.body)))
+        as_released = json.dumps(summary._replace(plan=cached)[:-1])
+        connection.execute(sa.update(tables.digests).values(body=as_released))
+    [entry] = Library().entries()
+    assert [step.tool for step in entry.plan.steps] == (CHAIN if remade else ["customer", "refund"])
