@@ -19,9 +19,14 @@ Reply with one JSON object: {"reason": "one sentence", "score": a number from 0 
 
 
 class ModelJudge:
-    """A plugin. Its scores are stored as model-labelled, and a person's feedback outranks them.
+    """A plugin that has a chat model score each finished run.
 
-    The agent waits for the judge, so `share` lets it score only a part of the runs.
+    Its scores are stored as model-labelled, and a person's feedback outranks them.
+
+    Args:
+        model: The chat model that judges.
+        criteria: Text to add to the judge's instructions.
+        share: The fraction of runs to score. The agent waits for the judge before it returns.
     """
 
     def __init__(self, model: BaseChatModel, *, criteria: str = "", share: float = 1.0) -> None:
@@ -29,6 +34,7 @@ class ModelJudge:
 
     @hookimpl
     def bdi_score(self, run: Run) -> Feedback | None:
+        """Return the model's score and reason, or None for a run outside the sampled share."""
         if random.Random(run.id).random() >= self._share:
             return None
         said = {

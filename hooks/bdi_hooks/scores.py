@@ -1,4 +1,4 @@
-"""Scores of a plan's shape. They only shape a reward: alone, they favour trivial plans."""
+"""Scores of a plan's graph, for reward shaping. Used alone, they favour trivial plans."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ __all__ = ["GraphScores", "graph_scores"]
 
 
 class GraphScores(NamedTuple):
-    """Each is from 0 to 1."""
+    """The scores of one plan's graph, each from 0 to 1."""
 
     connectivity: float
     """The share of the steps in the largest part, or in as many parts as were asked for."""
@@ -21,15 +21,25 @@ class GraphScores(NamedTuple):
     parallelism: float
     """1 - (steps on the longest chain) / steps."""
     overall: float
+    """The weighted sum of the other four."""
 
 
 def graph_scores(
     plan: Plan, *, parts: int = 1, weights: Sequence[float] = (0.4, 0.4, 0.1, 0.1)
 ) -> GraphScores:
-    """Score a plan, without its virtual START and END.
+    """Score a plan's graph, without its virtual START and END.
 
-    `parts` is the number of independent things that the request asks for, so that a plan is not
-    marked down for keeping them apart.
+    Args:
+        plan: The plan to score.
+        parts: The number of independent things that the request asks for, so that a plan is not
+            marked down for keeping them apart.
+        weights: The weights of connectivity, acyclicity, compactness and parallelism.
+
+    Returns:
+        The four scores and their weighted sum.
+
+    Raises:
+        ValueError: If there are not four weights.
     """
     size, graph = len(plan.steps), plan.graph
     largest = sorted(map(len, graph.parts()), reverse=True)[: max(parts, 1)]

@@ -1,1 +1,1 @@
-"""One module a kind of check."""
+"""The built-in `bdi_check` hooks, with one module for each kind of check."""

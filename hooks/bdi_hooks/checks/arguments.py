@@ -1,4 +1,4 @@
-"""Each step names a real tool, and its arguments fit that tool's schema."""
+"""Checks that each step names a real tool, and that its arguments fit the tool's schema."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""The plan works in every order that its DAG allows, and reaches the goal.
+"""Checks that a plan works, and reaches its goal, in every order that its DAG allows.
 
 No orders are enumerated. With unconditional effects, a fact holds before a step in every order
 exactly when (a) it held at the start or an ancestor makes it true, and (b) every step that undoes
@@ -43,12 +43,12 @@ def bdi_check(plan: Plan, catalog: Catalog, context: Context) -> Iterator[Proble
         plan = plan.with_steps(plan.steps[index] for index in plan.graph.order)
     actions = actions_of(plan, catalog)
     if context.goal or any(action is not NOTHING for action in actions):
-        yield from _Orders(plan, actions, context).problems()
+        yield from _BeliefCheck(plan, actions, context).problems()
 
 
 @hookimpl
 def bdi_before_step(call: Call, context: Context) -> str | None:
-    """Preconditions again, now that the values are known."""
+    """Check a tool's preconditions again, now that the call's real arguments are known."""
     tool = context.catalog.get(call.tool)
     if tool is None or not tool.traits.requires:
         return None
@@ -57,8 +57,12 @@ def bdi_before_step(call: Call, context: Context) -> str | None:
     return f"`{call.tool}` needs {unmet[0]}, which does not hold" if unmet else None
 
 
-class _Orders:
-    """The steps are in topological order, so a higher bit is never an ancestor of a lower one."""
+class _BeliefCheck:
+    """Finds the unmet preconditions, conflicts and unmet goals of one plan.
+
+    Sets of steps are bit sets. The steps must be in topological order, so that a higher bit is
+    never an ancestor of a lower one.
+    """
 
     def __init__(self, plan: Plan, actions: list[Action], context: Context) -> None:
         self.steps, self.graph, self.actions, self.context = (
@@ -75,7 +79,7 @@ class _Orders:
                 self.makers[FactLiteral(fact, False)] |= 1 << index
         self.undoers = {(fact, not sign): bits for (fact, sign), bits in self.makers.items()}
         self.guarded = self._where(lambda step: step.when is not None or step.each is not None)
-        # A step is skipped along with any whose result it uses, and so has their conditions too.
+        # A step is skipped if one whose result it uses is skipped, so it inherits that condition.
         self.inherited = [0] * len(self.steps)
         for index, step in enumerate(self.steps) if self.guarded else ():
             for at in (self.graph.position[n] for n in step.inputs if n in self.graph.position):
@@ -94,22 +98,22 @@ class _Orders:
     def problems(self) -> Iterator[Problem]:
         for index, action in enumerate(self.actions):
             for wanted in action.requires:
-                if problem := self._before(index, wanted):
+                if problem := self._precondition_problem(index, wanted):
                     yield problem
             if action is not NOTHING:
                 yield from self._races(index)
         if not any(step.tool in STOPS for step in self.steps):
             for wanted in self.context.goal:
-                if problem := self._at_end(wanted):
+                if problem := self._goal_problem(wanted):
                     yield problem
 
-    def _before(self, index: int, wanted: FactLiteral) -> Problem | None:
+    def _precondition_problem(self, index: int, wanted: FactLiteral) -> Problem | None:
         step, earlier = self.steps[index], self.graph.ancestors[index]
         undoers = self.undoers.get(wanted, 0)
         if undoers >> index & 1 and step.each is not None and not is_open(wanted.fact):
             message = f"`{step.tool}` needs {wanted}, and one item's call undoes it for the next"
             return Problem("conflict", step.id, message)
-        if rivals := undoers and undoers & self._beside(index):
+        if rivals := undoers and undoers & self._concurrent_with(index):
             other = self.steps[rivals.bit_length() - 1].id
             message = f"`{step.tool}` needs {wanted}, but {other} may undo it first; order the two"
             return Problem("conflict", step.id, f"{message} with _after")
@@ -119,11 +123,11 @@ class _Orders:
         if earlier & self.unwritten or self._may_hold(wanted, earlier):
             message = f"`{step.tool}` needs {wanted}; that is checked just before the call"
             return Problem("deferred", step.id, message, notice=True)
-        if helpers := self.makers.get(wanted, 0) & self._beside(index):
+        if helpers := self.makers.get(wanted, 0) & self._concurrent_with(index):
             cause += f"; run it after {self.steps[helpers.bit_length() - 1].id}"
         return Problem("precondition", step.id, f"`{step.tool}` needs {wanted}, but {cause}")
 
-    def _at_end(self, wanted: FactLiteral) -> Problem | None:
+    def _goal_problem(self, wanted: FactLiteral) -> Problem | None:
         everything = (1 << len(self.steps)) - 1
         cause = self._unmet(wanted, everything, None)
         if cause is None:
@@ -134,7 +138,7 @@ class _Orders:
         return Problem("goal", None, f"the goal needs {wanted}, but {cause}")
 
     def _unmet(self, wanted: FactLiteral, earlier: int, index: int | None) -> str | None:
-        """Why the fact may not hold once the `earlier` steps have run, or None if it must."""
+        """Say why `wanted` may not hold after the `earlier` steps, or return None if it must."""
         makers = self.makers.get(wanted, 0) & earlier
         unsure = makers & self.guarded
         for maker in set_bits(unsure) if unsure else ():
@@ -147,7 +151,7 @@ class _Orders:
             return "that does not hold" + " and no earlier step makes it so" * (
                 wanted.fact[0] != EQUALS
             )
-        # The latest maker covers all its ancestors at once, so a chain takes one turn.
+        # The latest maker overrides all its ancestors at once, so a chain takes one iteration.
         while undoers and makers.bit_length() > undoers.bit_length():
             latest = makers.bit_length() - 1
             covered = self.graph.ancestors[latest] | 1 << latest
@@ -156,6 +160,7 @@ class _Orders:
         return f"{self.steps[undoers.bit_length() - 1].id} undoes it" if undoers else None
 
     def _runs_whenever(self, maker: int, index: int | None) -> bool:
+        """Whether the conditional step `maker` is sure to have run whenever step `index` runs."""
         if index is None:
             return False
         first, second = self.steps[maker], self.steps[index]
@@ -166,7 +171,7 @@ class _Orders:
         return used or (not looped and all(when is None or when in shared for when in own))
 
     def _may_hold(self, wanted: FactLiteral, earlier: int) -> bool:
-        """Whether values that arrive at run time could make it hold after all."""
+        """Whether results that arrive at run time could still make `wanted` hold."""
         if not is_open(wanted.fact):
             others = self.open
         elif wanted.fact[0] == EQUALS:
@@ -185,8 +190,8 @@ class _Orders:
             for one in others
         )
 
-    def _beside(self, index: int) -> int:
-        """The steps that may run before or after this one."""
+    def _concurrent_with(self, index: int) -> int:
+        """The steps that may run either before or after this one, except its else branch."""
         beside = ~(self.graph.ancestors[index] | self.graph.descendants[index] | 1 << index)
         if (when := self.steps[index].when) is not None:
             for other in set_bits(beside & self.guarded):
@@ -195,7 +200,7 @@ class _Orders:
         return beside
 
     def _races(self, index: int) -> Iterator[Problem]:
-        beside = self._beside(index)
+        beside = self._concurrent_with(index)
         for fact in sorted(self.actions[index].deletes, key=show_fact) if beside else ():
             if rivals := self.makers.get(FactLiteral(fact), 0) & beside:
                 step, other = self.steps[index].id, self.steps[rivals.bit_length() - 1].id
@@ -206,7 +211,7 @@ class _Orders:
 
 
 def opposed(first: object, second: object) -> bool:
-    """Whether two conditions are plainly an if and its else."""
+    """Whether one condition is written as the negation of the other, as in an if and its else."""
     if Condition("not", (first,)) == second or Condition("not", (second,)) == first:
         return True
     return (

@@ -1,4 +1,7 @@
-"""Where a tool declares its result, a referenced field exists and its type fits."""
+"""Checks references between steps, and the placing of control steps such as `bdi.ask`.
+
+Where a tool declares its result, a referenced field must exist and its type must fit.
+"""
 
 import re
 from collections.abc import Iterator
@@ -70,7 +73,10 @@ def _control(step: Step, plan: Plan) -> Iterator[Problem]:
 
 
 def _past_a_stop(plan: Plan, catalog: Catalog) -> Iterator[Problem]:
-    """A write on a later line looks as if it waits for the stop. Without an edge, it would not."""
+    """Report writes that are written below an ask or a replan, but have no edge from it.
+
+    Such a write looks as if it waits for the stop, but it would run at once.
+    """
     graph = plan.graph
     for at, stop in enumerate(plan.steps):
         if stop.tool in (ASK, REPLAN) and graph.acyclic:
@@ -89,7 +95,7 @@ def _no_field(error: UnknownFieldError) -> str:
 
 
 def _fits(given: Shape, wanted: Shape, depth: int = 4) -> bool:
-    """Whether some value could fit both. What only might fit is checked when it arrives."""
+    """Whether some value could fit both shapes. An uncertain fit is checked again at run time."""
     if given.kinds is None or wanted.kinds is None:
         return True
     kinds = [kind for kind in given.kinds - {"null"} or given.kinds if wanted.allows(kind)]

@@ -1,4 +1,7 @@
-"""Where a plan and its request disagree. That takes no labels, so training uses it too."""
+"""Checks the values in a plan against its request.
+
+The check needs no labels, so training uses it too.
+"""
 
 from collections.abc import Iterator
 
@@ -48,7 +51,7 @@ def bdi_check(plan: Plan, catalog: Catalog, context: Context) -> Iterator[Proble
 
 
 def _written(step: Step, catalog: Catalog) -> Iterator[tuple[str, bool]]:
-    """Each written value, and whether the tool's schema itself offers it."""
+    """Yield each literal in a step, and whether the tool's schema itself offers that value."""
     tool = catalog.get(step.tool)
     for path, leaf in leaves(step.args):
         shape = shape_at(tool.takes, path) if tool else None
@@ -58,7 +61,10 @@ def _written(step: Step, catalog: Catalog) -> Iterator[tuple[str, bool]]:
 
 
 def _unused(plan: Plan, catalog: Catalog) -> Iterator[Problem]:
-    """In a plan that only reads, or stops to look, the results go to the answer or the planner."""
+    """Report reads whose results no step uses.
+
+    A plan that only reads, or that replans, is exempt: its results go to the answer or the planner.
+    """
     tools = {step.tool for step in plan.steps}
     if REPLAN in tools or not any(map(catalog.writes, tools)):
         return

@@ -35,7 +35,7 @@ def bdi_check(plan: Plan, context: Context) -> Iterator[Problem]:
             yield Problem("policy_bounds", step.id, refusal)
     yield from _budgets(plan, policy, context)
     if plan.graph.acyclic:
-        yield from _orders(plan, policy, context)
+        yield from _order_problems(plan, policy, context)
         yield from _flows(plan, policy, context)
 
 
@@ -62,12 +62,14 @@ def _refusals(call: Call, policy: Policy, context: Context) -> Iterator[str]:
         ):
             yield f"policy: `{call.tool}` may run only after `{first}`"
     for source, sink in policy.no_flow:
-        if matches(call.tool, sink) and (_seen(source, context) or _carries(call, source, context)):
+        if matches(call.tool, sink) and (
+            _author_has_read(source, context) or _carries(call, source, context)
+        ):
             yield _leak(source, call.tool)
 
 
 def _forbidden(tool: str, policy: Policy) -> str | None:
-    # The language's own steps need no allowance, but can be forbidden.
+    # Control steps (`bdi.*`) need not be in `allow`, but can be forbidden.
     named = any(_counts(tool, pattern) for pattern in policy.forbid)
     refused = named if tool in CONTROL else not policy.permits(tool)
     return f"policy: `{tool}` may not be called" if refused else None
@@ -99,7 +101,7 @@ def _over_budget(pattern: str, most: int) -> str:
 
 
 def _budgets(plan: Plan, policy: Policy, context: Context) -> Iterator[Problem]:
-    """Only the calls that are sure to be made count here; the others, when they are."""
+    """Check `max_calls` for the calls that are sure to be made. The rest count when they run."""
     for pattern, most in policy.max_calls.items():
         count = _spent(pattern, context)
         for step in plan.steps:
@@ -122,7 +124,7 @@ def _using(plan: Plan, pattern: str) -> int:
     return sum(1 << index for index, step in enumerate(plan.steps) if matches(step.tool, pattern))
 
 
-def _orders(plan: Plan, policy: Policy, context: Context) -> Iterator[Problem]:
+def _order_problems(plan: Plan, policy: Policy, context: Context) -> Iterator[Problem]:
     for first, second in policy.before:
         if _ran(first, context):
             continue
@@ -135,8 +137,11 @@ def _orders(plan: Plan, policy: Policy, context: Context) -> Iterator[Problem]:
                 yield Problem("policy_order", step.id, message)
 
 
-def _seen(source: str, context: Context) -> bool:
-    """A model that has read a result can put it into any argument, in any words."""
+def _author_has_read(source: str, context: Context) -> bool:
+    """Whether the model that wrote the plan or call has read a result of `source`.
+
+    If it has, it can put that result into any argument, in any words.
+    """
     return any(matches(tool, source) for tool in context.seen)
 
 
@@ -146,7 +151,7 @@ def _leak(source: str, sink: str) -> str:
 
 def _flows(plan: Plan, policy: Policy, context: Context) -> Iterator[Problem]:
     for source, sink in policy.no_flow:
-        seen = _seen(source, context)
+        seen = _author_has_read(source, context)
         tainted: set[str] = set()
         for step in (plan.steps[index] for index in plan.graph.order):
             reached = not tainted.isdisjoint(step.inputs)
@@ -157,7 +162,10 @@ def _flows(plan: Plan, policy: Policy, context: Context) -> Iterator[Problem]:
 
 
 def _carries(call: Call, source: str, context: Context) -> bool:
-    """Catches data that came round by the outside world, which no reference shows."""
+    """Whether a call's arguments contain a distinctive value from a result of `source`.
+
+    This catches data that travelled through the outside world, which no reference shows.
+    """
     given = "\n".join(as_text(leaf) for _, leaf in leaves(call.args))
     values = (
         as_text(leaf)

@@ -1,4 +1,4 @@
-"""A call that a person rejected, or a write that timed out, is never planned again."""
+"""Refuses to repeat, within a run, a call that a person rejected or a write that timed out."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A `seen.TOOL` reference names a tool that has a good result in an earlier turn."""
+"""Checks that a `seen.TOOL` reference names a tool that succeeded in an earlier turn."""
 
 from collections.abc import Iterator
 
@@ -42,7 +42,7 @@ def _unseen(ref: Ref, step: Step, context: Context) -> Problem | None:
 
 
 def _unfit(ref: Ref, step: Step, context: Context) -> Problem | None:
-    """The result is known already, so its fields are checked even if its tool declares none."""
+    """Check a reference against the real earlier result, even if its tool declares no fields."""
     scope = {SEEN: context.thread.seen}
     if step.when is not None and ref not in references(step.each):
         return None  # The condition may be what guards against a missing field.

@@ -1,4 +1,4 @@
-"""Ids, edges, cycles and limits."""
+"""Checks a plan's structure: step ids, edges, cycles, the step limit and connectedness."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -7,7 +7,7 @@ NOTHING = Action((), frozenset(), frozenset())
 
 
 def actions_of(plan: Plan, catalog: Catalog) -> list[Action]:
-    """One for each step. A step whose tool is unknown or undeclared needs and does nothing."""
+    """Return each step's action, which is `NOTHING` if its tool is unknown or undeclared."""
     actions = []
     for step in plan.steps:
         tool = catalog.get(step.tool)

@@ -1,4 +1,4 @@
-"""Finds few insertions and drops that make a sequence of steps work.
+"""Finds a small set of insertions and drops that makes a sequence of steps work.
 
 A beam search, which plans its way past each failing step, finds some repair even in large state
 spaces. A uniform-cost search then looks for a cheaper one, and proves it the cheapest if it
@@ -28,19 +28,25 @@ class _Partial(NamedTuple):
 
 
 class Editor:
+    """Searches for a cheap repair of `steps`, by inserting `moves` and dropping steps.
+
+    The steps whose positions are in `pinned` are never dropped.
+    """
+
     def __init__(self, steps: list[Move], pinned: set[int], moves: list[Move], goal: Move) -> None:
         self.steps, self.pinned, self.goal = steps, pinned, goal
         self.planner = Planner(moves)
         self.written = {step[:4] for step in steps}
 
     def edit(self, start: int) -> Script | None:
+        """Return the cheapest repair found from the state `start`, or None if none is found."""
         rough = self._beam(start)
         exact = self._cheapest(start, rough.cost if rough else None)
         script = exact if exact is not None else rough.script if rough else None
         return script and self._without_copies(start, script)
 
     def _without_copies(self, start: int, script: Script) -> Script:
-        """Where a step was inserted again and its first place does no good, it has moved."""
+        """Drop a step's original where an inserted copy makes it needless, so the step moves."""
         inserted = [entry[:4] for entry in script if not isinstance(entry, int)]
         for at, step in enumerate(self.steps):
             if step[:4] in inserted and at in script and at not in self.pinned:
@@ -72,15 +78,15 @@ class Editor:
         for at, step in enumerate(self.steps):
             options: dict[int, _Partial] = {}
             for partial in beam:
-                for option in self._past(partial, at, step):
+                for option in self._ways_past(partial, at, step):
                     if option.state not in options or option.cost < options[option.state].cost:
                         options[option.state] = option
             beam = list(options.values())
             if len(beam) > _BEAM:
                 width = _BEAM if self.planner.work < _BEAM_WORK else 1
-                beam = heapq.nsmallest(width, beam, key=lambda p: self._outlook(p, at + 1))
+                beam = heapq.nsmallest(width, beam, key=lambda p: self._estimated_cost(p, at + 1))
         finished: list[_Partial] = []
-        for partial in sorted(beam, key=lambda p: self._outlook(p, len(self.steps))):
+        for partial in sorted(beam, key=lambda p: self._estimated_cost(p, len(self.steps))):
             if self.planner.work > _BEAM_WORK and (finished or self.planner.work > 2 * _BEAM_WORK):
                 break
             rest = self.planner.reach(partial.state, self.goal, _FINISH_WORK)
@@ -88,7 +94,7 @@ class Editor:
                 finished.append(self._extended(partial, rest))
         return min(finished, key=lambda partial: partial.cost, default=None)
 
-    def _past(self, partial: _Partial, at: int, step: Move) -> list[_Partial]:
+    def _ways_past(self, partial: _Partial, at: int, step: Move) -> list[_Partial]:
         """The ways to get past one step: keep it, make it possible and keep it, or drop it."""
         options = []
         patch: list[Move] | None = []
@@ -105,8 +111,8 @@ class Editor:
             options.append(partial._replace(cost=partial.cost + _DROP))
         return options
 
-    def _outlook(self, partial: _Partial, at: int) -> float:
-        """The cost so far, and that of running on as written, dropping whatever fails."""
+    def _estimated_cost(self, partial: _Partial, at: int) -> float:
+        """The cost so far, plus an estimate for the rest, if each step that fails is dropped."""
         cost, state = partial.cost, partial.state
         for step in self.steps[at:]:
             if step.allowed(state):

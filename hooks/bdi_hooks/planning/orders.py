@@ -1,4 +1,4 @@
-"""From a DAG to one order that works, and from that back to a DAG whose every order does."""
+"""Finds one order of a plan's steps that works, and the edges that make every order work."""
 
 from dataclasses import replace
 
@@ -10,7 +10,11 @@ _MOST_TRIES = 50_000
 
 
 def working_order(before: list[int], moves: list[Move], start: int, goal: Move) -> list[int] | None:
-    """The order nearest the written one that works. `before` holds each step's required set."""
+    """Find a working order of the moves, as near to the written order as possible.
+
+    `before[i]` is the bit set of the steps that must precede step i. The result is None if no order
+    works, or if the search gives up.
+    """
     everything = (1 << len(moves)) - 1
     stack = [(0, start, set_bits(everything))]
     order: list[int] = []

@@ -7,7 +7,10 @@ from bdi_hooks.planning.space import Move
 
 
 class Planner:
-    """`work` counts the actions looked at. Bounding that, not time, keeps repairs repeatable."""
+    """Searches forward from a state for moves that reach a target.
+
+    `work` counts the actions looked at. Budgets limit work, not time, so repairs are repeatable.
+    """
 
     def __init__(self, moves: list[Move]) -> None:
         self.moves = moves
@@ -56,7 +59,7 @@ class Planner:
         return plan[::-1]
 
     def reach(self, start: int, target: Move, budget: int) -> list[Move] | None:
-        """Moves that lead to a state in which `target` is allowed."""
+        """Find moves that lead to a state that allows `target`, or None within `budget` work."""
         deadline, tick = self.work + budget, count()
         came: dict[int, tuple[int, list[Move]] | None] = {start: None}
         frontier = [(0, 0, start)]
@@ -66,7 +69,7 @@ class Planner:
                 return shortened(start, _path(came, state), target)
             if (sketch := self.relaxed(state, target)) is None:
                 continue
-            # Running as much of the sketch as is allowed often jumps most of the way.
+            # Running as much of the relaxed plan as is allowed often goes most of the way.
             options = [(0, self._runnable(state, sketch))]
             options += [(1 if move in sketch else 3, [move]) for move in self.allowed(state)]
             for rank, moves in options:
@@ -84,7 +87,7 @@ class Planner:
         done, waiting = [], list(sketch)
         while ready := [move for move in waiting if move.allowed(state)]:
             self.work += 3 * len(waiting)
-            # Best is a move that takes nothing from another that is ready.
+            # Prefer a move that deletes no precondition of another ready move.
             harmless = (
                 m for m in ready if not any(m.deletes & o.needs for o in ready if o is not m)
             )
@@ -104,7 +107,7 @@ def _path(came: dict[int, tuple[int, list[Move]] | None], state: int) -> list[Mo
 
 
 def shortened(start: int, path: list[Move], target: Move) -> list[Move]:
-    """The path without any move that, with all that it enables, the target can do without."""
+    """Drop each move, with the later moves that need it, if `target` is still reached."""
     at, state = 0, start
     while at < len(path):
         rest, after = [], state

@@ -24,7 +24,10 @@ _MOST_GROUNDINGS = 20_000
 
 
 class Move(NamedTuple):
-    """An action. A goal is a move that does nothing."""
+    """A ground action as bit sets of facts. A goal is a move with no effects.
+
+    The facts in `needs` must be true before it, and those in `bars` must be false.
+    """
 
     needs: int
     bars: int
@@ -70,7 +73,7 @@ class Space:
 def ground(
     tools: list[Tool], facts: Iterable[Fact], values: dict[Term, Any], space: Space
 ) -> list[Move]:
-    """Every call that could ever be allowed, ignoring deletes.
+    """Return a move for every tool call that could ever be allowed, ignoring deletes.
 
     `values` holds the argument to write for each known term. A tool is left out if it has a
     required parameter that no fact mentions, because that value would have to be invented.
@@ -107,7 +110,7 @@ def _bindings(
     rows: list[dict[str, Term]] = [{}]
     while patterns and rows:
         bound = rows[0].keys()
-        # Join next on the pattern that is most tied to what is bound already.
+        # Join next on the precondition with the most parameters that are already bound.
         pattern = max(patterns, key=lambda p: (_bound(p, bound), -len(known[p[0]])))
         patterns.remove(pattern)
         shared = [

@@ -1,1 +1,1 @@
-"""What is taken out of a run before it is stored."""
+"""The built-in `bdi_redact` hooks, which remove secrets and personal data from stored runs."""

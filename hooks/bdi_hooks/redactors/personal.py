@@ -49,7 +49,7 @@ def bdi_redact(run: Run, key: bytes) -> Run | None:
 def _personal(run: Run) -> Iterator[str]:
     for names, value in run_values(run):
         text, field = as_text(value), names[-1] if names else ""
-        # The parts of an address are personal whatever they are called, unlike its kind or country.
+        # Inside a field such as `address`, `line1` or `number` is personal, but `country` is not.
         part = any(map(_FIELD.search, names[-2:-1])) and _PART.search(field)
         named = field and (_NAME.search(field) or _FIELD.search(field) or part)
         if named and 2 - isinstance(value, str) < len(text) < 200 and text != MARK:

@@ -15,7 +15,7 @@ _STRONG = (
     r"|secret(?:[_\- ]?(?:access[_\-]?)?key(?:_base)?|_?string)?"
     r"|(?:api|private|access|account)[_\- ]?key|credential)s?"
 )
-# Tokens are also coins, counts and places in a list, so only some names are enough by themselves.
+# "Token" can also mean a coin, a count or a page cursor, so only some kinds always mark a secret.
 _NAME = (
     rf"(?:{_STRONG}|(?:access|auth|refresh|api|session|bearer|bot)[_\- ]?token"
     r"|authorization|cookie|cvv)"
@@ -25,7 +25,7 @@ _FIELD = re.compile(rf"{_NAME}$", re.IGNORECASE)
 _TOKEN_FIELD = re.compile(rf"{_ANY_TOKEN}$", re.IGNORECASE)
 _HOLDER = re.compile(rf"{_STRONG}$", re.IGNORECASE)
 _HELD = ("value", "pass", "key", "token", "data", "text")
-# In each, the group is the secret.
+# In each pattern, the capture group is the secret.
 _SHAPES = [
     re.compile(pattern)
     for pattern in (
@@ -47,7 +47,7 @@ _SHAPES = [
         rf"((?:(?!&\w+=)[^\s\"',;(){{}}\[\]\\]){{3,}}[^\s\"',;&(){{}}\[\]\\.])",
     )
 ]
-# Nearly every run holds no secret, and looking for these is far quicker than the patterns are.
+# Nearly every run holds no secret, and a search for these substrings is far quicker than `_SHAPES`.
 _CUES = (
     *("passw", "passph", "secret", "key", "token", "authoriz", "cookie", "credential", "cvv"),
     *("sk-", "k_live", "k_test", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat", "glpat-"),
@@ -61,7 +61,7 @@ def bdi_redact(run: Run) -> Run | None:
     found = set(_secrets(run)) - {MARK}
     if not found:
         return None
-    # Once a value is known for a secret it goes wherever it stands, labelled or not.
+    # A value found to be a secret is replaced everywhere in the run, labelled or not.
     long = sorted((secret for secret in found if len(secret) >= 8), key=len, reverse=True)
     short = Replacer({secret: MARK for secret in found if len(secret) < 8})
 

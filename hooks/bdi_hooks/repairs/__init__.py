@@ -1,1 +1,1 @@
-"""One module a kind of repair."""
+"""The built-in `bdi_repair` hooks, with one module for each kind of repair."""

@@ -1,4 +1,7 @@
-"""Names that differ from real ones only in case or separators. A near miss is left to the model."""
+"""Corrects names that differ from real ones only in case or separators.
+
+Any other misspelling is left for the planner to correct.
+"""
 
 from dataclasses import replace
 from typing import Any

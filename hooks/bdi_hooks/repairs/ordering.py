@@ -1,4 +1,4 @@
-"""Missing ordering edges: those that preconditions, conflicts or a policy call for."""
+"""Adds the missing ordering edges that preconditions, conflicts or a policy call for."""
 
 from dataclasses import replace
 
@@ -26,7 +26,10 @@ def _edit(earlier: str, later: str) -> Edit:
 
 
 def _by_policy(plan: Plan, context: Context, report: Report) -> Fix | None:
-    """Each step waits for every step of the tool that must come first: any may be the one meant."""
+    """Add the edges that `Policy.before` requires.
+
+    A step waits for every step of the tool that must come first, since any may be the one meant.
+    """
     assert context.policy is not None
     faulty = {problem.step for problem in report.problems if problem.code == "policy_order"}
     steps, edits = [], []

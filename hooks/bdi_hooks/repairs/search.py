@@ -1,4 +1,7 @@
-"""With declared effects and a goal: insert, drop and reorder as few steps as can be found."""
+"""Repairs a plan by inserting, dropping and moving as few steps as the search can find.
+
+It needs a goal, and tools that declare their effects.
+"""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -60,7 +63,7 @@ def bdi_repair(plan: Plan, catalog: Catalog, context: Context, report: Report) -
 
 
 def _values(plan: Plan, catalog: Catalog, context: Context) -> dict[Term, Any]:
-    """The only values that an inserted step may use: those already stated somewhere."""
+    """Collect the values that an inserted step may use: those in the beliefs, goal or plan."""
     facts = [*sorted(context.beliefs, key=repr), *(one.fact for one in context.goal)]
     values: dict[Term, Any] = {item: item for fact in facts for item in fact[1:]}
     for step in plan.steps:
@@ -82,7 +85,7 @@ def _apply(plan: Plan, script: Script, written: list[Move], start: int) -> Fix:
     steps, edits = [], []
     for entry in script:
         if isinstance(entry, int):
-            # What came before a step still does, even if the step between them has gone.
+            # A step stays after all its kept ancestors, even if a step between them is dropped.
             earlier = set_bits(plan.graph.ancestors[entry] & kept)
             steps.append(replace(plan.steps[entry], after=tuple(plan.steps[i].id for i in earlier)))
         elif twin := next((step for step in dropped if (step.tool, step.args) == entry.call), None):

@@ -1,4 +1,4 @@
-"""Ids that are used again, cycles that an ordering edge closes, and plans in several parts."""
+"""Repairs duplicate step ids, cycles that an ordering edge closes, and disconnected plans."""
 
 from dataclasses import replace
 
@@ -10,7 +10,8 @@ from bdi_plugin.extend import Context, Edit, Fix, Report, fresh_id, normalized, 
 def bdi_repair(plan: Plan, report: Report, context: Context) -> Fix | None:
     codes = {problem.code for problem in report.problems}
     if "duplicate_id" in codes:
-        # The later steps may be meant to replace the earlier. An agent asks before it writes.
+        # The later steps may be meant to replace the earlier, so renaming is safe only in an
+        # agent, where a repair that renames a write is just proposed to the planner.
         return _own_ids(plan) if context.in_agent else None
     if "cycle" in codes:
         return _open_cycles(plan)
@@ -21,7 +22,10 @@ def bdi_repair(plan: Plan, report: Report, context: Context) -> Fix | None:
 
 
 def _own_ids(plan: Plan) -> Fix | None:
-    """As in Python, a name means its latest step. A call made twice is taken for a second draft."""
+    """Give each step its own id. As in Python, a reused id refers to its latest step.
+
+    A plan that then makes the same call twice is taken to hold two drafts, and is not repaired.
+    """
     taken = {*plan.by_id, *(name for step in plan.steps for name in step.depends_on)}
     names: dict[str, str] = {}
     steps, edits = [], []
@@ -38,7 +42,7 @@ def _own_ids(plan: Plan) -> Fix | None:
 
 
 def _open_cycles(plan: Plan) -> Fix | None:
-    """Drop one ordering edge of each cycle: the one most against the written order."""
+    """Drop one ordering edge of each cycle: the one that points furthest back up the plan."""
     edits = []
     while cycles := plan.graph.cycles():
         steps = list(plan.steps)

@@ -1,4 +1,4 @@
-"""Values of the wrong type, where converting them loses nothing."""
+"""Converts arguments of the wrong type, where the conversion loses nothing."""
 
 from dataclasses import replace
 
