@@ -1,4 +1,4 @@
-"""Keeps other sites and other machines out."""
+"""Access control, which keeps other web sites and other machines out of the dashboard."""
 
 import hashlib
 import ipaddress
@@ -22,10 +22,13 @@ _HEADERS = {
 
 
 class AccessGuard:
-    """With no token, only a loopback name is answered, so a rebound DNS name reads nothing."""
+    """HTTP middleware that checks a request's host, origin and token, and adds security headers.
+
+    With no token set, it answers only loopback host names, which defeats DNS rebinding.
+    """
 
     def __init__(self, token: str | None) -> None:
-        self.secret = token and _digest(token)
+        self.secret = token and _sha256(token)
 
     async def __call__(
         self, request: Request, proceed: Callable[[Request], Awaitable[Response]]
@@ -44,13 +47,13 @@ class AccessGuard:
             return PlainTextResponse("Another site may not use the dashboard.", 403)
         if not self.secret:
             return None
-        if self._matches(_digest(request.query_params.get("token", ""))):
-            # The token leaves the address bar, and so the browser's history.
+        if self._matches(_sha256(request.query_params.get("token", ""))):
+            # The redirect keeps the token out of the address bar and the browser's history.
             response = RedirectResponse("/" + request.scope["path"].lstrip("/\\"), 303)
             response.set_cookie(_COOKIE, self.secret, httponly=True, samesite="lax")
             return response
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-        if self._matches(request.cookies.get(_COOKIE, "")) or self._matches(_digest(bearer)):
+        if self._matches(request.cookies.get(_COOKIE, "")) or self._matches(_sha256(bearer)):
             return None
         return PlainTextResponse("Open the address that `bdi ui` printed, with its token.", 401)
 
@@ -58,7 +61,7 @@ class AccessGuard:
         return secrets.compare_digest(given.encode(errors="replace"), (self.secret or "").encode())
 
 
-def _digest(token: str) -> str:
+def _sha256(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 

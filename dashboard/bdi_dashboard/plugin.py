@@ -1,4 +1,4 @@
-"""What this package adds through hooks."""
+"""Adds the `bdi ui` command, through the `bdi_commands` hook."""
 
 from typing import Annotated, Any
 

@@ -1,4 +1,4 @@
-"""The application, and the socket that it listens on."""
+"""Builds the dashboard's FastAPI application, and serves it with uvicorn."""
 
 import ipaddress
 import secrets
@@ -30,11 +30,11 @@ def make_app(store: Store, registry: Registry, token: str | None = None) -> Fast
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (BDIError, HTTPException, RequestValidationError):
-        app.add_exception_handler(kind, _explained)
+        app.add_exception_handler(kind, _error_page)
     return app
 
 
-def _explained(request: Request, error: Exception) -> Response:
+def _error_page(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, cause = error.status_code, error.detail
     elif isinstance(error, RequestValidationError):
@@ -49,6 +49,7 @@ def _explained(request: Request, error: Exception) -> Response:
 
 
 def serve(store: Store, registry: Registry, host: str, port: int, token: str | None) -> None:
+    """Serve until interrupted. Beyond loopback, a token is generated if none is given."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         listener = socket.create_server(address, family=family)

@@ -1,4 +1,4 @@
-"""What every page has: the data, the templates, and a way to read a form."""
+"""What all pages share: the store, registry and library, the templates, and form parsing."""
 
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import parse_qsl, quote

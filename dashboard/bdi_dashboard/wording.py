@@ -1,4 +1,4 @@
-"""Numbers as people read them. One that is not known is a dash."""
+"""Formats numbers for display. An unknown number (None) is shown as a dash."""
 
 _UNKNOWN = "\N{EN DASH}"
 

@@ -1,4 +1,4 @@
-"""A line chart."""
+"""Computes the SVG geometry of a line chart."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -22,13 +22,13 @@ def chart(
     title: str,
     headline: str,
     points: Sequence[tuple[float, float | None]],
-    say_x: Callable[[float], str],
-    say_y: Callable[[float], str],
+    format_x: Callable[[float], str],
+    format_y: Callable[[float], str],
     *,
     top: float | None = None,
     note: str = "",
 ) -> Chart:
-    """The scale always includes 0. A point whose value is None is not drawn."""
+    """Lay out a line chart. The y axis always includes 0, and a point with no y is left out."""
     known = [(x, y) for x, y in points if y is not None]
     if not known:
         return Chart(title, headline, note, "", "", [], [], ("", ""))
@@ -45,7 +45,7 @@ def chart(
             _LEFT + ((x - first) / (last - first) if last > first else 0.5) * (_RIGHT - _LEFT), 1
         )
 
-    dots = [(across(x), height(y), f"{say_x(x)}: {say_y(y)}") for x, y in known]
+    dots = [(across(x), height(y), f"{format_x(x)}: {format_y(y)}") for x, y in known]
     line = "M" + "L".join(f"{x} {y}" for x, y, _ in dots)
     return Chart(
         title,
@@ -54,6 +54,6 @@ def chart(
         line,
         f"{line}V{height(0)}H{dots[0][0]}Z",
         dots if len(dots) <= _MOST_DOTS else [],
-        [(height(y), say_y(y)) for y in (low, (low + high) / 2, high)],
-        (say_x(first), say_x(last) if last > first else ""),
+        [(height(y), format_y(y)) for y in (low, (low + high) / 2, high)],
+        (format_x(first), format_x(last) if last > first else ""),
     )

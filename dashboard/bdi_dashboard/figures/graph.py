@@ -1,4 +1,4 @@
-"""Lays a plan out from left to right, one column a level."""
+"""Lays out a plan's graph from left to right, with one column for each level."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -28,18 +28,18 @@ class Drawing(NamedTuple):
     height: int
     boxes: list[Box]
     edges: list[tuple[str, bool]]
-    """Each one's path, and whether it only orders."""
+    """Each edge's SVG path, and whether it is an ordering edge, which passes no data."""
 
 
 def layout(plan: Plan, states: Mapping[str, str] | None = None) -> Drawing | None:
-    """None for a plan that is empty, or too large to read as a picture."""
+    """Place a plan's boxes and edges, or return None if it is empty or too large to read."""
     if not 0 < len(plan.steps) <= MOST_STEPS:
         return None
     graph, columns, rows = plan.graph, defaultdict(list), dict[int, int]()
     for index, level in enumerate(graph.levels):
         columns[level].append(index)
     for _, column in sorted(columns.items()):
-        # Each step goes as near as it can to the row of those that it follows.
+        # Each step goes as near as it can to the mean row of its parents.
         near = {i: fmean([rows[p] for p in graph.parents[i] if p in rows] or [0]) for i in column}
         row = -1
         for index in sorted(column, key=near.__getitem__):
@@ -83,9 +83,12 @@ def _fitted(text: str, most: int) -> str:
 
 
 def states_of(run: Run) -> dict[str, str]:
-    """A step made of several calls is in the state of one that did not succeed, if any."""
+    """Map each step's id to the state to draw it in.
+
+    A step that made several calls takes the status of one that did not succeed, if there is one.
+    """
     steps = run.plan.steps if run.plan else ()
-    if run.planned_by is None:  # Lifting keeps only the calls that were made.
+    if run.planned_by is None:  # A plan lifted from logs holds only calls that were made.
         return {step.id: "ok" for step in steps}
     states = {
         s.id: "stop" if s.tool in (ASK, REPLAN) and not run.error else "not run" for s in steps

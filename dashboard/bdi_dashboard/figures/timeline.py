@@ -1,4 +1,4 @@
-"""A run's model calls and tool calls against the clock."""
+"""Places a run's model calls and tool calls on a timeline."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,10 @@ class Bar(NamedTuple):
 
 
 def timeline(run: Run) -> tuple[list[Bar], float]:
-    """The bars and their length. A model call has no start, so it takes the first gap that fits."""
+    """Return a bar for each call, and the length of the timeline in seconds.
+
+    A model call has no recorded start, so it is put in the first gap that fits it.
+    """
     calls = [
         Bar(
             f"{call.step or ''} {call.tool}",
@@ -38,7 +41,7 @@ def timeline(run: Run) -> tuple[list[Bar], float]:
         else:
             start = free
             if before and turn.kind == "host" and (before.accepted or before.kind == "host"):
-                # It was shown the results of the calls that the turn before it asked for.
+                # This host call read the results of the tool calls that the previous one made.
                 start = next((c.start + c.seconds for c in calls if c.start >= free), free)
             for call in calls:
                 if call.start < start + turn.seconds or turn.kind == "answer":

@@ -1,1 +1,1 @@
-"""One module a page."""
+"""The dashboard's routes, with one module for each page."""

@@ -1,4 +1,4 @@
-"""Adapters, their lineage and gate results, and what is being served."""
+"""The adapters page: each adapter's lineage and gate result, and which one is served."""
 
 from datetime import datetime
 
@@ -18,17 +18,17 @@ def adapters(request: Request, site: Data) -> Response:
     lineages: dict[str | None, list[str]] = {}
     for manifest in manifests:
         lineages[manifest.version] = [*lineages.get(manifest.parent, []), manifest.version]
-    standing = None
+    comparison = None
     if rollout.canary:
         since = datetime.fromtimestamp(rollout.canary.since)
-        standing = compare(rollout, site.store.runs(scored=True, since=since))
+        comparison = compare(rollout, site.store.runs(scored=True, since=since))
     return page(
         request,
         "adapters.html",
         manifests=manifests[::-1],
         rollout=rollout,
         lineages=lineages,
-        standing=standing,
+        standing=comparison,
     )
 
 
@@ -37,7 +37,7 @@ def change(site: Data, form: Form) -> Response:
     registry, action, version = site.registry, form.get("action"), form.get("version", "")
     # A second click, or an old tab, must not undo one more promotion than was meant.
     if form.get("seen") != str(registry.rollout().number):
-        raise BDIError("what is served has changed since this page was shown; look again")
+        raise BDIError("what is served has changed since this page was shown; reload it")
     if action == "rollback":
         registry.rollback()
     elif action in ("promote", "force"):
@@ -45,5 +45,7 @@ def change(site: Data, form: Form) -> Response:
     elif action == "canary" and (percent := form.get("percent", "")).isdecimal():
         registry.promote(version, share=int(percent[:4]) / 100)
     else:
-        raise BDIError("promote, roll back, or give a canary a whole percentage")
+        raise BDIError(
+            "the action must be promote, force, rollback, or canary with a whole percent"
+        )
     return RedirectResponse("/adapters", 303)

@@ -1,4 +1,4 @@
-"""The patterns in past successes."""
+"""The library page: the patterns in past successes, and a search among them."""
 
 from typing import Annotated, Any
 

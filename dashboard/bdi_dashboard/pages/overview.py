@@ -1,4 +1,4 @@
-"""How the agent is doing, over time."""
+"""The overview page: charts of how the agent is doing over time, and its commonest problems."""
 
 import time
 from collections import Counter, defaultdict
@@ -22,10 +22,12 @@ _SLICES, _READ_WHOLE, _SAMPLED = 20, 1_000, 40
 
 
 class Slice(NamedTuple):
+    """The runs of one time interval, which is one point on each chart."""
+
     start: float
     tally: RunCounts
     runs: list[Run]
-    """All of them, or a sample."""
+    """All the interval's runs, or a sample of them. `scale` is how many runs each stands for."""
 
     @property
     def scale(self) -> float:
@@ -67,10 +69,12 @@ def _slices(store: Store, first: float, last: float) -> list[Slice]:
     ]
 
 
-def savings(run: Run, tokens_a_call: float | None) -> tuple[int, float]:
-    """Calls and tokens of the big model. A plain agent makes a call a level, and one to answer.
+def savings(run: Run, tokens_per_call: float | None) -> tuple[int, float]:
+    """Estimate the big-model calls and tokens that a run saved, against a plain agent.
 
-    A plain call is taken to cost what observed ones do, or else what this run's answer did.
+    A plain agent makes one model call for each level of the plan, and one to answer. Each is taken
+    to cost `tokens_per_call`, the mean of observed runs, or else what this run's last big-model
+    call did.
     """
     if run.mode != "plan":
         return 0, 0
@@ -78,7 +82,7 @@ def savings(run: Run, tokens_a_call: float | None) -> tuple[int, float]:
     spent = [turn.input_tokens + turn.output_tokens for turn in big]
     hosted = sum(turn.kind in ("host", "answer") for turn in big)
     plain = max(hosted, (run.shape.depth + 1) * (run.status == "completed"))
-    return plain - len(big), plain * (tokens_a_call or (spent or [0])[-1]) - sum(spent)
+    return plain - len(big), plain * (tokens_per_call or (spent or [0])[-1]) - sum(spent)
 
 
 def _charts(slices: Sequence[Slice]) -> list[Chart]:
@@ -89,16 +93,16 @@ def _charts(slices: Sequence[Slice]) -> list[Chart]:
     def drawn(
         title: str,
         figure: Callable[[Sequence[Slice]], float | None],
-        say: Callable[[float | None], str],
+        format_y: Callable[[float | None], str],
         note: str,
     ) -> Chart:
         return chart(
             title,
-            say(figure(slices)),
+            format_y(figure(slices)),
             [(one.start, figure([one])) for one in slices],
             lambda at: time.strftime("%d %b" if days else "%H:%M", time.localtime(at)),
-            say,
-            top=1 if say is share else None,
+            format_y,
+            top=1 if format_y is share else None,
             note=note,
         )
 
@@ -137,7 +141,11 @@ def _charts(slices: Sequence[Slice]) -> list[Chart]:
 
 
 def _problems(slices: Sequence[Slice]) -> list[tuple[str, int, list[float], Run, str]]:
-    """Each code, the runs that had it, their share in each slice, and the latest one's message."""
+    """List the six commonest problem codes.
+
+    Each row has the code, the estimated number of runs with it, their share of each slice, and the
+    latest such run with its message.
+    """
     counts: dict[str, Counter[int]] = defaultdict(Counter)
     latest: dict[str, tuple[Run, str]] = {}
     for at, one in enumerate(slices):

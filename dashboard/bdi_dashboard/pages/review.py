@@ -1,4 +1,4 @@
-"""Marking runs right or wrong, and correcting their plans."""
+"""The review page, where a person marks runs right or wrong and corrects their plans."""
 
 from urllib.parse import urlencode
 
@@ -16,7 +16,7 @@ _CONSIDERED, _LISTED = 300, 12
 
 
 def doubt(run: Run) -> tuple[float, str]:
-    """How much a person's judgement would tell, from 0 to 1, and why."""
+    """Return a run's priority for review, from 0 to 1, and the main reason to doubt the run."""
     turns = run.turns
     signs = [
         (0.9 * bool(run.error), "it did not finish as planned"),
@@ -38,10 +38,10 @@ def doubt(run: Run) -> tuple[float, str]:
 
 @router.get("/review")
 def review(request: Request, site: Data, run: str = "") -> Response:
-    return _shown(request, site, run)
+    return _review_page(request, site, run)
 
 
-def _shown(
+def _review_page(
     request: Request, site: Site, run_id: str, typed: Form | None = None, refusal: str = ""
 ) -> Response:
     unscored = site.store.runs(scored=False, newest_first=True, limit=_CONSIDERED)
@@ -71,13 +71,13 @@ def _shown(
 def judge(request: Request, site: Data, form: Form) -> Response:
     run, verdict = site.store.get(form.get("run", "")), form.get("verdict")
     if verdict not in ("right", "wrong", "corrected"):
-        raise BDIError("a verdict is right, wrong or corrected")
+        raise BDIError("the verdict must be right, wrong or corrected")
     score, comment = {"right": 1, "wrong": 0}.get(verdict), form.get("comment", "").strip()
     try:
         plan = Plan.parse(form.get("plan", "")) if verdict == "corrected" else None
         site.store.feedback(run.id, score, comment or None, plan)
     except BDIError as error:
-        return _shown(request, site, run.id, form, str(error))
+        return _review_page(request, site, run.id, form, str(error))
     return RedirectResponse(f"/review?{urlencode({'run': form.get('following', '')})}", 303)
 
 

@@ -1,4 +1,4 @@
-"""The list of runs, and one run."""
+"""The page that lists runs, and the page that shows one run."""
 
 from typing import Annotated, get_args
 from urllib.parse import urlencode

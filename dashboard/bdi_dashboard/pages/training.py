@@ -1,4 +1,4 @@
-"""Training curves."""
+"""The training page, which draws the curves of each training."""
 
 import time
 
@@ -35,14 +35,14 @@ def training(request: Request, site: Data, id: str = "") -> Response:
         method: [
             chart(
                 title,
-                say(points[-1][1]),
+                format_y(points[-1][1]),
                 points,
                 lambda step: f"step {step:,.0f}",
-                say,
-                top=1 if say is share else None,
+                format_y,
+                top=1 if format_y is share else None,
             )
             for name, title in _TITLES.items()
-            for say in [share if name in ("success", "abstained") else number]
+            for format_y in [share if name in ("success", "abstained") else number]
             if (points := sorted(figures.get(name, {}).items()))
         ]
         for method, figures in curves.of(chosen).items()
