@@ -1,1 +1,1 @@
-"""Each module is one: `python -m benchmarks.NAME`. `docs/benchmarks.md` has the figures."""
+"""Run a benchmark with `python -m benchmarks.NAME`. `docs/benchmarks.md` has the figures."""

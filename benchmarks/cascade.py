@@ -43,8 +43,10 @@ def measure() -> None:
         for kind, tasks in mixed.items()
         for trial in in_environment(planner, DESK, tasks)
     ]
-    seen = registry.manifest(weights.name).calibration
-    familiar = [t for t in trials if novelty(seen.words, t.request, t.output) <= seen.novelty]
+    calibration = registry.manifest(weights.name).calibration
+    familiar = [
+        t for t in trials if novelty(calibration.words, t.request, t.output) <= calibration.novelty
+    ]
 
     def line(title: str, kept: list) -> None:
         kinds = {kind: sum(t.category == kind for t in kept) for kind in mixed}
@@ -56,7 +58,8 @@ def measure() -> None:
         line(f"confidence {least} alone", [t for t in trials if t.confidence >= least])
     for wanted in (0.8, 0.9, 0.95, 0.97):
         line(
-            f"cascade at {wanted}", [t for t in familiar if t.confidence >= threshold(seen, wanted)]
+            f"cascade at {wanted}",
+            [t for t in familiar if t.confidence >= threshold(calibration, wanted)],
         )
 
 

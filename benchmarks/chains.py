@@ -1,4 +1,7 @@
-"""Requests whose calls are d deep, beside plain `create_agent` with parallel tool calls."""
+"""Model calls, time and tokens by depth of plan, against plain `create_agent`.
+
+The plain agent makes its independent tool calls in parallel.
+"""
 
 import json
 import tempfile

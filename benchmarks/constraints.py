@@ -1,4 +1,4 @@
-"""500 samples from the untrained model under the grammar, beside 50 without it."""
+"""Counts the untrained model's faulty plans: 500 samples with the grammar, and 50 without."""
 
 from collections import Counter
 
@@ -14,13 +14,13 @@ from benchmarks.serving import CATALOG, DESK
 from tests.models import BASE
 
 
-def sample(engine: Engine, language: GrammarState | None, count: int) -> Counter[str]:
-    """Of a sample that was cut off, the finished lines are checked."""
+def sample(engine: Engine, grammar: GrammarState | None, count: int) -> Counter[str]:
+    """Sample plans and count their problems. If one is cut off, its whole lines are checked."""
     system = {"role": "system", "content": briefing(CATALOG, {}, stepwise=False)}
     chats = [
         [system, {"role": "user", "content": t.request}] for t in DESK.tasks("test")[: count // 10]
     ]
-    futures = [engine.complete(Request(c, 64, 1.0, language)) for c in chats for _ in range(10)]
+    futures = [engine.complete(Request(c, 64, 1.0, grammar)) for c in chats for _ in range(10)]
     counts = Counter(whole=0, cut_off=0, lines_checked=0, faulty=0)
     for made in (future.result() for future in futures):
         text = made.text.rpartition("\n")[0] if made.cut_off else made.text

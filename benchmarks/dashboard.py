@@ -1,4 +1,4 @@
-"""The dashboard's pages over 1,000,000 runs beside 10,000, and `bdi --help` beside bare Typer."""
+"""Times the dashboard's pages at 10,000 and 1,000,000 runs, and `bdi --help` against Typer."""
 
 import subprocess
 import sys

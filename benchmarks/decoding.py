@@ -1,4 +1,4 @@
-"""The local planner beside `transformers.generate` and `llama-server`, with the same adapter."""
+"""Times the local planner against `transformers.generate` and `llama-server`, on one adapter."""
 
 from functools import partial
 from typing import Any
@@ -28,7 +28,7 @@ def through(backend: Any, requests: list[Request]) -> list[str]:
 
 
 def bare_server(server: Server, requests: list[Request]) -> list[str]:
-    """Without the logprobs that the back end asks for, which slow the server down."""
+    """Call `llama-server` directly, without the back end's logprobs, which slow it down."""
     body = {"prompt": server.tokens.prompt(requests[0].chat), "n_predict": MOST_TOKENS}
     made = server._client.post(
         f"{server._url}/completion", json={**body, "temperature": 0, "top_k": 1}
@@ -56,7 +56,7 @@ def measure() -> None:
         ),
         "llama_server": partial(bare_server, Server(weights)),
     }
-    # The drafts come from plans for other requests.
+    # Warm up on other requests, whose plans supply the drafts for speculative decoding.
     through(engine, [request(task.request) for task in DESK.tasks("dev")])
     for way in ways.values():
         way([request("Hello")])

@@ -1,4 +1,7 @@
-"""Eight agents write to one store while they are killed, 100 times, on each database."""
+"""Counts the runs lost when eight agents share a store and are killed 100 times.
+
+It is measured on SQLite and on PostgreSQL.
+"""
 
 import multiprocessing
 import os
@@ -16,7 +19,7 @@ WRITERS, KILLS = 8, 100
 
 
 def write(location: str, home: str) -> None:
-    """A run is acknowledged once the agent has returned it."""
+    """Run the agent until killed, and note each run's id once the agent has returned it."""
     graph = Agent("nodes", "sync", lambda _: PLAN, Shop().tools, store=location, home=home).graph
     acknowledged = os.open(f"{home}/acknowledged", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     while True:

@@ -24,8 +24,8 @@ from tests.models import BASE, first, observe
 from tests.servers import Postgres
 
 
-def serve(number: int, orders: Any) -> None:
-    """Logs its half of the runs, then acts on test tasks whenever it is told to."""
+def serve(number: int, pipe: Any) -> None:
+    """Be one agent process: log half of the runs, then run test tasks whenever the pipe asks."""
     with tempfile.TemporaryDirectory() as os.environ["BDI_HOME"]:
         store, tasks = Store(), first(Loans(), "test", 60)[number::2]
         observe(Loans(), first(Loans(), "train", 60)[number::2], store)
@@ -42,8 +42,8 @@ def serve(number: int, orders: Any) -> None:
             run = store.get(agent.invoke(*given)["bdi_run_id"])
             return run.adapter, episode.score(run)
 
-        while count := orders.recv():
-            orders.send(list(run_episodes(Loans(), tasks[:count], act, 8)))
+        while count := pipe.recv():
+            pipe.send(list(run_episodes(Loans(), tasks[:count], act, 8)))
 
 
 def bdi(command: str) -> None:

@@ -20,14 +20,17 @@ def data_set(name: str) -> list[dict[str, Any]]:
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    """Milliseconds, and the result."""
+    """Call `work`, and return the milliseconds that it took and its result."""
     began = time.perf_counter()
     result = work()
     return 1000 * (time.perf_counter() - began), result
 
 
 def medians(works: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
-    """Milliseconds for each, taken in turns so that drift hits all alike, after one warm-up."""
+    """Return each function's median time in milliseconds, after one round of warm-up.
+
+    The functions take turns, so that drift in the machine's speed affects them all alike.
+    """
     times = [[timed(work)[0] for work in works.values()] for _ in range(rounds + 1)][1:]
     return dict(zip(works, map(statistics.median, zip(*times, strict=True)), strict=True))
 

@@ -1,4 +1,4 @@
-"""Search among 100,000 real embeddings, beside exact search.
+"""Times library search among 100,000 real embeddings, and its recall, against exact search.
 
 The requests are two clauses each, drawn from the sentences of NesTools and BFCL.
 """
@@ -47,7 +47,7 @@ def requests() -> list[str]:
 
 
 def embedded(texts: list[str]) -> Vectors:
-    """This takes minutes, so it is kept for the next time."""
+    """Embed the texts. That takes minutes, so the vectors are cached on disk."""
     saved = cached_assets_path("bdi-plugin") / f"{text_hash(str(texts))}.npy"
     if not saved.exists():
         blocks = (texts[at : at + 5000] for at in range(0, len(texts), 5000))
@@ -66,7 +66,7 @@ def measure(folder: str) -> None:
         index.put(
             str(n),
             LibraryStatus.PROVEN,
-            RunSummary("", str(n), text, PLAN, text, [], [], text, None),
+            RunSummary("", str(n), text, PLAN, text, [], [], [], text, None),
         )
     for at in range(0, SIZE, 500):
         index.place(map(str, range(at, at + 500)), vectors[at : at + 500])

@@ -1,4 +1,4 @@
-"""How parsing and verifying grow with a plan, and how quickly too much input is refused."""
+"""Times parsing and verifying as plans grow, and the refusal of oversized input."""
 
 import random
 from functools import partial
@@ -21,7 +21,7 @@ LIMITS = Limits(steps=4000)
 
 
 def written(size: int, reach: int) -> str:
-    """Each step uses the result and the effect of one of the `reach` steps before it."""
+    """Write a plan whose steps each use the result and effect of one of the last `reach` steps."""
     rng, lines = random.Random(0), ['s0 = move(old="home", new="p0")']
     for at in range(1, size):
         parent = rng.randrange(max(at - reach, 0), at)

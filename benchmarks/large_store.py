@@ -1,4 +1,4 @@
-"""A store of 1,000,000 runs beside one of 10,000."""
+"""Times queries, and measures export's memory, on stores of 10,000 and 1,000,000 runs."""
 
 import random
 import subprocess
@@ -23,7 +23,7 @@ runpy.run_module("bdi_plugin")
 
 
 def fill(store: Store, run: Run, start: int, stop: int) -> None:
-    """Copies of a real run, in 100 namespaces, written straight to the table."""
+    """Insert copies of a real run, in 100 namespaces, straight into the table of runs."""
     row, _ = store._rows.encode(run)
     for first in range(start, stop, 10_000):
         rows = [

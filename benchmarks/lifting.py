@@ -1,7 +1,7 @@
-"""NesTools' plans, played as an ordinary agent's calls, and lifted back.
+"""Measures how well lifting recovers the references in NesTools' plans from their bare calls.
 
-Its tools are fictional, so results are drawn at random by type. Many are the small integers and
-booleans that turn up by chance.
+NesTools' tools are fictional, so results are drawn at random by type. Many are small integers and
+booleans, which can match an argument by chance.
 """
 
 import random

@@ -1,4 +1,4 @@
-"""Each method from one warm start, on held-out tasks.
+"""Trains each method from the same warm start, and compares them on held-out tasks.
 
 `desk` is the support desk once its phrasing has drifted, and `htdag` is HTDAG. Adapters and trials
 are kept in `--home`, so a second run does only what is missing.
@@ -79,7 +79,11 @@ class Bench:
         self.registry(label).publish(job.output, manifest)
 
     def tasks(self) -> list[Task]:
-        """Settings were chosen on the desk's "test" and "tuning", so "fresh" is more like them."""
+        """Return the tasks to evaluate on.
+
+        Settings were chosen on the desk's "test" and "tuning" splits. "fresh" holds further tasks
+        of the same kind, which played no part in that choice.
+        """
         if self.split not in ("tuning", "fresh"):
             return first(self.environment, self.split, self.count)
         used = {task.request for task in self.environment.tasks("test")}
@@ -117,14 +121,18 @@ class Bench:
 
 
 def run(bench: Bench, labels: Sequence[str], minutes: float, settings: dict[str, Any]) -> None:
-    """A label is a method, with anything after a colon to tell runs apart, or a comparison."""
+    """Train and measure each label.
+
+    A label is a method, with an optional `:suffix` to tell its runs apart, or one of the baselines
+    `warm`, `warm+vote`, `library` and `more-sft`.
+    """
     bench.train("warm", "sft", 20, settings={"steps": WARM_STEPS[bench.name]})
     for label in labels:
         if label == "more-sft":
             more = references(SupportDesk()) if bench.name == "desk" else bench.examples
             bench.train(label, "sft", minutes, examples=more, settings={"epochs": 1000})
         elif label not in ("warm", "warm+vote", "library"):
-            # Of the four, only SRL is given the right plans for the new traffic.
+            # Of the four methods, only SRL is given the right plans for the new traffic.
             method = label.partition(":")[0]
             experts = bench.references if method == "srl" else ()
             bench.train(label, method, minutes, references=experts, settings=settings)

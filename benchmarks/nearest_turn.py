@@ -1,6 +1,6 @@
 """The baseline for conversations: copy the next line of the most similar logged turns.
 
-It has the adapter's transcripts, references, verifier, thresholds and replay, and no model.
+It uses an adapter's transcripts, references, verifier, thresholds and replay, but no model.
 """
 
 import argparse
@@ -32,8 +32,8 @@ from benchmarks.harness import report
 NEIGHBOURS = 10
 
 
-def described(prompt: str) -> tuple[tuple[str, ...], set[tuple[str, ...]]]:
-    """The tools called so far in this turn, and the words and word pairs of the latest lines."""
+def features_of(prompt: str) -> tuple[tuple[str, ...], set[tuple[str, ...]]]:
+    """Return the tools called so far in this turn, and the prompt's word and bigram features."""
     lines = prompt.lower().splitlines()
     start = max((at for at, line in enumerate(lines) if line.startswith("user:")), default=0)
     called = tuple(line.split()[0] for line in lines[start + 1 :] if not line.startswith("<"))
@@ -47,11 +47,14 @@ def described(prompt: str) -> tuple[tuple[str, ...], set[tuple[str, ...]]]:
 
 
 class NearestTurn:
-    """A back end: the neighbours by TF-IDF vote, and the winner's share is the confidence."""
+    """A back end in which the nearest logged turns, by TF-IDF, vote for the next line.
+
+    The winner's share of the vote is its confidence.
+    """
 
     def __init__(self, transcripts: Iterable[Transcript]) -> None:
         examples = [
-            (*described("".join(line.text for line in one.lines[:at])), line.text)
+            (*features_of("".join(line.text for line in one.lines[:at])), line.text)
             for one in transcripts
             for at, line in enumerate(one.lines)
             if line.author == "adapter"
@@ -69,7 +72,7 @@ class NearestTurn:
         return math.sqrt(sum(self.weights[feature] for feature in features))
 
     def complete(self, request: Request) -> Future[Completion]:
-        called, features = described(request.opening)
+        called, features = features_of(request.opening)
         scores, votes = Counter[int](), Counter[str]()
         for feature in features:
             for number in self.index.get((called, feature), ()):

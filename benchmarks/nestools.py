@@ -30,7 +30,7 @@ DISTRACTORS = 2
 
 
 def with_distractors(path: Path) -> list[dict[str, Any]]:
-    """They come from other rows of the same split."""
+    """Read a split, and add to each row some distractor tools from the split's other rows."""
     rows, rng = (
         [json.loads(line) for line in path.read_text("utf-8").splitlines()],
         random.Random(0),
@@ -44,7 +44,7 @@ def with_distractors(path: Path) -> list[dict[str, Any]]:
 
 
 def elements(plan: Plan) -> dict[str, Counter[Any]]:
-    """A reference counts by the tool and the field that it points to."""
+    """Count a plan's tools, edges and arguments. A reference is named by its tool and field."""
     tools = {step.id: step.tool for step in plan.steps}
     named = [step.renamed(tools) for step in plan.steps]
     return {
@@ -59,10 +59,10 @@ def elements(plan: Plan) -> dict[str, Counter[Any]]:
 
 
 def measure(title: str, planner: LocalPlanner, rows: list[dict[str, Any]]) -> None:
-    """A plan that was refused counts as empty."""
-    stage = EpisodeRunner(planner, Limits(retries=0))
+    """Report the planner's F1 against the gold plans. A refused plan counts as empty."""
+    runner = EpisodeRunner(planner, Limits(retries=0))
     with ThreadPoolExecutor(25) as pool:
-        runs = list(pool.map(lambda r: stage.plan(Task(r["request"]), Catalog(r["tools"])), rows))
+        runs = list(pool.map(lambda r: runner.plan(Task(r["request"]), Catalog(r["tools"])), rows))
     pairs = [
         (elements(run.plan or Plan()), elements(Plan.parse(row["gold"])))
         for run, row in zip(runs, rows, strict=True)

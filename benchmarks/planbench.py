@@ -1,4 +1,4 @@
-"""Verdicts and repairs on PlanBench's recorded plans, and speed beside unified-planning."""
+"""Verdicts and repairs on PlanBench's recorded plans, and speed against unified-planning."""
 
 import statistics
 from collections import Counter
@@ -29,7 +29,7 @@ def verdict(row: Row) -> bool:
 
 
 def peer(row: Row, plan: str) -> tuple[float, bool]:
-    """The time of validation alone, and its verdict."""
+    """Validate with unified-planning. Return the milliseconds, less parsing, and the verdict."""
     reader = PDDLReader()
     problem = reader.parse_problem_string(row["domain_pddl"], row["problem_pddl"])
     parsed, validator = reader.parse_plan_string(problem, plan), SequentialPlanValidator()
@@ -80,7 +80,7 @@ def speed(rows: list[Row]) -> None:
         task, facts = loaded(row)
         plan = task.parse_plan(text := "\n".join(row["plan"]))
         took, found = timed(partial(verify, plan, *facts))
-        # The peer raises on an unknown name or a wrong number of objects.
+        # unified-planning raises on an unknown name or a wrong number of objects.
         if all(problem.code in ("precondition", "goal") for problem in found.problems):
             ours.append(took)
             usable.append((row, text))

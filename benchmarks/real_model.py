@@ -1,4 +1,4 @@
-"""The support desk with a model that we did not train: plain, with the plugin, with an adapter.
+"""Runs the support desk on an off-the-shelf model: plain, with the plugin, and with an adapter.
 
 It needs the folder that `bdi demo --prompt-format plan` leaves. Each task's outcome is appended
 to `--results` as it comes, and a second run goes on from there.
@@ -37,7 +37,7 @@ INSTRUCTIONS = (
 
 @wrap_tool_call
 def show_errors(request: Any, handler: Callable[[Any], Any]) -> Any:
-    """Lets the model try again, where `create_agent` would raise."""
+    """Show a tool's error to the model so that it can retry, where `create_agent` would raise."""
     try:
         return handler(request)
     except ValueError as error:
@@ -45,9 +45,10 @@ def show_errors(request: Any, handler: Callable[[Any], Any]) -> Any:
 
 
 class Primed(ChatOpenAI):
-    """The agent's own model in every setup, which is first shown conversations that were right.
+    """The agent's own model in every setup, with example conversations put before each prompt.
 
-    Whatever middleware adds to the system prompt follows those, so that they stay in the cache.
+    Whatever middleware adds to the system prompt follows the examples, so that they stay in the
+    server's prompt cache.
     """
 
     shown: list[Any]
@@ -60,7 +61,10 @@ class Primed(ChatOpenAI):
 
 
 def worked_examples(desk: SupportDesk, *, every_tool: bool) -> list[Any]:
-    """Four kinds of request; or every kind, and every tool that can end a plan."""
+    """Return solved conversations for four kinds of request.
+
+    With `every_tool`, they cover every kind, and every tool that can end a plan.
+    """
     first: dict[str, Any] = {}
     for task in desk.tasks("train"):
         by_tool = every_tool and task.category in ("single", "sequential", "fork-join")
@@ -77,7 +81,7 @@ def worked_examples(desk: SupportDesk, *, every_tool: bool) -> list[Any]:
 
 
 class Meter(BaseCallbackHandler):
-    """Counts the same way for every setup, and keeps what the models wrote."""
+    """Counts calls and tokens the same way for every setup, and keeps what the models wrote."""
 
     def __init__(self) -> None:
         self.counts = dict.fromkeys(("calls", "small_calls", "read", "written"), 0)

@@ -1,4 +1,4 @@
-"""Whole runs on random DAGs of sleeping tools, 50 wide, against their critical path."""
+"""Times runs of random DAGs of sleeping tools, 50 wide, against their critical path."""
 
 import asyncio
 import gc
@@ -29,7 +29,7 @@ async def doze(seconds: float) -> None:
 
 
 def random_plan(rng: random.Random, tool: str, longest: float) -> tuple[str, float]:
-    """The plan, and its critical path in milliseconds."""
+    """Return a random plan's text, and the length of its critical path in milliseconds."""
     lines, ends = [], dict[str, float]()
     for level in range(LEVELS):
         for at in range(WIDTH):
@@ -62,7 +62,7 @@ def measure(tool: Any, longest: float, home: str) -> None:
     }
     if longest > 1:
         del agents["waves"]
-    # A full collection over the imported libraries takes 150 ms, wherever it happens to fall.
+    # Otherwise a full garbage collection of the imported libraries can add 150 ms to any run.
     gc.freeze()
     for name, agent in agents.items():
         ratios = [timed(partial(run, agent, tool))[0] / path for _, path in plans][1:]

@@ -60,7 +60,10 @@ def chat_template() -> str:
 
 @contextmanager
 def served() -> Iterator[str]:
-    """The base URL of a server on loopback. A planner and a host each keep a slot's cache."""
+    """Run `llama-server` on loopback, and yield its base URL.
+
+    It has two slots, so that the planner and the host each keep their prompt cache.
+    """
     model = _four_bits()
     with tempfile.TemporaryDirectory() as folder:
         template, port = Path(folder, "chat.jinja"), free_port()

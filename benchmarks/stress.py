@@ -1,4 +1,4 @@
-"""Many threads on one agent, and runs with faults injected into every part."""
+"""Stress tests: many threads on one agent, and runs with faults injected into every part."""
 
 import asyncio
 import logging
@@ -57,7 +57,10 @@ def crowd(home: str, threads: int) -> dict[str, int]:
 
 
 class Chaos:
-    """A planner, tools and hooks that each fail now and then. A plan's steps carry its number."""
+    """A planner, a tool and a check that each fail at random.
+
+    Each step is passed its plan's number, so that the tool can count steps of unverified plans.
+    """
 
     def __init__(self) -> None:
         self.rng, self.counts = random.Random(0), Counter(faults=0, steps=0, unverified=0, hung=0)
@@ -113,7 +116,7 @@ def faults(home: str, runs: int) -> dict[str, int]:
 
 if __name__ == "__main__":
     logging.disable(logging.ERROR)
-    # Otherwise the store would be left alone, and meet no faults, for most of the run.
+    # The writer backs off after a failure, which would spare the store most of the faults.
     run_writer._REST_SECONDS = 0
     with tempfile.TemporaryDirectory() as folder:
         report("200 threads through each shell", **crowd(f"{folder}/crowd", 200))

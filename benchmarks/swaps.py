@@ -1,4 +1,7 @@
-"""100 promotions of the 135M model's adapters, while 16 callers use an agent."""
+"""Counts failed runs, and measures memory, over 100 promotions while 16 callers use an agent.
+
+The adapters are those of the 135M model.
+"""
 
 import logging
 import statistics

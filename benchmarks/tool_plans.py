@@ -1,4 +1,4 @@
-"""False alarms on NesTools' and BFCL's gold plans, and faults planted in them."""
+"""Counts the verifier's false alarms on NesTools and BFCL, and the planted faults it catches."""
 
 import copy
 import random
@@ -13,7 +13,7 @@ Steps = list[dict[str, Any]]
 
 
 def accepted(options: list[Any], schema: dict[str, Any]) -> Any:
-    """BFCL lists the accepted values at every level. The first that is not "left out"."""
+    """Pick the first of BFCL's accepted values that does not mean "left out", at every level."""
     return concrete(next((o for o in options if o not in ("", None)), options[0]), schema)
 
 
@@ -46,7 +46,7 @@ def gold(row: dict[str, Any]) -> Steps:
 
 
 def planted(steps: Steps, tools: Steps, rng: random.Random) -> Iterator[tuple[str, Steps]]:
-    """Copies of a plan, each with one fault, and the code that must be reported."""
+    """Yield copies of a plan that have one fault each, with the problem code expected for it."""
     at = rng.randrange(len(steps))
     step, by_name = steps[at], {tool["name"]: tool for tool in tools}
     schema, args = by_name[step["tool"]]["parameters"], step["args"]

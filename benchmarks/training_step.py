@@ -1,6 +1,7 @@
-"""A whole training step beside stock `GRPOTrainer`'s: a 400-token prompt, 8 samples of 50 tokens.
+"""Times a whole training step against stock `GRPOTrainer`'s.
 
-Both sample from the untrained model with no grammar, so the samples share little but the prompt.
+A step has a 400-token prompt and 8 samples of 50 tokens. Both trainers sample from the untrained
+model with no grammar, so the samples share little but the prompt.
 """
 
 import random
