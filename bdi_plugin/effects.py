@@ -16,6 +16,8 @@ T = TypeVar("T")
 
 
 class Effect(NamedTuple):
+    """An operation to wait for, in its sync (`run`) and async (`arun`) forms."""
+
     run: Callable[[], Any]
     arun: Callable[[], Awaitable[Any]]
 
@@ -32,7 +34,7 @@ def invoking(runnable: Any, *args: Any) -> Effect:
 
 
 def calling(handler: Callable[[Any], Any]) -> Callable[[Any], Effect]:
-    """For a middleware's handler, which is already of the kind that its driver needs."""
+    """Wrap a middleware's handler as an effect. LangChain passes a sync or async one as needed."""
     return lambda request: Effect(lambda: handler(request), lambda: handler(request))
 
 
@@ -41,7 +43,7 @@ def sleeping(seconds: float) -> Effect:
 
 
 def together(works: Sequence[Work[Any]]) -> Effect:
-    """Run several at once. The result is the list of theirs."""
+    """Return an effect that runs the generators concurrently and gives a list of their results."""
 
     def run() -> list[Any]:
         return [
@@ -52,7 +54,7 @@ def together(works: Sequence[Work[Any]]) -> Effect:
 
 
 def in_thread(function: Callable[[], T]) -> Future[T]:
-    """On a thread of its own: no pool to queue in, and nothing to hold the process open."""
+    """Run a function on a new daemon thread, so it never queues in a pool or delays exit."""
     future: Future[T] = Future()
     future.set_running_or_notify_cancel()
 
@@ -67,6 +69,7 @@ def in_thread(function: Callable[[], T]) -> Future[T]:
 
 
 def run_sync(work: Work[T]) -> T:
+    """Drive a generator to its result, blocking on each effect that it yields."""
     resume: Any = work.send
     value = None
     while True:
@@ -81,6 +84,7 @@ def run_sync(work: Work[T]) -> T:
 
 
 async def run_async(work: Work[T]) -> T:
+    """Drive a generator to its result, awaiting each effect that it yields."""
     resume: Any = work.send
     value = None
     while True:

@@ -1,12 +1,12 @@
-"""Errors whose message is meant for the person who caused them."""
+"""Errors that users can fix, with messages written for them."""
 
 
 class BDIError(Exception):
-    """Something that the user can put right. The command line prints it as one line."""
+    """The base of errors that the user can fix. The command line prints each as one line."""
 
 
 class PlanSyntaxError(BDIError, ValueError):
-    """The source is not a plan, or is past a limit."""
+    """The text or JSON cannot be parsed as a plan, or exceeds one of the `Limits`."""
 
 
 class MissingExtraError(BDIError, ImportError):

@@ -1,4 +1,4 @@
-"""The types that hooks take and return, and what this project's other packages use of the core.
+"""The types that hooks take and return, and the core names that the other packages import.
 
 The names in `__all__` are stable. The others are for `bdi_hooks`, `bdi_adapters`, `bdi_training`
 and `bdi_dashboard`, which ship in the same wheel, and may change in any release.

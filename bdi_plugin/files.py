@@ -1,4 +1,4 @@
-"""Opens text files as people and their programs really save them."""
+"""Opens text files that may be gzipped, or in UTF-8, UTF-16, UTF-32 or Windows-1252."""
 
 import codecs
 import gzip
@@ -22,7 +22,7 @@ codecs.register_error("bdi-windows-1252", _as_windows_1252)
 
 @contextmanager
 def open_text(path: str) -> Iterator[TextIO]:
-    """A file or "-", gzipped or not. A byte that is not UTF-8 is read as Windows-1252."""
+    """Open a file, or stdin for "-", gzipped or not. Invalid bytes are read as Windows-1252."""
     with ExitStack() as stack:
         try:
             raw: Any = (
@@ -41,6 +41,7 @@ def open_text(path: str) -> Iterator[TextIO]:
 
 
 def read_text(path: str, most: int) -> str:
+    """Return a file's text, or raise `BDIError` if it is longer than `most` characters."""
     with open_text(path) as file:
         text = file.read(most + 1)
     if len(text) > most:

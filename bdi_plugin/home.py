@@ -1,4 +1,4 @@
-"""Where things are kept: an argument, else the environment, else the default."""
+"""Locates the home folder, store and registry: by argument, else environment, else default."""
 
 import os
 from pathlib import Path
@@ -11,7 +11,7 @@ def home_path(home: Location | None = None) -> Path:
 
 
 def store_location(store: Location | None = None, home: Location | None = None) -> str:
-    """A database URL, or the folder that holds the SQLite store."""
+    """Return the store's database URL, or the folder that holds the SQLite store."""
     return os.path.expanduser(store or os.environ.get("BDI_STORE") or home_path(home))  # noqa: PTH111
 
 

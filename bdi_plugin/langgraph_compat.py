@@ -39,7 +39,7 @@ def current_checkpoint() -> dict[str, Any] | None:
     settings = get_config().get("configurable", {})
     if settings.get("__pregel_durability") == "exit" or not settings.get("checkpoint_map"):
         return None
-    # A task is listed under the checkpoint of its graph, which is the first to have that id.
+    # A task is saved under its graph's namespace, which is the first one with this checkpoint id.
     levels = settings["checkpoint_map"]
     checkpoint = list(levels.values())[-1]
     namespace = next(name for name, other in levels.items() if other == checkpoint)

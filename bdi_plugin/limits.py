@@ -5,7 +5,22 @@ from dataclasses import dataclass, fields
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """Past one of these, the answer is a quick error that names it."""
+    """Size limits for plans and runs. Exceeding one gives a quick error that names it.
+
+    Args:
+        plan_bytes: The size of a plan's text.
+        nesting: The levels of nesting in one argument.
+        steps: The steps in a plan, after for-each steps and subgoals are expanded.
+        depth: The levels of decomposition into subgoals.
+        replans: The revisions of the plan in one run.
+        retries: The further attempts that the planner gets after a plan is refused.
+        turns: The model calls in one run, after which there is no more planning.
+        result_bytes: The size of a stored tool result. A longer one is truncated in the store
+            without an error, and later steps still get all of it.
+
+    Raises:
+        ValueError: A limit is not a whole number >= 0.
+    """
 
     plan_bytes: int = 1_000_000
     nesting: int = 32

@@ -1,4 +1,4 @@
-"""Any value, or any text, as the data that JSON can hold."""
+"""Converts values and tool output to JSON-compatible data, and recognises error results."""
 
 import json
 import re
@@ -11,7 +11,7 @@ _ERROR_FIELDS = {"error", "message", "code", "detail", "details", "success", "ok
 
 
 def jsonable(value: Any) -> Any:
-    """Plain data. Whatever JSON has no place for becomes its text."""
+    """Convert a value to JSON-compatible data. What JSON cannot represent becomes a string."""
     try:
         data = to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="null")
         return json.loads(json.dumps(data).encode(), parse_constant=lambda _: None)
@@ -20,7 +20,7 @@ def jsonable(value: Any) -> Any:
 
 
 def decode_json(text: str) -> Any:
-    """JSON if it is JSON, but "007" and "1.50" stay text, which they were."""
+    """Decode text if it is JSON. Scalars that would not round-trip, like "1.50", stay text."""
     try:
         value = json.loads(text)
     except (ValueError, RecursionError):
@@ -31,7 +31,7 @@ def decode_json(text: str) -> Any:
 
 
 def reports_failure(result: Any) -> bool:
-    """Whether a result is an error and nothing else: "Error: ...", or {"error": ...}."""
+    """Return whether a tool result is only an error: "Error: ...", or {"error": ...}."""
     if isinstance(result, dict):
         return bool(result.get("error")) and result.keys() <= _ERROR_FIELDS
     return isinstance(result, str) and _ERROR_TEXT.match(result[:200]) is not None

@@ -13,16 +13,21 @@ from bdi_plugin.catalog.dialects import compile_schema
 
 @dataclass(frozen=True, kw_only=True)
 class Policy:
-    """Wherever a tool is named, `*` matches any run of characters.
+    """Rules on which tools may be called, how often, in what order and with what values.
 
-    Attributes:
+    Wherever a tool is named, `*` matches any run of characters.
+
+    Args:
         allow: If given, the only tools that may be called.
         forbid: Tools that may not be called.
         max_calls: The most calls in one run, by tool. "*" bounds them all together.
-        before: Pairs (A, B): B may run only once A has.
+        before: Pairs (A, B) of tools, where B may run only after A has run.
         bounds: By tool and parameter, a JSON Schema that the value must also meet.
-        no_flow: Pairs (X, Y): data from X never reaches Y.
-        writes_need_plan: The host may call only read-only tools by itself.
+        no_flow: Pairs (X, Y) of tools, where data from X's result must never reach Y.
+        writes_need_plan: Whether the host model may call only read-only tools outside a plan.
+
+    Raises:
+        ValueError: A rule is malformed.
     """
 
     allow: Sequence[str] | None = None
@@ -34,7 +39,7 @@ class Policy:
     writes_need_plan: bool = False
 
     def __post_init__(self) -> None:
-        # A rule that is misread guards nothing, so each is checked here.
+        # A malformed rule would silently enforce nothing, so each is validated here.
         for key in ("allow", "forbid"):
             if isinstance(getattr(self, key), str):
                 raise ValueError(f"Policy.{key} takes a list of tool names")
@@ -45,14 +50,14 @@ class Policy:
         if not all(isinstance(count, int) and count >= 0 for count in counts):
             raise ValueError('Policy.max_calls takes counts by tool, as {"refund": 1}')
         if not all(isinstance(name, str) for name in self._named()):
-            raise ValueError("a policy names its tools with strings")
+            raise ValueError("the tool names in a Policy must be strings")
         if not isinstance(self.writes_need_plan, bool):
-            raise ValueError("Policy.writes_need_plan is True or False")
+            raise ValueError("Policy.writes_need_plan must be True or False")
         self.validators  # noqa: B018
 
     @cached_property
     def validators(self) -> list[tuple[str, str, Any]]:
-        """The bounds, as tool, parameter and compiled schema."""
+        """The compiled `bounds`, as (tool pattern, parameter, validator) triples."""
         compiled = []
         for tool, parameters in self.bounds.items():
             for name, schema in parameters.items():
@@ -61,17 +66,26 @@ class Policy:
                         f"the bound on `{name}` of `{tool}` must be a JSON Schema, "
                         'as {"maximum": 100}, with no other keys'
                     )
-                # JSON Schema would let "9999" past a maximum, and the tool would then convert it.
+                # Numeric keywords ignore strings, so "9999" would pass a maximum, and the tool
+                # would then convert it to a number.
                 numeric = {"type": "number"} if _NUMERIC & schema.keys() else {}
                 compiled.append((tool, name, compile_schema({**numeric, **schema})))
         return compiled
 
     def permits(self, tool: str) -> bool:
+        """Return whether `allow` and `forbid` let the tool with this name be called."""
         allowed = self.allow is None or any(matches(tool, name) for name in self.allow)
         return allowed and not any(matches(tool, name) for name in self.forbid)
 
     def unknown_names(self, tools: Iterable[str]) -> list[str]:
-        """A message for each name that matches no tool, which is most likely a typing mistake."""
+        """Find the names in the policy that match no tool, which are most likely typos.
+
+        Args:
+            tools: The names of the tools that exist.
+
+        Returns:
+            A message for each unknown name. Patterns with `*` are not checked.
+        """
         tools = list(tools)
         return [
             f"the policy names `{name}`, which is no tool{suggest(name, tools)}"
@@ -85,6 +99,7 @@ class Policy:
 
 
 def matches(tool: str, pattern: str) -> bool:
+    """Return whether a tool's name matches a pattern, in which only `*` is special."""
     if "*" not in pattern:
         return tool == pattern
     return fnmatchcase(tool, "*".join(map(glob.escape, pattern.split("*"))))

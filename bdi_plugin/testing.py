@@ -22,7 +22,15 @@ __all__ = ["ScriptedModel", "calls", "submits"]
 
 
 def calls(*asked: tuple[str, dict[str, Any]], text: str = "") -> AIMessage:
-    """A reply that calls tools, each given as its name and arguments."""
+    """Build a model reply that calls tools.
+
+    Args:
+        *asked: Each call, as a (tool name, arguments) pair.
+        text: The reply's text content.
+
+    Returns:
+        An `AIMessage` whose tool calls have fresh ids.
+    """
     ids = (f"call_{uuid.uuid4().hex[:12]}" for _ in asked)
     return AIMessage(
         text,
@@ -31,15 +39,28 @@ def calls(*asked: tuple[str, dict[str, Any]], text: str = "") -> AIMessage:
 
 
 def submits(plan: str) -> AIMessage:
-    """A reply in which the host's own model plans."""
+    """Build the reply with which the host's own model submits a plan.
+
+    Args:
+        plan: The plan, in the text form.
+
+    Returns:
+        An `AIMessage` that calls the `submit_plan` tool.
+    """
     return calls((SUBMIT, {"plan": plan}))
 
 
 class ScriptedModel(BaseChatModel):
-    """Gives its replies in order, and raises when they run out.
+    """A chat model that gives scripted replies in order. Its token counts are estimates.
 
-    A reply is a string, an `AIMessage`, an exception to raise, or a function from the messages to
-    one of those. A function in place of the list answers every call. Token counts are estimates.
+    Args:
+        replies: A list of replies, each a string, an `AIMessage`, an exception to raise, or a
+            function from the messages to one of those. A function in place of the list answers
+            every call.
+        **fields: Other fields of the model, such as `latency`.
+
+    Raises:
+        AssertionError: The model is called after its replies have run out.
     """
 
     replies: Any
@@ -67,7 +88,10 @@ class ScriptedModel(BaseChatModel):
             self.prompts.append(messages)
             self.offered.append([tool.get("function", tool).get("name", "") for tool in tools])
         if not callable(self.replies) and number >= len(self.replies):
-            raise AssertionError(f"the script has only {len(self.replies)} replies")
+            raise AssertionError(
+                f"ScriptedModel got call {number + 1}, "
+                f"but the script has only {len(self.replies)} replies"
+            )
         reply = self.replies if callable(self.replies) else self.replies[number]
         reply = reply(messages) if callable(reply) else reply
         if isinstance(reply, BaseException):
