@@ -13,7 +13,7 @@ _P = TypeVar("_P", bound=BasePlan)
 
 
 def canonical(plan: _P) -> _P:
-    """Drop step ids, argument order, the order of independent steps and implied edges."""
+    """Normalise step ids, argument order, the order of independent steps and implied edges."""
     plan = without_implied_edges(type(plan)(tuple(_sorted_arguments(step) for step in plan.steps)))
     colours = _colours(plan)
     plan = plan.renumbered(sorted(range(len(colours)), key=colours.__getitem__))
@@ -24,7 +24,7 @@ def canonical(plan: _P) -> _P:
 
 
 def without_implied_edges(plan: _P) -> _P:
-    """The plan without the ordering edges that other edges imply."""
+    """Return the plan without the `after` edges that other edges imply."""
     graph = plan.graph
     steps = []
     for index, step in enumerate(plan.steps):
@@ -38,13 +38,13 @@ def without_implied_edges(plan: _P) -> _P:
 
 
 def step_label(step: Step) -> str:
-    """What a step does, whatever the steps around it are called."""
+    """Return a step's text with ids masked and `after` dropped, to compare steps across plans."""
     anonymous = dict.fromkeys((step.id, *step.inputs), "_")
     return write_step(replace(_sorted_arguments(step), after=()).renamed(anonymous))
 
 
 def normalized(value: Any) -> Any:
-    """A value with its keys sorted and its whole numbers as integers."""
+    """Return a value with its keys sorted and its whole floats as integers."""
     if isinstance(value, dict):
         return {key: normalized(value[key]) for key in sorted(value)}
     if isinstance(value, list):
@@ -61,9 +61,9 @@ def _sorted_arguments(step: Step) -> Step:
 
 
 def _colours(plan: BasePlan) -> list[int]:
-    """Rank the steps by colour refinement, singling one out wherever a symmetry leaves a tie."""
+    """Rank the steps by colour refinement (Weisfeiler-Leman), breaking ties left by symmetry."""
     graph = plan.graph
-    # An edge's role is the place of its reference in the step, or -1 if it only orders.
+    # An edge's role is the index of its reference in the step, or -1 for an `after` edge.
     inward: list[list[tuple[int, int]]] = []
     outward: list[list[tuple[int, int]]] = [[] for _ in plan.steps]
     for index, step in enumerate(plan.steps):
@@ -81,7 +81,7 @@ def _colours(plan: BasePlan) -> list[int]:
             ]
         )
         if refined == colours:
-            # Tied steps with the same neighbours are interchangeable, and need no singling out.
+            # Tied steps with the same neighbours are interchangeable, so their tie can stay.
             shapes = Counter(
                 colour
                 for colour, _, _ in {

@@ -1,4 +1,4 @@
-"""Values and conditions in the text form."""
+"""Parses values and conditions in a plan's text form."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -25,7 +25,7 @@ _LEN = re.compile(r"len(?=\()")
 
 
 class Expressions(Scanner):
-    """Reads data and never evaluates it. A subclass decides what a call inside a value means."""
+    """Parses values without evaluating them. A subclass decides what a nested call means."""
 
     def __init__(self, text: str, parsing: ParseOptions) -> None:
         super().__init__(text)
@@ -33,7 +33,7 @@ class Expressions(Scanner):
         self.nesting = 0
 
     def forgive(self, code: str, fault: str, done: str) -> None:
-        """Refuse a fault, or, in a repair, note what was done about it."""
+        """Fail with `fault` in a strict parse. In a lenient one, record the correction `done`."""
         if not self.parsing.lenient:
             self.fail(fault)
         self.parsing.note(code, done)
@@ -43,6 +43,7 @@ class Expressions(Scanner):
 
     @contextmanager
     def deeper(self, *, bracket: bool = True) -> Iterator[None]:
+        """Enter one level of nesting, and fail if that is past the limit."""
         self.nesting += 1
         if self.nesting > self.parsing.limits.nesting:
             self.fail(f"a value is nested past the limit of {self.parsing.limits.nesting} levels")
@@ -52,7 +53,7 @@ class Expressions(Scanner):
         self.nesting -= 1
 
     def items(self, closing: str) -> Iterator[None]:
-        """Pause before each item of a comma-separated list, and take its closing bracket."""
+        """Yield before each item of a comma-separated list, then consume the closing bracket."""
         while not self.take(closing):
             yield
             if not self.take(",") and self.peek() != closing:

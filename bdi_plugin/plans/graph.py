@@ -1,6 +1,6 @@
 """Order and reachability of a plan's steps.
 
-Sets of steps are integers with one bit a position. That keeps a 1,000-step plan's transitive
+A set of steps is an integer with one bit for each step. That keeps a 1,000-step plan's transitive
 closure to a millisecond, where sets of ids would take most of the verifier's time.
 """
 
@@ -10,7 +10,7 @@ from functools import cached_property
 
 
 def set_bits(bits: int) -> Iterator[int]:
-    """The positions in a set, lowest first."""
+    """Yield the positions of an integer's set bits, lowest first."""
     while bits:
         lowest = bits & -bits
         yield lowest.bit_length() - 1
@@ -18,7 +18,10 @@ def set_bits(bits: int) -> Iterator[int]:
 
 
 class Graph:
-    """Edges to unknown ids are left out; of duplicate ids, the first counts."""
+    """A plan's dependency graph, in which each step is its position in the plan.
+
+    Edges to unknown ids are left out. A duplicated id means the first step that has it.
+    """
 
     def __init__(self, ids: Sequence[str], depends_on: Sequence[Iterable[str]]) -> None:
         self.size = len(ids)
@@ -31,7 +34,7 @@ class Graph:
 
     @cached_property
     def order(self) -> list[int]:
-        """The topological order nearest the written one, less steps on or below a cycle."""
+        """The topological order nearest the written one, without steps on or after a cycle."""
         waiting = [len(parents) for parents in self.parents]
         ready = [index for index, count in enumerate(waiting) if not count]
         order = []
@@ -72,18 +75,18 @@ class Graph:
 
     @property
     def depth(self) -> int:
-        """The steps on the longest chain."""
+        """The number of steps on the longest chain."""
         return max(self.levels, default=-1) + 1
 
     def implied(self, index: int) -> int:
-        """The steps that come before this one by way of one of its parents."""
+        """Return the bit set of a step's indirect ancestors, which are those of its parents."""
         bits = 0
         for parent in self.parents[index]:
             bits |= self.ancestors[parent]
         return bits
 
     def parts(self) -> list[list[int]]:
-        """The groups of steps that no edge joins."""
+        """Return the weakly connected components."""
         seen: set[int] = set()
         parts = []
         for first in range(self.size):
@@ -98,15 +101,15 @@ class Graph:
         return parts
 
     def cycles(self) -> list[list[int]]:
-        """One cycle from each tangle of steps, in running order."""
+        """Return one cycle from each strongly connected component, in execution order."""
         if self.acyclic:
             return []
         import networkx as nx
 
         graph = nx.DiGraph((p, c) for c, parents in enumerate(self.parents) for p in parents)
         found = []
-        for tangle in nx.strongly_connected_components(graph):
-            first = min(tangle)
-            if len(tangle) > 1 or graph.has_edge(first, first):
-                found.append([edge[0] for edge in nx.find_cycle(graph.subgraph(tangle), first)])
+        for members in nx.strongly_connected_components(graph):
+            first = min(members)
+            if len(members) > 1 or graph.has_edge(first, first):
+                found.append([edge[0] for edge in nx.find_cycle(graph.subgraph(members), first)])
         return sorted(found)

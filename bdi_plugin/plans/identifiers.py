@@ -1,4 +1,4 @@
-"""Finds the ids and addresses in a text: the values that must be copied, never made up."""
+"""Finds ids and email addresses in text. A plan must copy such values, never make them up."""
 
 import re
 
@@ -9,7 +9,7 @@ _QUANTITY = re.compile(
 
 
 def identifiers(text: str) -> list[str]:
-    """Addresses, and codes with a digit in them. Small numbers and measures are neither."""
+    """Return the email addresses and codes with a digit, but not small numbers or measures."""
     return [
         token
         for token in _TOKEN.findall(text)
@@ -18,7 +18,7 @@ def identifiers(text: str) -> list[str]:
 
 
 def find_whole(part: str, text: str, start: int = 0) -> int:
-    """Where `part` stands in `text` on its own, not inside a longer word or number; or -1."""
+    """Return the index of `part` in `text`, not inside a longer word or number, or else -1."""
     at = text.find(part, start) if part else -1
     while at >= 0:
         end = at + len(part)
@@ -31,15 +31,17 @@ def find_whole(part: str, text: str, start: int = 0) -> int:
 
 
 def _continues(outside: str, edge: str) -> bool:
+    """Return whether a word that ends in `edge` goes on into the adjacent characters `outside`."""
     if not outside or not _is_word(edge):
         return False
     return _is_word(outside[0]) or (outside[0] in ".-@" and _is_word(outside[1:]))
 
 
 def _is_word(char: str) -> bool:
-    # Scripts written without spaces (from U+2E80 up) have no word edges to respect.
+    # Scripts written without spaces (from U+2E80 up) have no word boundaries.
     return (char.isalnum() or char == "_") and char < "\u2e80"
 
 
 def mentions(text: str, part: str) -> bool:
+    """Return whether `text` contains `part` as a whole word, ignoring case."""
     return find_whole(part.casefold(), text.casefold()) >= 0

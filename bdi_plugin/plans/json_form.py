@@ -1,4 +1,4 @@
-"""Reads and writes the JSON form."""
+"""Reads and writes a plan's JSON form."""
 
 import math
 import re
@@ -82,7 +82,10 @@ def decode_plan(data: object, parsing: ParseOptions) -> BasePlan:
 
 
 def decode_literal(value: object, parsing: ParseOptions) -> Any:
-    """Check and copy plain data, such as a native tool call's argument: nothing is a marker."""
+    """Validate and copy plain data, such as a native tool call's arguments, ignoring `$ref`.
+
+    The other markers of the JSON form (`$text`, `$object`) are left as ordinary keys too.
+    """
     return _Decoder(parsing, markers=False).value(value, 0)
 
 
@@ -259,7 +262,7 @@ class _Decoder:
 
 
 def _is_virtual(row: Any) -> bool:
-    """A START or END node that a model drew, which calls nothing."""
+    """Return whether a row is a START or END node, which a model may add but calls no tool."""
     return (
         isinstance(row, Mapping)
         and isinstance(row.get("id"), str)

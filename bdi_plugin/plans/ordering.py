@@ -1,4 +1,4 @@
-"""The order in which a plan is easiest to write."""
+"""Orders a plan's steps to follow the request, which makes the plan easier for a model to write."""
 
 import heapq
 
@@ -10,15 +10,15 @@ from bdi_plugin.plans.values import literals
 
 
 def as_requested(plan: Plan, request: str) -> Plan:
-    """Each chain finished before the next, in the order that the request mentions them.
+    """Reorder a plan so that each chain ends before the next, in the request's order.
 
-    A small model learns this far better than the wave-by-wave order of a log.
+    A small model learns this far better than a log's order, which interleaves parallel chains.
     """
     return plan.renumbered(request_order(plan, request)) if plan.graph.acyclic else plan
 
 
 def request_order(plan: Plan, request: str) -> list[int]:
-    """The positions of an acyclic plan's steps, in the order that `as_requested` gives them."""
+    """Return the positions of an acyclic plan's steps in the order that `as_requested` uses."""
     flow = Graph([step.id for step in plan.steps], [step.inputs for step in plan.steps])
     request = request.casefold()
     mentions = [_mention(step, request) for step in plan.steps]
@@ -32,7 +32,7 @@ def request_order(plan: Plan, request: str) -> list[int]:
             else:
                 rank.setdefault(todo.pop(), len(rank))
 
-    # Ordering edges may hold a step back from its place.
+    # The ranks follow data flow only, so sort topologically to respect `after` edges too.
     waits = [len(parents) for parents in plan.graph.parents]
     ready = sorted((rank[index], index) for index, count in enumerate(waits) if not count)
     order = []
@@ -46,7 +46,10 @@ def request_order(plan: Plan, request: str) -> list[int]:
 
 
 def _mention(step: Step, request: str) -> tuple[int, int]:
-    """Where the step's longest value stands in the request: short ones turn up by chance."""
+    """Return (-length, index) for the step's longest value that is in the request.
+
+    The longest is used because short values turn up by chance.
+    """
     texts = (text.casefold() for text in literals(step.args))
     found = [(-len(text), at) for text in texts if (at := find_whole(text, request)) >= 0]
     return min(found, default=(0, len(request)))

@@ -26,11 +26,14 @@ class Plan(BasePlan):
 
     @classmethod
     def parse(cls, source: object, *, limits: Limits = DEFAULT_LIMITS) -> Plan:
-        """Read a plan strictly. `repair` also reads a model's untidy output.
+        """Parse a plan strictly. Use `repair` to read a model's untidy output.
 
         Args:
             source: The text form, JSON text, a dict or a list of steps.
             limits: The bounds on the source's size and nesting.
+
+        Returns:
+            The plan, which has not been verified.
 
         Raises:
             PlanSyntaxError: The source is not a plan, or is past a limit.
@@ -50,7 +53,15 @@ class Plan(BasePlan):
         return canonical(self)
 
     def to_networkx(self, *, fork_join: bool | None = None) -> nx.DiGraph[str]:
-        """Step ids as nodes. With `fork_join`, START leads to each source and each sink to END."""
+        """Convert the plan to a NetworkX graph.
+
+        Args:
+            fork_join: Whether to add a START node before every source and an END node after every
+                sink. The default is the plan's own `fork_join`.
+
+        Returns:
+            A directed graph whose nodes are step ids, with the attributes `tool` and `args`.
+        """
         import networkx as nx
 
         graph: nx.DiGraph[str] = nx.DiGraph()

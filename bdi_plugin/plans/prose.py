@@ -1,4 +1,4 @@
-"""Finds a plan among prose and fences. What might be a part of the plan is never dropped."""
+"""Extracts a plan from prose and code fences, never dropping what might be part of the plan."""
 
 import re
 
@@ -17,7 +17,7 @@ _MARKER = r"(?:(?:[Ss]tep\s+)?[0-9]+[.):]\s+|[-*•]\s+)?"
 _STEP_LINE = re.compile(
     rf"\s*+{_MARKER}(?:[$`]?\w[\w\-]*+`?\s*+=(?!=)|\[?[^\W\d][\w.\-/:]*+\(|pass\s*$)"
 )
-# What must never be dropped as prose, because it would be a part of the plan.
+# Text that looks like part of a plan, and so must never be dropped as prose.
 _CODE = re.compile(
     r"\w\s*+=\s*+\[?[\w.\-]++\(|\w\(\s*+[\w\-]++\s*+=|^\s*+(?:if|elif|else|for|while)\b.*:\s*$"
     r"|^\s*+(?:[^\W\d]+[0-9]+|\.\.\.|…)\s*$|^\s*+[\w\-]++\s*+=",
@@ -31,11 +31,11 @@ _BRANCHING = re.compile(
     r"(?i)\b(?:if|else|elif|otherwise|unless|when|while|until|assert|option|alternative(?:ly)?"
     r"|either|or|for (?:each|every|all)|foreach)\b"
 )
-_STUMP = re.compile(r"\s*+(?:(?:[0-9]+[.)]|[-*•])\s*+[\w.\-]*+|[^\W_]++_[\w\-]*+)\s*+")
+_CUT_OFF_STEP = re.compile(r"\s*+(?:(?:[0-9]+[.)]|[-*•])\s*+[\w.\-]*+|[^\W_]++_[\w\-]*+)\s*+")
 
 
 def unfenced(text: str) -> str:
-    """What is inside a fence that surrounds the whole text, on the same line numbers."""
+    """Strip a code fence that surrounds the whole text, keeping the line numbers."""
     if not text.lstrip().startswith(("```", "~~~")):
         return text
     fences = list(_FENCE.finditer(text))
@@ -50,12 +50,14 @@ def unfenced(text: str) -> str:
 
 
 def bare(text: str, parsing: ParseOptions) -> BasePlan:
+    """Parse a plan that has no fence or prose around it, in the JSON form or the text form."""
     if _DATA.match(text):
         return decode_plan(read_data(text, parsing), parsing)
     return read_text(text, parsing)
 
 
 def among_prose(text: str, parsing: ParseOptions) -> BasePlan | None:
+    """Parse the plan in a reply that has other text too. Return None if it holds no plan."""
     if thinking := _THINKING.match(text):
         _, closed, text = text.partition(f"</{thinking[1]}>")
         if not closed:
@@ -113,7 +115,7 @@ def _step_lines(lines: list[str], parsing: ParseOptions) -> str:
 
 
 def _refuse_meaningful_prose(lines: list[str], kept: list[str]) -> None:
-    """Prose that says when a step should run, or that is the stump of one, is not just prose."""
+    """Raise if a dropped line says when a step should run, or is a step that was cut off."""
     steps = [at for at, line in enumerate(kept) if line]
     ids = {found[1] for line in kept if (found := _ASSIGNED.match(line))}
     written = [at for at, line in enumerate(lines) if line.strip()]
@@ -121,7 +123,7 @@ def _refuse_meaningful_prose(lines: list[str], kept: list[str]) -> None:
     for at in written:
         if kept[at] or (line := lines[at].strip()).startswith("#"):
             continue
-        if at == written[-1] and at > steps[-1] and _STUMP.fullmatch(line):
+        if at == written[-1] and at > steps[-1] and _CUT_OFF_STEP.fullmatch(line):
             raise PlanSyntaxError(f"line {at + 1}: the plan is cut off")
         governs = steps[0] < at < steps[-1] or not ids.isdisjoint(re.findall(r"\w+", line))
         if (_BRANCHING.match if at == heading else _BRANCHING.search)(line) and (

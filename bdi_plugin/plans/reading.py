@@ -26,6 +26,7 @@ def read_source(source: object, parsing: ParseOptions) -> BasePlan:
 
 
 def source_text(source: str | bytes, parsing: ParseOptions) -> str:
+    """Decode a plan's text, check its size, and normalise its line endings."""
     limit = parsing.limits.plan_bytes
     try:
         if len(source) > limit or (isinstance(source, str) and len(source.encode()) > limit):

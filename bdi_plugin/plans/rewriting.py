@@ -1,4 +1,4 @@
-"""Changes every string and number in a value or a plan."""
+"""Applies a function to every string and number in a value or a plan."""
 
 from collections.abc import Callable
 from typing import Any

@@ -19,7 +19,7 @@ _ESCAPES = dict(zip("ntrbf\\\"'/\n", [*"\n\t\r\b\f\\\"'/", ""], strict=True))
 
 
 class Scanner:
-    """Inside brackets, line ends count as blanks."""
+    """A cursor over plan text. Inside brackets, newlines count as whitespace."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -34,7 +34,7 @@ class Scanner:
         raise PlanSyntaxError(f"line {line}: {message}, at {f'`{found}`' if found else 'its end'}")
 
     def peek(self) -> str:
-        """The next character that is not blank, or "" at the end."""
+        """Skip whitespace and comments, and return the next character, or "" at the end."""
         char = self.text[self.at : self.at + 1]
         if char == "#" or char.isspace():
             self.skip(lines=self.brackets > 0)
@@ -46,7 +46,7 @@ class Scanner:
         self.at = blank.end() if blank else self.at
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        """Take what matches here, after any blanks."""
+        """Skip whitespace, then consume and return the pattern's match, if there is one."""
         self.peek()
         if found := pattern.match(self.text, self.at):
             self.at = found.end()
@@ -76,7 +76,10 @@ class Scanner:
         return int(found[0])
 
     def string(self, reference: Callable[[], Ref] | None = None) -> Any:
-        """A string, a `Text` if `reference` is given to read an f-string's holes, or None."""
+        """Read a string literal, or return None if there is none here.
+
+        An f-string is read only if `reference` is given to parse its fields, and may give a `Text`.
+        """
         if simple := self.match(_SIMPLE_STRING):
             return simple[0][1:-1]
         opening = _OPENING.match(self.text, self.at)
@@ -103,14 +106,14 @@ class Scanner:
                 elif char == "}":
                     self.fail("write `}}` for a brace in an f-string")
                 else:
-                    parts += [self._whole(run), reference()]
+                    parts += [self._joined(run), reference()]
                     run = []
                     if not self.take("}"):
                         self.fail("an f-string can hold only a reference, such as {s1.id}")
             else:
                 run.append(char)
                 self.at += 1
-        parts.append(self._whole(run))
+        parts.append(self._joined(run))
         self.at += len(quote)
         return interpolate(parts)
 
@@ -125,7 +128,7 @@ class Scanner:
         self.at += len(pair)
         return pair if raw else _ESCAPES.get(pair[1:], pair)
 
-    def _whole(self, run: list[str]) -> str:
+    def _joined(self, run: list[str]) -> str:
         """Join pieces, making one character of each JSON-style surrogate pair."""
         try:
             return "".join(run).encode("utf-16-le", "surrogatepass").decode("utf-16-le")

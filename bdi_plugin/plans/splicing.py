@@ -14,7 +14,11 @@ def revised(
     rest: Plan,
     writes: Callable[[str], bool],
 ) -> Plan:
-    """The finished steps, then the new ones. `used` holds every id that has ever been tried."""
+    """Return a plan of the finished steps of `whole`, followed by the new steps in `rest`.
+
+    A step that only restates a finished one is dropped, unless it is a stale read. A new step is
+    renamed if its id is in `used`, which holds every id that has ever been tried.
+    """
     kept = [
         replace(step, after=tuple(name for name in step.after if name in finished))
         for step in whole.steps
@@ -27,7 +31,7 @@ def revised(
     names: dict[str, str] = {}
     new: list[Step] = []
     for step in rest.steps:
-        # As in Python, a name means the old step until the line that gives it again has run.
+        # As in Python, a reused id means the old step until after the line that reassigns it.
         step = replace(step.renamed(names), id=step.id)
         if _restates(step, old) and step.id not in stale:
             continue
@@ -45,9 +49,9 @@ def _restates(step: Step, old: dict[str, Step]) -> bool:
 
 
 def _stale_reads(done: Plan, rest: Plan, writes: Callable[[str], bool]) -> set[str]:
-    """Reads to make again, because a write has followed or will precede them.
+    """Return the ids of finished reads to repeat, since a write followed or will precede them.
 
-    One that feeds a restated write is not among them: a new result would make that a new write.
+    A read that feeds a restated write is left out, because a new result would make a new write.
     """
 
     def writing(plan: Plan, *, restated: bool | None = None) -> int:
@@ -76,7 +80,7 @@ def _stale_reads(done: Plan, rest: Plan, writes: Callable[[str], bool]) -> set[s
 
 
 def expanded(whole: Plan, subgoal: str, part: Plan) -> Plan:
-    """The plan with a subgoal replaced by its steps. Its result is that of the last one written."""
+    """Replace a subgoal with the steps of `part`. References to it now mean the last of them."""
     names: dict[str, str] = {}
     for number, step in enumerate(part.steps, 1):
         names.setdefault(step.id, fresh_id(f"{subgoal}_{number}", {*whole.by_id, *names.values()}))
@@ -98,6 +102,7 @@ def expanded(whole: Plan, subgoal: str, part: Plan) -> Plan:
 
 
 def _after(steps: list[Step], earlier: tuple[str, ...]) -> list[Step]:
+    """Make each step that depends on no other in `steps` wait for the ids in `earlier`."""
     ids = {step.id for step in steps}
     return [
         replace(step, after=(*step.after, *earlier)) if ids.isdisjoint(step.depends_on) else step

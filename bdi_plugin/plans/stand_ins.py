@@ -14,7 +14,11 @@ _ENDING = re.compile(r"(?<=[^@.])\.[a-z]{2,7}$")
 
 
 def stand_in(value: str, key: bytes) -> str:
-    """Vowels for vowels, digits for digits, punctuation as it is. One key gives one answer."""
+    """Return a made-up value of the same form, which is always the same for one value and key.
+
+    Vowels replace vowels, consonants replace other letters, and digits replace digits.
+    Punctuation and an email address's top-level domain are kept.
+    """
     ending = found[0] if "@" in value and (found := _ENDING.search(value)) else ""
     head = value[: len(value) - len(ending)]
     for attempt in range(4):
@@ -36,7 +40,7 @@ def _like(char: str, noise: int) -> str:
 
 
 class Replacer:
-    """Replaces some values wherever they stand on their own, in a string or as a number."""
+    """Replaces given values where they occur as whole words in a string, or as a number."""
 
     def __init__(self, replacements: Mapping[str, str]) -> None:
         self.replacements = replacements
@@ -54,7 +58,7 @@ class Replacer:
 
 
 def split_on(text: str, values: Iterable[str]) -> list[tuple[str, bool]]:
-    """The text in pieces, each marked as one of the values or not. Earlier values win."""
+    """Split text into (piece, whether it is one of `values`) pairs. Earlier values win overlaps."""
     pieces = [(text, False)]
     for value in values:
         if value not in text:

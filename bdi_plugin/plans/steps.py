@@ -1,4 +1,4 @@
-"""A step, and the structure that a plan's readers and writers share."""
+"""`Step`, and `BasePlan`, the plan structure that the parsers and writers share."""
 
 from __future__ import annotations
 
@@ -24,7 +24,20 @@ CONTROL = STOPS | {LLM}
 
 @dataclass(frozen=True, slots=True)
 class Step:
-    """One call. `depends_on` holds the steps that it refers to, then those in `after`."""
+    """One tool call in a plan.
+
+    Args:
+        id: The name by which other steps refer to this one.
+        tool: The name of the tool to call.
+        args: The arguments, which may hold `Ref` and `Text` values at any depth.
+        after: The ids of steps to wait for without using their results.
+        when: A condition that must hold for the call to be made, or None.
+        each: A list, or a reference to one, to make one call for each item; or None.
+
+    Attributes:
+        inputs: The ids of the steps whose results this one refers to.
+        depends_on: The ids in `inputs`, then those in `after`.
+    """
 
     id: str
     tool: str
@@ -46,15 +59,22 @@ class Step:
         object.__setattr__(self, "depends_on", (*inputs, *after))
 
     def references(self) -> list[Ref]:
-        """Every reference in the loop, the arguments and the condition."""
+        """Return every reference in the step's `each`, `args` and `when`, in that order."""
         return references(self.each) + references(self.args) + references(self.when)
 
     def literals(self) -> list[str]:
-        """Every string and number that is written out, as text."""
+        """Return every literal string and number in the step, as text."""
         return literals([self.each, self.args, self.when])
 
     def renamed(self, names: Mapping[str, str]) -> Step:
-        """This step with its own id, and those that it mentions, replaced."""
+        """Rename the step's own id and the ids that it depends on.
+
+        Args:
+            names: A map from old ids to new ones. Other ids are kept.
+
+        Returns:
+            A renamed copy of the step.
+        """
 
         def rename(ref: Ref) -> Ref:
             return Ref(names.get(ref.step, ref.step), ref.path)
@@ -90,7 +110,7 @@ class BasePlan:
 
     @cached_property
     def graph(self) -> Graph:
-        """Order and reachability, by position in `steps`."""
+        """The dependency graph, in which each step is its position in `steps`."""
         return Graph([step.id for step in self.steps], [step.depends_on for step in self.steps])
 
     @cached_property
@@ -104,20 +124,20 @@ class BasePlan:
         return any(ref.step == SEEN for step in self.steps for ref in step.references())
 
     def with_steps(self, steps: Iterable[Step]) -> Self:
-        """This plan with other steps."""
+        """Return a copy of this plan with `steps` in place of its own."""
         return replace(self, steps=tuple(steps))
 
     def renumbered(self, order: Iterable[int]) -> Self:
-        """The steps at these positions, in this order, named s1, s2 and so on."""
+        """Return a plan of the steps at the positions in `order`, renamed s1, s2 and so on."""
         steps = [self.steps[index] for index in order]
         names = {step.id: f"s{number}" for number, step in enumerate(steps, 1)}
-        # A dangling name must not be captured by one of the new ids.
+        # A reference to a missing step must not come to mean one of the new ids.
         names |= {n: f"missing_{n}" for s in steps for n in s.depends_on if n not in names}
         return type(self)(tuple(step.renamed(names) for step in steps))
 
 
 def fresh_id(wanted: str, taken: Any) -> str:
-    """`wanted`, or the nearest id that is not in `taken`."""
+    """Return `wanted`, with a suffix (`_2`, `_3`, ...) if it is already in `taken`."""
     name, number = wanted, 1
     while name in taken:
         number += 1

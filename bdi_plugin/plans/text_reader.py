@@ -1,4 +1,4 @@
-"""Steps in the text form."""
+"""Parses the steps of a plan's text form."""
 
 import re
 from dataclasses import replace
@@ -72,7 +72,7 @@ class _Steps(Expressions):
         return BasePlan(self._named(), fork_join="fork_join" in words)
 
     def _stray_text(self) -> str:
-        """What is wrong with whatever follows a call on its line."""
+        """Return the error message for text that follows a call on its line."""
         if self.text.startswith(("->", "=>", "→"), self.at):
             return "write only the call; its result is not known yet, so refer to it as s1.field"
         if self.peek() in (".", "["):
@@ -136,7 +136,7 @@ class _Steps(Expressions):
         return False if when is None else when
 
     def _refuse_hoisting(self, before: int) -> None:
-        # Lifted out, the inner call would run once and always, which is not what was written.
+        # As a step of its own, the nested call would run exactly once, ignoring the `if` or `for`.
         if len(self.steps) > before:
             self.fail("a conditional or repeated step cannot hold another call")
 
@@ -191,7 +191,9 @@ class _Steps(Expressions):
             if keyword and keyword[1] == "_after":
                 after += self._after()
                 continue
-            given = {keyword[1]: self.value()} if keyword else self._unusual(tool, position)
+            given = (
+                {keyword[1]: self.value()} if keyword else self._irregular_argument(tool, position)
+            )
             for key, value in given.items():
                 if key in args:
                     self.fail(f"`{key}` is given twice")
@@ -199,8 +201,8 @@ class _Steps(Expressions):
         self.brackets -= 1
         return tool, args, after
 
-    def _unusual(self, tool: str, position: int) -> dict[str, Any]:
-        """An argument that is not `name=value`: `**{...}`, `"odd name"=value` or a bare value."""
+    def _irregular_argument(self, tool: str, position: int) -> dict[str, Any]:
+        """Parse an argument that is not `name=value`: `**{...}`, `"a b"=value` or a bare value."""
         if self.match(_SPLAT):
             self.nesting -= 1
             given = self.value()
@@ -239,11 +241,11 @@ class _Steps(Expressions):
         return tuple(names)
 
     def _named(self) -> tuple[Step, ...]:
-        """Settle placeholders and `$1` references, now that every written id is known."""
+        """Return the steps with placeholder ids and `$1` references resolved to real ids."""
         if not self.parsing.notes:
             return tuple(self.steps)
         taken = {step.id for step in self.steps}
-        # Nobody can have meant a hoisted call by its new id, so that must capture no reference.
+        # The author never wrote a hoisted call's id, so it must not match any existing reference.
         mentioned = taken | {name for step in self.steps for name in step.depends_on}
         names = {}
         for placeholder, wanted in self.unnamed.items():
@@ -261,7 +263,7 @@ class _Steps(Expressions):
         return tuple(step.renamed(names) for step in steps)
 
     def _unquoted(self, step: Step, earlier: list[Step]) -> Step:
-        """In a plan with no ids, "$1" and "${1}" are how a step names an earlier one."""
+        """Turn the strings "$1" and "${1}" into references, for a plan written without ids."""
 
         def convert(value: Any) -> Any:
             if isinstance(value, list):

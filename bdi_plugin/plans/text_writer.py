@@ -40,6 +40,7 @@ def write_tool(name: str) -> str:
 
 
 def write_value(value: Any, item: str = "item") -> str:
+    """Return a value in the text form. `item` is the name to give a loop's variable."""
     if isinstance(value, str):
         return _string(value)
     if isinstance(value, Ref):
@@ -70,14 +71,14 @@ def _condition(condition: Condition, item: str) -> str:
         return f"len({write_value(condition.operands[0], item)})"
     operands = [
         f"({write_value(operand, item)})"
-        if isinstance(operand, Condition) and _binding(operand) <= _binding(condition)
+        if isinstance(operand, Condition) and _precedence(operand) <= _precedence(condition)
         else write_value(operand, item)
         for operand in condition.operands
     ]
     return f"not {operands[0]}" if condition.op == "not" else f" {condition.op} ".join(operands)
 
 
-def _binding(condition: Condition) -> int:
+def _precedence(condition: Condition) -> int:
     return {"or": 0, "and": 1, "not": 2, "len": 4}.get(condition.op, 3)
 
 

@@ -1,4 +1,4 @@
-"""What an argument can be: JSON, with references and interpolated text at any depth."""
+"""The values of a step's arguments: JSON, with references and interpolated text at any depth."""
 
 import json
 import operator
@@ -12,16 +12,21 @@ ITEM = "$item"
 """Stands for the loop variable of a for-each step. No step can have this id."""
 
 SEEN, SEEN_NAME = "$seen", "seen"
-"""Stands for the results of earlier turns, by tool. It is written `seen`, unless a step is."""
+"""Stands for earlier turns' results, by tool. Plans write it `seen`, unless a step has that id."""
 
 
 class UnresolvedError(Exception):
-    """A reference or condition does not fit the result that arrived."""
+    """A reference or condition cannot be evaluated against the actual tool results."""
 
 
 @dataclass(frozen=True, slots=True)
 class Ref:
-    """The result of a step, or a part of it."""
+    """A reference to the result of a step, or to a part of it.
+
+    Args:
+        step: The step's id, or `ITEM` for a loop's variable, or `SEEN` for earlier turns.
+        path: The keys and indices that lead into the result. Empty means the whole result.
+    """
 
     step: str
     path: Path = ()
@@ -29,7 +34,11 @@ class Ref:
 
 @dataclass(frozen=True, slots=True)
 class Text:
-    """A string with references in it."""
+    """A string with references in it, written as an f-string in a plan.
+
+    Args:
+        parts: The literal strings and references to join, in order.
+    """
 
     parts: tuple[str | Ref, ...]
 
@@ -57,11 +66,11 @@ OPERATORS = (*COMPARISONS, *UNARY, "and", "or")
 
 
 NOT_A_CONDITION = (str, Text, dict, list)
-"""These would be true whatever the results are."""
+"""Types that are refused as a step's condition, since their truth would not depend on results."""
 
 
 def interpolate(parts: Iterable[Any]) -> str | Text:
-    """Join parts into the one normal spelling: a plain string unless a reference remains."""
+    """Join parts into a `Text`, merging adjacent strings, or a `str` if there is no reference."""
     joined: list[str | Ref] = []
     for part in parts:
         for piece in part.parts if isinstance(part, Text) else (part,):
@@ -77,12 +86,12 @@ def interpolate(parts: Iterable[Any]) -> str | Text:
 
 
 def as_text(value: Any) -> str:
-    """A string as it is, anything else as JSON."""
+    """Return a string unchanged, and any other value as JSON."""
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Everything in a value that is not a list or a dict, with where it sits."""
+    """Yield the path and value of everything in a nested value that is not a list or a dict."""
     if isinstance(value, dict):
         for key, item in value.items():
             yield from leaves(item, (*path, key))
@@ -94,7 +103,7 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def references(value: Any) -> list[Ref]:
-    """Every reference in a value, in the order written."""
+    """Return every reference in a value, in the order written."""
     if isinstance(value, Ref):
         return [value]
     if isinstance(value, dict):
@@ -109,7 +118,7 @@ def references(value: Any) -> list[Ref]:
 
 
 def literals(value: Any) -> list[str]:
-    """Every string and number in a value, as text, with whole numbers spelt as integers."""
+    """Return every string and number in a value as text, with whole numbers spelt as integers."""
     found = []
     for _, leaf in leaves(value):
         if isinstance(leaf, Text | Condition):
@@ -120,7 +129,7 @@ def literals(value: Any) -> list[str]:
 
 
 def substitute(value: Any, replace: Callable[[Ref], Any]) -> Any:
-    """A copy of a value with each reference replaced. Replacements are never looked into."""
+    """Return a copy of a value with each reference replaced. Replacements are not searched."""
     if isinstance(value, Ref):
         return replace(value)
     if isinstance(value, Text):
@@ -135,10 +144,10 @@ def substitute(value: Any, replace: Callable[[Ref], Any]) -> Any:
 
 
 def resolve(value: Any, results: Mapping[str, Any]) -> Any:
-    """The real value, given the results so far. Raises `UnresolvedError`."""
+    """Evaluate a value's references and conditions on `results`. Raises `UnresolvedError`."""
     if not isinstance(value, Condition):
         return substitute(value, lambda ref: _follow(ref, results))
-    # Lazily, as in Python, so that `s1.items and s1.items[0].open` is safe.
+    # `and` and `or` short-circuit as in Python, so that `s1.items and s1.items[0].open` is safe.
     operands = (resolve(item, results) for item in value.operands)
     if value.op in ("and", "or"):
         return all(operands) if value.op == "and" else any(operands)
