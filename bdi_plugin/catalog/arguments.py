@@ -12,14 +12,17 @@ from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.plans.text_writer import write_value
 from bdi_plugin.plans.values import Path, Ref, Text, leaves, references
 
-# What these say of a list or an object depends on the values inside it.
+# Whether a list or an object meets these keywords depends on the values inside it.
 _BY_CONTENT = frozenset(
     {"enum", "const", "not", "contains", "uniqueItems", "oneOf", "unevaluatedProperties"}
 )
 
 
 def argument_faults(tool: Tool, args: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """The code and message of each fault. References are taken on trust until they arrive."""
+    """Yield a problem code and message for each way in which `args` break the tool's schema.
+
+    A reference is assumed to fit, since its value is not known until run time.
+    """
     unknown = [name for name in args if tool.takes.at(name) is None]
     for name in unknown:
         hint = suggest(name, tool.takes.fields) or "; it takes none" * (not tool.takes.fields)
@@ -49,7 +52,10 @@ def argument_faults(tool: Tool, args: Mapping[str, Any]) -> Iterator[tuple[str, 
 
 
 def _misspelt(tool: Tool, value: Any, path: Path) -> Iterator[tuple[str, str]]:
-    """A schema may allow other keys in an object, but not mean one that differs in case."""
+    """Report nested keys that differ from a listed field only in case or separators.
+
+    A schema may allow unlisted keys, but such a key is almost certainly a mistake.
+    """
     shape = shape_at(tool.takes, path)
     for key, item in value.items() if isinstance(value, dict) else enumerate(value):
         if shape and isinstance(key, str) and shape.at(key) is None:
@@ -68,7 +74,7 @@ def _blanked(value: Any) -> Any:
 
 
 def _certain(error: Any, holes: Mapping[Path, Any]) -> bool:
-    """Whether the error stands, whatever the references turn out to be."""
+    """Return whether a validation error holds whatever values the references (`holes`) take."""
     if not holes:
         return True
     path, kind = tuple(error.instance_path), error.kind.name
@@ -101,7 +107,7 @@ def shape_at(shape: Shape, path: Path) -> Shape | None:
 
 
 def coerced(value: Any, shape: Shape | None) -> Any:
-    """The value in the type that the shape wants, wherever it could be converted straight back."""
+    """Convert a value to the type or enum spelling that the shape wants, where nothing is lost."""
     if shape is None or isinstance(value, Ref | Text):
         return value
     if isinstance(value, str) and shape.choices and value not in shape.choices:
@@ -109,7 +115,7 @@ def coerced(value: Any, shape: Shape | None) -> Any:
         words = [c for c in shape.choices if isinstance(c, str) and _is_words(c)]
         value = (_is_words(value) and respell(value, words)) or value
     if not shape.allows(kind_of(value)):
-        value = next((v for v in _twins(value) if shape.allows(kind_of(v))), value)
+        value = next((v for v in _conversions(value) if shape.allows(kind_of(v))), value)
     if isinstance(value, dict):
         return {key: coerced(item, shape.at(key)) for key, item in value.items()}
     if isinstance(value, list):
@@ -121,8 +127,8 @@ def _is_words(text: str) -> bool:
     return text[:1].isalpha() and text[-1:].isalpha() and not any(map(str.isdigit, text))
 
 
-def _twins(value: Any) -> Iterator[Any]:
-    """The same information in other types."""
+def _conversions(value: Any) -> Iterator[Any]:
+    """Yield the lossless conversions of a value to other types."""
     if isinstance(value, float) and value.is_integer():
         yield int(value)
     elif isinstance(value, int) and not isinstance(value, bool):

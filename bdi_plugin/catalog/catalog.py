@@ -30,23 +30,32 @@ _CONTROL = {
 
 
 class Catalog:
-    """LangChain tools, functions, or schema dicts (OpenAI, Anthropic, MCP), by name.
+    """The tools that a plan may call, by name.
 
-    `declare` maps a tool's name to what the `declare` decorator takes, for tools written by others.
+    Args:
+        tools: LangChain tools, functions, or schema dicts (OpenAI, Anthropic, Bedrock, MCP).
+        declare: By tool name, the arguments of the `declare` decorator, for tools written by
+            others. These override a tool's own declarations.
+
+    Raises:
+        ValueError: A tool or declaration is malformed, a name is duplicated or reserved, or
+            `declare` names an unknown tool.
     """
 
     def __init__(
         self, tools: Iterable[Any] = (), *, declare: Mapping[str, Mapping[str, Any]] | None = None
     ) -> None:
         if isinstance(tools, str | Mapping):
-            raise ValueError("a catalog takes a list of tools")
+            raise ValueError(f"a catalog takes a list of tools, not a {type(tools).__name__}")
         self._tools: dict[str, Tool] = {}
         for source in tools:
             tool = read_tool(source, declare or {})
             if tool.name in CONTROL:
-                raise ValueError(f"the tool name `{tool.name}` is part of the plan language")
+                raise ValueError(
+                    f"the tool name `{tool.name}` is part of the plan language; rename the tool"
+                )
             if tool.name in self._tools:
-                raise ValueError(f"two tools are named `{tool.name}`")
+                raise ValueError(f"two tools are named `{tool.name}`; rename one of them")
             self._tools[tool.name] = tool
         for name in declare or ():
             if name not in self._tools:
@@ -70,37 +79,55 @@ class Catalog:
         return f"Catalog({list(self._tools)})"
 
     def get(self, name: str) -> Tool | None:
-        """A tool, or one of the plan language's own steps, such as `bdi.llm`."""
+        """Look up a tool, or one of the plan language's own steps, such as `bdi.llm`.
+
+        Args:
+            name: The tool's exact name.
+
+        Returns:
+            The tool, or None if there is none of that name.
+        """
         return self._tools.get(name) or _CONTROL.get(name)
 
     def writes(self, name: str) -> bool:
-        """A tool counts as a write unless it is declared read-only."""
+        """Return whether the named tool is a write, which it is unless declared read-only."""
         tool = self.get(name)
         return tool is None or not tool.traits.read_only
 
     def same_args(self, name: str, first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+        """Compare the arguments of two calls to one tool.
+
+        Args:
+            name: The tool's name.
+            first: The arguments of one call.
+            second: The arguments of the other.
+
+        Returns:
+            Whether they are equal once the tool's defaults are filled in.
+        """
         tool = self.get(name)
         return tool.completed(first) == tool.completed(second) if tool else first == second
 
     @cached_property
     def names(self) -> tuple[str, ...]:
+        """The tools' names, in the order given."""
         return tuple(self._tools)
 
 
 def squash(name: str) -> str:
-    """A name without its case and separators."""
+    """Return a name in lower case, without separators."""
     return re.sub(r"[\s_.\-/:]", "", name).casefold()
 
 
 def respell(name: str, known: Iterable[str]) -> str | None:
-    """The one known name that differs from this only in case or separators."""
+    """Return the only known name that differs from `name` just in case or separators, or None."""
     squashed = squash(name)
     same = [other for other in known if squash(other) == squashed]
     return same[0] if len(same) == 1 and squashed else None
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name."""
+    """Return a hint to append to an unknown-name error: the nearest name, the choices, or ""."""
     known = list(known)
     near = respell(name, known) or next(iter(difflib.get_close_matches(name[:80], known, 1)), None)
     if near:

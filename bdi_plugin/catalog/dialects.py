@@ -1,4 +1,4 @@
-"""Rewrites the schemas that servers and SDKs really emit as plain JSON Schema 2020-12.
+"""Converts schemas in older JSON Schema drafts and OpenAPI's dialect to JSON Schema 2020-12.
 
 What cannot be understood is left unchecked, and the rest is still checked. Nothing is fetched.
 """
@@ -11,6 +11,7 @@ import jsonschema_rs
 
 Schema = dict[str, Any]
 
+# The keywords that hold one subschema, a list of them, and a map of them by name.
 _ONE = (
     *("items", "additionalProperties", "unevaluatedProperties", "unevaluatedItems"),
     *("contains", "propertyNames", "not", "if", "then", "else"),
@@ -28,7 +29,7 @@ _TYPES = {
 
 
 def normalise(schema: object) -> Schema:
-    """A copy that means what its author meant, and that compiles."""
+    """Return a copy of a schema as JSON Schema 2020-12, without any part that does not compile."""
     root = _rewrite(schema) if isinstance(schema, Mapping) else {}
     nodes = list(_nodes(root))
     for node in nodes:
@@ -55,7 +56,7 @@ def compile_schema(schema: Schema) -> Any:
 
 
 def lookup(root: Schema, ref: object) -> Schema | None:
-    """The schema that a local `$ref` names."""
+    """Return the schema that a local `$ref` points to, or None."""
     if not isinstance(ref, str) or not ref.startswith("#"):
         return None
     if ref != "#" and not ref.startswith("#/"):
@@ -160,7 +161,7 @@ def _nodes(node: Any) -> Iterator[Schema]:
 
 
 def _loops(root: Schema, start: Schema) -> bool:
-    """Whether a `$ref` leads back to itself without going down into the value."""
+    """Return whether a `$ref` leads back to itself without descending into a field or an item."""
     todo, seen = [lookup(root, start["$ref"])], set()
     while todo:
         node = todo.pop()

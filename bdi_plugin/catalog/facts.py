@@ -13,7 +13,7 @@ EQUALS = "="
 
 
 class Unknown(NamedTuple):
-    """A term whose value arrives only at run time. Equal spellings mean equal values."""
+    """A term whose value is known only at run time. Terms that are spelt alike are equal."""
 
     spelling: str
 
@@ -30,6 +30,8 @@ Fact = tuple[Term, ...]
 
 
 class FactLiteral(NamedTuple):
+    """A fact or its negation."""
+
     fact: Fact
     positive: bool = True
 
@@ -101,13 +103,14 @@ def _parse(text: str) -> FactLiteral:
 
 
 def term(value: Any, item: str = "item") -> Term:
-    """An argument as a term. `item` tells one loop's variable from another's."""
+    """Convert an argument to a term. `item` names the loop variable, to tell loops apart."""
     if isinstance(value, str | Slot | Unknown):
         return value
     return Unknown(write_value(value, item)) if references(value) else as_text(normalized(value))
 
 
 def bind(fact: Fact, terms: Mapping[str, Term]) -> Fact:
+    """Return a fact with each `Slot` replaced by the term for that parameter."""
     return tuple([terms[item[0]] if type(item) is Slot else item for item in fact])
 
 
@@ -117,11 +120,12 @@ def holds(wanted: FactLiteral, state: Iterable[Fact]) -> bool:
 
 
 def is_open(fact: Fact) -> bool:
+    """Return whether a fact has a term that is known only at run time."""
     return any(type(item) is Unknown for item in fact)
 
 
 def may_match(first: Fact, second: Fact) -> bool:
-    """Whether two facts could turn out the same once the results are in."""
+    """Return whether two facts could be equal once their run-time terms are known."""
     return len(first) == len(second) and all(
         a == b or type(a) is Unknown or type(b) is Unknown
         for a, b in zip(first, second, strict=True)

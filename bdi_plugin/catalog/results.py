@@ -1,4 +1,4 @@
-"""The declared shape of whatever a reference points at."""
+"""Works out the schema of the value that a reference points to, from tools' result schemas."""
 
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.shapes import Shape
@@ -11,25 +11,30 @@ _TEXT = Shape.of({"type": "string"})
 
 
 class UnknownFieldError(Exception):
-    """`holder`, which is shaped like `shape`, cannot have `key`."""
+    """The value at the reference `holder`, whose schema is `shape`, has no field `key`."""
 
     def __init__(self, holder: Ref, key: str | int, shape: Shape) -> None:
         self.holder, self.key, self.shape = holder, key, shape
 
 
 class Results:
+    """The declared shapes of the results of a plan's steps."""
+
     def __init__(self, plan: Plan, catalog: Catalog) -> None:
         self.plan = plan
         self.catalog = catalog
 
     def shape(self, ref: Ref, within: Step) -> Shape:
-        """Raises `UnknownFieldError`. Whatever is undeclared can have any shape."""
+        """Return the shape of a reference in step `within`, or raise `UnknownFieldError`.
+
+        A result with no declared schema can have any shape.
+        """
         start = int(ref.step == SEEN)
         if start:
             tool = self.catalog.get(str(ref.path[0])) if ref.path else None
             shape = tool.gives if tool else _ANY
         else:
-            shape = self._item(within) if ref.step == ITEM else self._whole(ref.step)
+            shape = self._item(within) if ref.step == ITEM else self._step_result(ref.step)
         for depth, key in enumerate(ref.path[start:], start):
             if (inner := shape.at(key)) is None:
                 raise UnknownFieldError(Ref(ref.step, ref.path[:depth]), key, shape)
@@ -44,7 +49,7 @@ class Results:
         except UnknownFieldError:
             return _ANY
 
-    def _whole(self, name: str) -> Shape:
+    def _step_result(self, name: str) -> Shape:
         step = self.plan.by_id.get(name)
         if step is None or (tool := self.catalog.get(step.tool)) is None:
             return _ANY

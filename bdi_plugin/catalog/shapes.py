@@ -1,4 +1,4 @@
-"""Questions about the values that a schema allows."""
+"""Inspects the types, fields and values that a JSON Schema allows, and infers schemas from data."""
 
 from __future__ import annotations
 
@@ -20,17 +20,17 @@ _PYTHON = {
 
 
 def kind_of(value: Any) -> str:
-    """The JSON type of a value. Anything else, such as interpolated text, is a string."""
+    """Return a value's JSON type. Anything else, such as interpolated text, counts as a string."""
     return _KINDS.get(type(value), "string")
 
 
 @dataclass(frozen=True, eq=False)
 class Shape:
-    """A place in a schema. It errs toward allowing: it never says no to what the schema accepts."""
+    """A view of one part of a JSON Schema. Where it is unsure, it allows a value."""
 
     root: Schema
     nodes: tuple[Any, ...]
-    """Alternatives."""
+    """The subschemas, of which a value must fit one. Their `$ref`s point into `root`."""
 
     @classmethod
     def of(cls, schema: Schema | None) -> Shape:
@@ -49,13 +49,13 @@ class Shape:
         factors += [node[key] for key in ("anyOf", "oneOf") if key in node]
         if "$ref" in node:
             factors.append([lookup(self.root, node["$ref"])])
-        # Fields that a condition brings in are possible, though not certain.
+        # Fields from a conditional subschema may or may not be present.
         branches = [node[key] for key in ("then", "else") if key in node]
         if branches := branches + list(node.get("dependentSchemas", {}).values()):
             factors.append([{}, *branches])
         for factor in factors:
             choices = [choice for part in factor for choice in self._expand(part, depth + 1)]
-            options = [_both(option, choice) for option in options for choice in choices]
+            options = [_merged(option, choice) for option in options for choice in choices]
             if len(options) > 256:
                 return [{}]
         return options
@@ -82,7 +82,7 @@ class Shape:
         ]
 
     def note(self, key: str) -> Any:
-        """An annotation, such as `description` or `default`."""
+        """Return an annotation, such as `description` or `default`, or None."""
         return next((option[key] for option in self.options if key in option), None)
 
     def offers(self, value: Any) -> bool:
@@ -111,7 +111,7 @@ class Shape:
         return kinds is None or kind in kinds or (kind == "integer" and "number" in kinds)
 
     def describe(self, depth: int = 3) -> str:
-        """Short and Python-like, for prompts and messages."""
+        """Return a short, Python-like type expression, for prompts and messages."""
         return " | ".join(dict.fromkeys(self._describe(o, depth) for o in self.options)) or "Any"
 
     def _describe(self, option: Schema, depth: int) -> str:
@@ -134,7 +134,7 @@ class Shape:
 _COMBINED = ("$ref", "allOf", "anyOf", "oneOf", "then", "else", "dependentSchemas")
 
 
-def _both(first: Schema, second: Schema) -> Schema:
+def _merged(first: Schema, second: Schema) -> Schema:
     merged = {**second, **first}
     if "properties" in first and "properties" in second:
         ours, theirs = first["properties"], second["properties"]
@@ -173,7 +173,7 @@ def _child(option: Schema, key: str | int) -> Any:
 
 
 def infer(value: Any, known: Schema | None = None, depth: int = 4) -> Schema:
-    """A schema that fits `value` as well as whatever `known` was inferred from."""
+    """Infer a schema that fits both `value` and the values that `known` was inferred from."""
     schema = dict(known or {})
     kinds = {*schema.get("type", ()), kind_of(value)}
     schema["type"] = sorted(kinds - {"integer"} if "number" in kinds else kinds)

@@ -27,7 +27,10 @@ _RETURNS = ("returns", "outputSchema", "output_schema")
 
 
 def read_tool(source: Any, by_name: Mapping[str, Mapping[str, Any]]) -> Tool:
-    """`by_name` holds declarations, which win over the tool's own."""
+    """Convert a LangChain tool, a function or a schema dict to a `Tool`.
+
+    `by_name` holds declarations by tool name, which override the tool's own.
+    """
     if isinstance(source, Tool):
         return source
     runnable = None
@@ -37,7 +40,7 @@ def read_tool(source: Any, by_name: Mapping[str, Mapping[str, Any]]) -> Tool:
         spec = _unwrapped(source.model_dump(by_alias=True, exclude_none=True, mode="json"))
     else:
         runnable = as_runnable(source)
-        spec = _described(runnable)
+        spec = _spec_of(runnable)
     name = spec.get("name")
     if not isinstance(name, str) or not name:
         raise ValueError(f'a tool needs a "name": {str(source)[:80]}')
@@ -70,7 +73,7 @@ def read_tool(source: Any, by_name: Mapping[str, Mapping[str, Any]]) -> Tool:
 
 
 def _open_if_empty(returns: Schema) -> Schema:
-    """A result that lists no fields is undescribed, where a tool that lists none takes none."""
+    """Drop empty `properties` from a result schema, where it means unknown fields, not none."""
     return {key: value for key, value in returns.items() if (key, value) != ("properties", {})}
 
 
@@ -82,6 +85,7 @@ def _check(tool: Tool) -> None:
 
 
 def _unwrapped(spec: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Flatten the wrappers that OpenAI and Bedrock put around a tool's schema."""
     for key in ("function", "toolSpec"):
         if isinstance(spec.get(key), Mapping):
             spec = {**spec, **spec[key]}
@@ -92,7 +96,7 @@ def _unwrapped(spec: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _hints(annotations: object) -> dict[str, bool]:
-    """MCP's annotations, in either spelling."""
+    """Return the traits that MCP's annotations declare, in camel case or snake case."""
     given = annotations if isinstance(annotations, Mapping) else {}
     spellings = {
         "read_only": ("readOnlyHint", "read_only_hint"),
@@ -125,10 +129,11 @@ def _function(tool: BaseTool) -> Any:
 
 
 def own_declaration(tool: BaseTool) -> dict[str, Any]:
+    """Return what is declared about a tool on its function or in its `metadata["bdi"]`."""
     return {**getattr(_function(tool), ATTRIBUTE, {}), **(tool.metadata or {}).get("bdi", {})}
 
 
-def _described(tool: BaseTool) -> dict[str, Any]:
+def _spec_of(tool: BaseTool) -> dict[str, Any]:
     function, metadata = _function(tool), tool.metadata or {}
     schema: Any = tool.tool_call_schema
     if not isinstance(schema, dict):
@@ -166,22 +171,22 @@ def _schema_of(annotation: Any) -> Any:
     options = [typing.get_origin(o) or o for o in (annotation, *typing.get_args(annotation))]
     if any(isinstance(o, type) and issubclass(o, ToolOutputMixin) for o in options):
         return None
-    return TypeAdapter(_readable(annotation)).json_schema(mode="serialization")
+    return TypeAdapter(_for_pydantic(annotation)).json_schema(mode="serialization")
 
 
-def _readable(annotation: Any, inside: tuple[Any, ...] = ()) -> Any:
-    """Before Python 3.12, pydantic refuses `typing.TypedDict`, which is what people write."""
+def _for_pydantic(annotation: Any, inside: tuple[Any, ...] = ()) -> Any:
+    """Replace each `typing.TypedDict`, which pydantic refuses before Python 3.12, in a type."""
     import typing_extensions
 
     if annotation in inside:
         return dict
     if typing.is_typeddict(annotation):
         hints = typing.get_type_hints(annotation).items()
-        fields = {name: _readable(hint, (*inside, annotation)) for name, hint in hints}
+        fields = {name: _for_pydantic(hint, (*inside, annotation)) for name, hint in hints}
         make: Any = typing_extensions.TypedDict
         return make(annotation.__name__, fields, total=False)
     origin, args = typing.get_origin(annotation), typing.get_args(annotation)
-    readable = args if origin is typing.Literal else tuple(_readable(a, inside) for a in args)
+    readable = args if origin is typing.Literal else tuple(_for_pydantic(a, inside) for a in args)
     if readable == args:
         return annotation
     union = origin in (typing.Union, type(int | str))

@@ -1,4 +1,4 @@
-"""One tool, whatever form it was given in."""
+"""`Tool`, the common form of LangChain tools, functions and schema dicts."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Action(NamedTuple):
-    """A tool's declarations with its arguments filled in. Deletes apply before adds."""
+    """A tool's preconditions and effects for one call's arguments. Deletes apply before adds."""
 
     requires: tuple[FactLiteral, ...]
     adds: frozenset[Fact]
@@ -26,7 +26,7 @@ class Action(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Tool:
-    """`runnable` is None for a tool given only as a schema."""
+    """A tool's schemas and declared traits. `runnable` is None if it was given only as a schema."""
 
     name: str
     description: str
@@ -37,10 +37,12 @@ class Tool:
 
     @cached_property
     def takes(self) -> Shape:
+        """The shape of the tool's arguments."""
         return Shape.of(self.parameters)
 
     @cached_property
     def gives(self) -> Shape:
+        """The shape of the tool's result."""
         return Shape.of(self.returns)
 
     @cached_property
@@ -49,7 +51,7 @@ class Tool:
 
     @cached_property
     def slots(self) -> frozenset[str]:
-        """The parameters that its preconditions and effects mention."""
+        """The parameters that the tool's preconditions and effects mention."""
         facts = (one.fact for one in (*self.traits.requires, *self.traits.effects))
         return frozenset(item.parameter for fact in facts for item in fact if type(item) is Slot)
 
@@ -69,11 +71,11 @@ class Tool:
         return shape.note("default") if shape else None
 
     def completed(self, args: Mapping[str, Any]) -> dict[str, Any]:
-        """With the defaults filled in, so that two spellings of one call are equal."""
+        """Return the arguments with defaults filled in, so that equivalent calls compare equal."""
         return {**{name: self.default(name) for name in self.takes.fields}, **args}
 
     def to_dict(self) -> dict[str, Any]:
-        """A schema dict that `Catalog` reads back, with what a trainer needs of the traits."""
+        """Return a schema dict that `Catalog` can read, with the traits that training needs."""
         declared: dict[str, Any] = {
             "read_only": self.traits.read_only,
             "requires": [_stated(one) for one in self.traits.requires],

@@ -12,7 +12,7 @@ _Tool = TypeVar("_Tool")
 
 @dataclass(frozen=True, kw_only=True)
 class Traits:
-    """A tool is a write that is never retried, unless declared otherwise."""
+    """The declarations of one tool (see `declare`). By default it is a write, never retried."""
 
     read_only: bool = False
     idempotent: bool = False
@@ -51,20 +51,27 @@ class Traits:
 
 
 def declare(**traits: Any) -> Callable[[_Tool], _Tool]:
-    """Declare what a tool needs and does. It goes above or below `@tool`.
+    """Declare a tool's behaviour. The decorator goes above or below `@tool`.
 
     Args:
-        read_only: It changes nothing.
-        idempotent: A repeat changes nothing more, so it is safe to retry.
+        read_only: Whether the tool changes nothing.
+        idempotent: Whether repeating a call changes nothing more, so that it is safe to retry.
         requires: Facts that must hold first, as "paid({order})" or "not locked({order})".
-        effects: Facts that it makes true, or with "not", false.
+        effects: Facts that a call makes true, or with "not", false.
         retries: Further tries after an exception. Needs `read_only` or `idempotent`.
         timeout: Seconds after which a planned call is given up.
         concurrency: The most planned calls that may run at once.
-        approval: Ask a person, through `interrupt`, before each call.
-        returns: The JSON Schema of its result.
-        view: The fields of its result that an adapter is shown, in place of the learned ones.
-        host_only: Whether adapters leave it to the host. By default they do if it takes prose.
+        approval: Whether to ask a person, through `interrupt`, before each call.
+        returns: The JSON Schema of the tool's result.
+        view: The fields of the result that an adapter is shown, in place of the learned ones.
+        host_only: Whether adapters leave this tool's calls to the host model. By default they do
+            if it takes prose.
+
+    Returns:
+        A decorator that records the traits on the tool or function, and returns it.
+
+    Raises:
+        ValueError: A trait is unknown, or its value is invalid.
     """
     Traits.of(traits)
 
