@@ -1,4 +1,4 @@
-"""PDDL's s-expressions, typed lists and formulas."""
+"""Parses PDDL's s-expressions, typed lists and formulas."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -27,7 +27,7 @@ _UNSUPPORTED = {
 
 
 class PDDLError(BDIError, ValueError):
-    """The text is not PDDL, or uses more of it than STRIPS with types, negation and equality."""
+    """The text is not valid PDDL, or goes beyond STRIPS with types, negation and equality."""
 
 
 def unsupported(word: str) -> PDDLError:
@@ -36,7 +36,7 @@ def unsupported(word: str) -> PDDLError:
 
 
 def sections(text: str, kind: str) -> Iterator[tuple[str, list[Expression]]]:
-    """The keyword and body of each section of `(define (kind name) ...)`, in lower case."""
+    """Yield the keyword and body of each section of `(define (kind name) ...)`, in lower case."""
     if len(text) > _MOST_BYTES:
         raise PDDLError(f"the {kind} is past the limit of {_MOST_BYTES:,} bytes")
     stack: list[list[Expression]] = [[]]
@@ -71,7 +71,7 @@ def show(expression: Expression) -> str:
 
 
 def typed(items: Expression) -> list[tuple[str, tuple[str, ...]]]:
-    """Read `a b - t c - (either t u) d`."""
+    """Parse a typed list, such as `a b - t c - (either t u) d`, into (name, types) pairs."""
     if isinstance(items, str):
         raise PDDLError(f"expected a list, not {items}")
     found: list[tuple[str, tuple[str, ...]]] = []
@@ -98,7 +98,7 @@ def typed(items: Expression) -> list[tuple[str, tuple[str, ...]]]:
 def conjuncts(
     formula: Expression, arity: dict[str, int], term: Callable[[str], Term]
 ) -> Iterator[FactLiteral]:
-    """The literals of a conjunction. `term` reads each name in them."""
+    """Yield the literals of a conjunction. `term` converts each argument's name to a term."""
     match formula:
         case []:
             pass

@@ -1,4 +1,4 @@
-"""A domain and a problem, read together."""
+"""Converts a PDDL domain and problem to a `PDDLTask`."""
 
 import re
 from dataclasses import dataclass, field
@@ -29,16 +29,26 @@ _ACTION = re.compile(r"\(\s*([^\s()]+(?:\s+[^\s()]+)*)\s*\)")
 
 @dataclass(frozen=True)
 class PDDLTask:
-    """What `verify` and `repair` need, and the translation to and from PDDL's plan files."""
+    """A PDDL problem as the `catalog`, `beliefs` and `goal` that `verify` and `repair` take."""
 
     catalog: Catalog
     beliefs: tuple[Fact, ...]
     goal: tuple[FactLiteral, ...]
 
     def parse_plan(self, text: str, *, limits: Limits = DEFAULT_LIMITS) -> Plan:
-        """Read one `(action object ...)` a line into a sequential plan. Raises `PlanSyntaxError`.
+        """Parse a PDDL plan file.
 
-        An unknown action or object, or a wrong number of objects, is for `verify` to report.
+        An unknown action or object, or a wrong number of objects, is left for `verify` to report.
+
+        Args:
+            text: One `(action object ...)` on each line.
+            limits: The bounds on the plan's size.
+
+        Returns:
+            A plan in which each step waits for the one before it.
+
+        Raises:
+            PlanSyntaxError: A line is not an action, or the plan is past a limit.
         """
         parsing = ParseOptions(limits)
         steps: list[Step] = []
@@ -56,9 +66,19 @@ class PDDLTask:
         return Plan(tuple(steps))
 
     def format_plan(self, plan: Plan) -> str:
-        """One action a line, in an order that the plan allows."""
+        """Write a plan as a PDDL plan file.
+
+        Args:
+            plan: A plan of this task's actions.
+
+        Returns:
+            One action on each line, in topological order.
+
+        Raises:
+            ValueError: The plan has a cycle.
+        """
         if not plan.graph.acyclic:
-            raise ValueError("a plan with a cycle has no order to write")
+            raise ValueError("a plan with a cycle has no order to write; remove the cycle first")
         lines = []
         for step in (plan.steps[index] for index in plan.graph.order):
             known = self.catalog[step.tool].takes.fields if step.tool in self.catalog else []
@@ -84,7 +104,18 @@ class _Domain:
 
 
 def load_pddl(domain_text: str, problem_text: str) -> PDDLTask:
-    """Read STRIPS with types, negative preconditions and equality. Raises `PDDLError`."""
+    """Load a STRIPS task, which may use types, negative preconditions and equality.
+
+    Args:
+        domain_text: The contents of the domain file.
+        problem_text: The contents of the problem file.
+
+    Returns:
+        The task, whose catalog has one tool for each action.
+
+    Raises:
+        PDDLError: A text is not valid PDDL, or uses an unsupported feature.
+    """
     domain = _domain(domain_text)
     parts: dict[str, list[Expression]] = {}
     for keyword, body in sections(problem_text, "problem"):
@@ -116,7 +147,7 @@ def load_pddl(domain_text: str, problem_text: str) -> PDDLTask:
 
 @lru_cache(maxsize=1024)
 def _tool(name: str, choices: tuple[tuple[str, tuple[str, ...]], ...], traits: Traits) -> Tool:
-    """Problems with the same objects share their tools, and so their compiled schemas."""
+    """Build an action's tool. The cache lets problems with the same objects share validators."""
     properties = {key: {"enum": list(fit)} if fit else False for key, fit in choices}
     schema = {"type": "object", "properties": properties, "required": list(properties)}
     return Tool(name, "", schema, traits=traits)
@@ -141,7 +172,7 @@ def _domain(text: str) -> _Domain:
                 domain.arity[show(predicate[0])] = len(typed(predicate[1:]))
         elif keyword == ":action" and body:
             actions.append(body)
-        # A requirement that is declared and never used does no harm; a use is refused where it is.
+        # `:requirements` is ignored, since an unsupported feature is refused where it is used.
         elif keyword != ":requirements":
             raise unsupported(keyword)
     domain.actions = [_action(show(name), rest, domain) for name, *rest in actions]
