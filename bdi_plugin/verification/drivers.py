@@ -1,4 +1,4 @@
-"""`verify` and `repair`."""
+"""`verify` and `repair`, which run the `bdi_check` and `bdi_repair` hooks on a plan."""
 
 import logging
 from collections import Counter
@@ -38,9 +38,22 @@ def verify(
 ) -> Report:
     """Report everything that is wrong with a plan. No tool and no model is called.
 
-    `beliefs` are the facts that hold at the start, and `goal` those that must at the end.
-    With `request`, the plan's values are compared with it. With `connected`, a plan in several
-    parts is an error.
+    Args:
+        plan: A `Plan`, or anything that `Plan.parse` reads.
+        catalog: A `Catalog`, or the tools to make one from.
+        beliefs: The facts that hold at the start, as "paid(A1)". All others are false.
+        goal: The facts that must hold at the end.
+        request: The user's request. If given, the plan's values are compared with it.
+        plugins: Plugins whose hooks run as well as the built-in ones.
+        policy: Rules that the plan must obey.
+        limits: The bounds on the plan's size.
+        connected: Whether a plan with several disconnected parts is an error.
+
+    Returns:
+        A `Report` of problems and notices. An unparsable plan gives a `syntax` problem.
+
+    Raises:
+        ValueError: A tool, belief or goal is malformed.
     """
     context = _context(catalog, beliefs, goal, request, policy, limits, connected)
     try:
@@ -62,10 +75,18 @@ def repair(
     limits: Limits = DEFAULT_LIMITS,
     connected: bool = False,
 ) -> Repaired:
-    """Mend a plan, or a model's raw text, without a model call, and verify the result.
+    """Repair a plan, or a model's raw text, without a model call, and verify the result.
 
-    The options are those of `verify`. Text that holds no whole plan gives an empty plan and a
-    `syntax` problem.
+    Args:
+        plan: A `Plan`, anything that `Plan.parse` reads, or a model's reply that holds a plan.
+            The other arguments are those of `verify`.
+
+    Returns:
+        The repaired `plan`, the `edits` made, and a `report` on the result, which may still be
+        invalid. Text that holds no complete plan gives an empty plan and a `syntax` problem.
+
+    Raises:
+        ValueError: A tool, belief or goal is malformed.
     """
     context = _context(catalog, beliefs, goal, request, policy, limits, connected)
     try:
@@ -97,10 +118,12 @@ def _context(
 
 
 def unreadable(error: PlanSyntaxError) -> Report:
+    """Return the report for a plan that could not be parsed."""
     return Report([Problem("syntax", None, str(error))], [])
 
 
 def read_leniently(source: object, context: Context) -> tuple[Plan, list[Edit]]:
+    """Parse a plan leniently, and return it with an edit for each kind of fault corrected."""
     catalog = context.catalog
 
     def parameters(name: str) -> list[str] | None:
@@ -113,6 +136,7 @@ def read_leniently(source: object, context: Context) -> tuple[Plan, list[Edit]]:
 
 
 def check_plan(plan: Plan, context: Context, checks: HookCaller) -> Report:
+    """Run the `bdi_check` hooks on a plan, and drop the problems of steps that have already run."""
     if len(plan.steps) > (limit := context.limits.steps):
         message = f"the plan has {len(plan.steps):,} steps; the limit is {limit:,}"
         return Report([Problem("limit", None, message)], [])
@@ -122,7 +146,7 @@ def check_plan(plan: Plan, context: Context, checks: HookCaller) -> Report:
     except Exception as error:
         results = []
         found.append(_failed(error))
-    # Pluggy calls the last plugin first. The built-ins' problems are the ones to read first.
+    # Pluggy calls the last plugin first, so reversing puts the built-in checks' problems first.
     for result in reversed(results):
         try:
             found.extend(map(_problem, [result] if isinstance(result, Problem | str) else result))
@@ -141,12 +165,16 @@ def _problem(found: object) -> Problem:
 
 
 def _failed(error: Exception) -> Problem:
-    log.warning("A check raised, so the plan is refused", exc_info=error)
+    log.warning("A bdi_check hook raised, so the plan is refused", exc_info=error)
     return Problem("check_failed", None, f"a check raised {type(error).__name__}: {error}")
 
 
 def repair_plan(plan: Plan, context: Context, manager: PluginManager) -> Repaired:
-    """Apply repairs until the plan is valid or none has more to offer."""
+    """Apply the `bdi_repair` hooks until the plan is valid or none offers a new fix.
+
+    In an agent, a fix that changes the plan's writes is never applied. It is returned as the
+    `proposal` if it is valid.
+    """
     edits: list[Edit] = []
     tried = [plan]
     report = check_plan(plan, context, manager.hook.bdi_check)
@@ -159,7 +187,7 @@ def repair_plan(plan: Plan, context: Context, manager: PluginManager) -> Repaire
                 break
             verdict = check_plan(fix.plan, context, manager.hook.bdi_check)
         except Exception:
-            log.warning("A repair raised, so the plan stays as it is", exc_info=True)
+            log.warning("A bdi_repair hook raised, so repair stops here", exc_info=True)
             break
         if context.in_agent and _writes(fix.plan, context) != _writes(plan, context):
             return Repaired(plan, edits, report, fix.plan if verdict.ok else None)
@@ -170,7 +198,7 @@ def repair_plan(plan: Plan, context: Context, manager: PluginManager) -> Repaire
 
 
 def _writes(plan: Plan, context: Context) -> Counter[tuple[str, str]]:
-    """Whichever plugin repairs a plan in an agent, these must come out the same."""
+    """Count the plan's writes by step id and tool. In an agent, no repair may change these."""
     catalog = context.catalog
     names = (
         (step.id, step.tool if catalog.get(step.tool) else respell(step.tool, catalog.names))

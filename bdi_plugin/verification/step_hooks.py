@@ -1,4 +1,4 @@
-"""Asks the hooks about one call."""
+"""Runs the hooks that can veto a single tool call."""
 
 import logging
 
@@ -16,20 +16,28 @@ log = logging.getLogger(__name__)
 
 
 class StepHooks:
+    """Calls `bdi_before_step` and `bdi_after_step`. A hook that raises counts as a veto."""
+
     def __init__(self, manager: PluginManager) -> None:
         self.hooks = manager.hook
         built_in = [manager.get_plugin(name) for name in CHECKING]
         self.added_checks = manager.subset_hook_caller("bdi_check", built_in)
 
     def before(self, call: Call, context: Context) -> str | None:
+        """Return the reason why a call must not run, or None if it may."""
         reason = _ask(self.hooks.bdi_before_step, call, context)
         return reason or (self._as_plan(call, context) if call.step is None else None)
 
     def after(self, call: Call, context: Context) -> str | None:
+        """Return the reason to keep a call's result from later steps and models, or None."""
         return _ask(self.hooks.bdi_after_step, call, context)
 
     def _as_plan(self, call: Call, context: Context) -> str | None:
-        """What a plugin forbids in a plan stays forbidden when the host makes the call itself."""
+        """Run plugins' `bdi_check` hooks on a call that the host made outside any plan.
+
+        The call is checked as the last step of a chain of the run's successful calls, so that what
+        a plugin forbids in a plan is forbidden to the host too.
+        """
         if not self.added_checks.get_hookimpls():
             return None
         steps: list[Step] = []
