@@ -1,1 +1,1 @@
-"""Where runs and feedback are kept."""
+"""The store: the database of runs and their feedback."""

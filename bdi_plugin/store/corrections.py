@@ -1,4 +1,4 @@
-"""Plans that a reviewer gives as what should have been done."""
+"""Checks and redacts corrected plans, which reviewers give as feedback on a run."""
 
 from dataclasses import replace
 from typing import Any
@@ -14,7 +14,10 @@ from bdi_plugin.verification.drivers import verify
 
 
 def problems_with(plan: Plan, run: Run, catalog: Catalog | None = None) -> list[Problem]:
-    """A run's beliefs are not stored, its real values may not be, and some logs have no tools."""
+    """Verify a plan against a stored run's tools, ignoring problems that the run cannot decide.
+
+    A run's beliefs are not stored, its real values may be redacted, and some logs list no tools.
+    """
     catalog = Catalog(run.tools) if catalog is None else catalog
     excused = {"precondition", "conflict", *(() if len(catalog) else ("unknown_tool",))}
     excused |= set() if run.privacy == "full" else {"invalid_argument"}
@@ -22,13 +25,16 @@ def problems_with(plan: Plan, run: Run, catalog: Catalog | None = None) -> list[
 
 
 def check_correction(plan: Plan, run: Run) -> None:
-    """It will be learned from."""
+    """Raise `BDIError` if a corrected plan is invalid, since it would become training data."""
     if problems := "; ".join(map(str, problems_with(plan, run)[:5])):
         raise BDIError(f"the corrected plan is not valid for this run: {problems}")
 
 
 def with_copied_values(written: Plan, redacted: Plan, request: str) -> Plan:
-    """A reviewer who copies values from the stored request is writing stand-ins already."""
+    """Return the redacted plan, but keep the values that the reviewer copied from the request.
+
+    The stored request holds stand-ins already, so those values must not be replaced a second time.
+    """
 
     def merged(ours: Any, clean: Any) -> Any:
         if isinstance(ours, dict | list) and len(ours) != len(clean):

@@ -20,17 +20,21 @@ _POINT = tables.curves.c
 
 
 class Training(NamedTuple):
+    """The id of one training, with the times of its first and latest points."""
+
     id: str
     began: float
     updated: float
 
 
 class Curves:
+    """Writes and reads the metrics of each training step."""
+
     def __init__(self, store: Store) -> None:
         self._database, self._warned = store._database, False
 
     def add(self, training: str, method: str, step: int, figures: Mapping[str, float]) -> None:
-        """A store that is down costs a point, not the training."""
+        """Store one step's metrics. If the store is down, drop them so that training goes on."""
         body = json.dumps({name: value for name, value in figures.items() if math.isfinite(value)})
         row = {"training": training, "method": method, "step": step, "created": time.time()}
         try:
@@ -42,7 +46,7 @@ class Curves:
                 log.warning("The curves are not being stored: %s", error)
 
     def trainings(self, limit: int = 30) -> list[Training]:
-        """Newest first."""
+        """Return the trainings that have curves, most recently updated first."""
         latest = sa.func.max(_POINT.created)
         query = sa.select(_POINT.training, sa.func.min(_POINT.created), latest)
         with self._database.read() as connection:
@@ -52,7 +56,10 @@ class Curves:
             return [Training(*row) for row in found]
 
     def of(self, training: str) -> dict[str, dict[str, dict[int, float]]]:
-        """By method, figure and step. A step that was taken again after a kill counts once."""
+        """Return a training's values by method, metric and step.
+
+        If a step was repeated after the training was killed, its latest values are returned.
+        """
         curves: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
         query = sa.select(_POINT.method, _POINT.step, _POINT.body).where(
             _POINT.training == training

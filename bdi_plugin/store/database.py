@@ -15,7 +15,7 @@ from bdi_plugin.errors import BDIError, MissingExtraError
 from bdi_plugin.store.tables import HEAD
 
 _MIGRATION_LOCK = 0x626469
-_ALEMBIC = threading.Lock()  # Alembic keeps the migration under way in module globals.
+_ALEMBIC = threading.Lock()  # Alembic keeps the running migration's state in module globals.
 
 
 class StoreError(BDIError):
@@ -23,11 +23,13 @@ class StoreError(BDIError):
 
 
 class Database:
+    """A SQLAlchemy engine for the store, with transactions and upserts for both dialects."""
+
     def __init__(self, location: str) -> None:
         self.url = _url(location)
         self.sqlite = self.url.get_backend_name() == "sqlite"
         self.name = self.url.database if self.sqlite else self.url.render_as_string()
-        # SQLite's own wait for a lock sleeps in long steps; threads queue better on this one.
+        # SQLite's busy handler sleeps in long steps, so writing threads queue on this lock instead.
         self._writer: AbstractContextManager[Any] = (
             threading.Lock() if self.sqlite else nullcontext()
         )
@@ -62,6 +64,7 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
+        """Open a connection, and turn any SQLAlchemy error into a `StoreError`."""
         try:
             with self.engine.connect() as connection:
                 yield connection
@@ -71,7 +74,7 @@ class Database:
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        """One transaction. On SQLite it takes the write lock first, so it never has to upgrade."""
+        """Open a transaction. On SQLite it takes the write lock at once, to avoid an upgrade."""
         with self._writer, self.read() as connection:
             if self.sqlite:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -87,7 +90,7 @@ class Database:
         where: Any = None,
         returning: str | None = None,
     ) -> Any:
-        """An insert that, on a clash of `keys`, sets the columns in `update` or does nothing."""
+        """Build an insert that, on a conflict in `keys`, sets the `update` columns, if any."""
         key = (table.name, tuple(keys), tuple(update), id(where), returning)
         if key not in self._statements:
             insert: Any = (sqlite if self.sqlite else postgresql).insert(table)
@@ -101,7 +104,7 @@ class Database:
         return self._statements[key]
 
     def scrub(self) -> None:
-        """Leave no deleted row behind in SQLite's write-ahead log."""
+        """Truncate SQLite's write-ahead log, so that no deleted row survives in it."""
         if self.sqlite:
             with self.read() as connection:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -1,4 +1,4 @@
-"""Which runs libraries should hold, as a feed that any process can follow."""
+"""The change feed that tells the libraries of every process which runs they should hold."""
 
 from collections.abc import Iterable, Mapping
 from enum import IntEnum
@@ -14,8 +14,10 @@ _CLOCK = sa.select(tables.clock.c.revision)
 
 
 class LibraryStatus(IntEnum):
+    """Whether a run may be an example in the success library."""
+
     REFUTED = -1
-    """Scored as wrong: its twins are evicted too."""
+    """The run was wrong. Runs that differ from it only in their values are evicted too."""
     GONE = 0
     UNSCORED = 1
     PROVEN = 2
@@ -37,18 +39,23 @@ def library_status(run: Run) -> LibraryStatus:
 
 
 class Entries:
+    """Writes and reads the change feed, and caches the summaries that libraries make of runs."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
 
-    def announce(self, connection: sa.Connection, standings: Mapping[str, LibraryStatus]) -> None:
-        """Do this last in a transaction: it holds the clock's lock until the commit."""
-        if not standings:
+    def announce(self, connection: sa.Connection, statuses: Mapping[str, LibraryStatus]) -> None:
+        """Add these runs' new statuses to the feed.
+
+        Call this last in a transaction, because it locks the revision counter until the commit.
+        """
+        if not statuses:
             return
-        tick = sa.update(tables.clock).values(revision=tables.clock.c.revision + len(standings))
+        tick = sa.update(tables.clock).values(revision=tables.clock.c.revision + len(statuses))
         last = connection.execute(tick.returning(tables.clock.c.revision)).scalar_one()
         rows = [
-            {"run": run, "revision": revision, "standing": int(standing)}
-            for revision, (run, standing) in enumerate(standings.items(), last - len(standings) + 1)
+            {"run": run, "revision": revision, "standing": int(status)}
+            for revision, (run, status) in enumerate(statuses.items(), last - len(statuses) + 1)
         ]
         connection.execute(
             self.database.upsert(tables.entries, ["run"], ["revision", "standing"]), rows
@@ -59,15 +66,19 @@ class Entries:
             return int(connection.execute(_CLOCK).scalar_one())
 
     def since(self, revision: int, maker: str, limit: int) -> list[Any]:
-        """Changes, oldest first, each with its cached digest and vector if they are current."""
-        entry, digest = tables.entries.c, tables.digests.c
+        """Return the changes after `revision`, oldest first.
+
+        Each has its cached summary and vector, if `maker` made them from that same revision.
+        `maker` identifies the embedder and the version of the summaries.
+        """
+        entry, summary = tables.entries.c, tables.digests.c
         current = (
-            (digest.run == entry.run)
-            & (digest.maker == maker)
-            & (digest.revision == entry.revision)
+            (summary.run == entry.run)
+            & (summary.maker == maker)
+            & (summary.revision == entry.revision)
         )
         query = (
-            sa.select(entry.run, entry.revision, entry.standing, digest.body, digest.vector)
+            sa.select(entry.run, entry.revision, entry.standing, summary.body, summary.vector)
             .outerjoin(tables.digests, current)
             .where(entry.revision > revision)
             .order_by(entry.revision)
@@ -75,8 +86,9 @@ class Entries:
         with self.database.read() as connection:
             return list(connection.execute(query.limit(limit)))
 
-    def cache(self, digests: Iterable[Mapping[str, Any]]) -> None:
-        if not (rows := list(digests)):
+    def cache(self, summaries: Iterable[Mapping[str, Any]]) -> None:
+        """Store run summaries and their vectors, so that other processes need not remake them."""
+        if not (rows := list(summaries)):
             return
         upsert = self.database.upsert(
             tables.digests, ["run", "maker"], ["revision", "body", "vector"]
@@ -87,5 +99,5 @@ class Entries:
         )
         with self.database.write() as connection:
             connection.execute(upsert, rows)
-            # A run may have been forgotten while its digest was being made.
+            # A run may have been forgotten while its summary was being made.
             connection.execute(sa.delete(tables.digests).where(tables.digests.c.run.in_(gone)))

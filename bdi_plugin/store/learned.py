@@ -19,14 +19,14 @@ _NAMESPACES = 1024
 
 
 class LearnedResults:
-    """Kept by namespace, because even a field's name can be one tenant's own."""
+    """The inferred result schemas, kept per namespace because a field name can be private."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
         self._known: LRU[str, tuple[float, dict[str, Schema]]] = LRU(_NAMESPACES)
 
     def of(self, namespace: str) -> dict[str, Schema]:
-        """By tool. The same object is returned until something changes."""
+        """Return a namespace's schemas by tool. It is the same object until a schema changes."""
         read, shapes = self._known.get(namespace) or (0.0, {})
         if time.time() - read > _FRESH_SECONDS:
             column = tables.results.c
@@ -40,6 +40,7 @@ class LearnedResults:
         return shapes
 
     def learn(self, runs: Iterable[Run]) -> None:
+        """Widen the stored schemas to fit the results of these runs' successful calls."""
         rows = []
         for run in runs:
             if not run.steps or not run.finished or run.privacy == "metadata":

@@ -29,7 +29,7 @@ class RunFilter(BaseModel):
     namespace: str = ""
     thread: str = ""
     before: int | None = Field(None, ge=0, lt=2**63)
-    """The `seq` of the last run on the page before."""
+    """The paging cursor: the `seq` of the last run on the previous page."""
 
 
 class RunCounts(NamedTuple):
@@ -39,12 +39,13 @@ class RunCounts(NamedTuple):
 
 
 def search_runs(store: Store, wanted: RunFilter) -> tuple[list[Run], int | None]:
-    """A page of runs, newest first, and `before` for the next one."""
+    """Return a page of runs, newest first, and the `before` cursor of the next page, if any."""
     equal = wanted.model_dump(
         include={"status", "mode", "adapter", "namespace"}, exclude_defaults=True
     )
     sqlite, text = store._database.sqlite, without_nul(wanted.q.strip())
-    # Left alone, SQLite would take one column's index, and read whole rows for the other filters.
+    # With several filters, SQLite would use one column's index and read whole rows for the rest.
+    # Appending "" to a column rules out its own index, which leaves the covering search index.
     scan = sqlite and len(equal) + bool(text) + bool(wanted.score) > 1
     conditions = [(_RUN[k] + "" if scan else _RUN[k]) == without_nul(v) for k, v in equal.items()]
     if wanted.thread:
@@ -52,7 +53,7 @@ def search_runs(store: Store, wanted: RunFilter) -> tuple[list[Run], int | None]
     if wanted.score:
         conditions.append(_SCORES[wanted.score])
     if text:
-        # SQLite's LIKE ignores case by itself, and far sooner than through lower().
+        # SQLite's LIKE already ignores case, and is much faster than comparing with lower().
         contains = _RUN.request.contains if sqlite else _RUN.request.icontains
         conditions.append(contains(text, autoescape=True))
     with store._database.read() as connection:
@@ -70,7 +71,7 @@ def search_runs(store: Store, wanted: RunFilter) -> tuple[list[Run], int | None]
 
 
 def time_span(store: Store) -> tuple[float, float] | None:
-    """The times of the first and the last run."""
+    """Return the times of the first and the last run, or None if the store is empty."""
     with store._database.read() as connection:
         first, last = (
             connection.scalar(sa.select(end(_RUN.created))) for end in (sa.func.min, sa.func.max)
@@ -85,7 +86,7 @@ def count_runs(store: Store, start: float, end: float) -> RunCounts:
 
 
 def sample_runs(store: Store, start: float, end: float, total: int, most: int) -> list[Run]:
-    """At most so many of the `total` runs in a period, taken from all through it."""
+    """Return up to `most` of the `total` runs in a period, in blocks spread across it."""
     ordered = sa.select(_RUN.seq).where(_within(start, end)).order_by(_RUN.created, _RUN.seq)
     places = 1 if total <= most else 4
     with store._database.read() as connection:
@@ -112,6 +113,6 @@ def location_of(store: Store) -> str:
 
 
 def check_writable(store: Store) -> str:
-    """Begin a write and end it, and return the store's name. Raises `StoreError`."""
+    """Commit an empty transaction and return the store's name, or raise `StoreError`."""
     with store._database.write():
         return str(store._database.name)

@@ -1,4 +1,4 @@
-"""Makes a run fit to be written: redactors, the metadata-only mode and the size limit."""
+"""Prepares a run for storage: applies the redactors, the privacy mode and the result size limit."""
 
 import logging
 import os
@@ -24,7 +24,11 @@ _LABELS, _VALUES = ("name", "Name", "key", "Key"), ("value", "Value")
 
 
 class Redactor:
-    """The key for stand-ins is that of the first of `homes` to have one, or new in the first."""
+    """Passes a run through every `bdi_redact` hook, and then truncates its long results.
+
+    The key for stand-ins comes from `BDI_STAND_IN_KEY`, or else from the first of `homes` that has
+    one. If none has, a new key is written to the first.
+    """
 
     def __init__(self, manager: PluginManager, homes: list[Path], result_bytes: int) -> None:
         self.hook = manager.hook.bdi_redact
@@ -44,15 +48,15 @@ class Redactor:
                     raise TypeError(f"bdi_redact must return a Run, not {type(result).__name__}")
                 redacted = result or redacted
         except Exception:
-            log.warning("A redactor raised, so only metadata is stored", exc_info=True)
+            log.warning("A bdi_redact hook raised, so only metadata is stored", exc_info=True)
             return metadata_only(run)
-        # Cutting comes last, so that it cannot leave half of a secret behind.
+        # Truncate last: a secret that was cut in half would no longer be recognised.
         return redacted.but(steps=[self._cut(call) for call in redacted.steps])
 
     def shared(self, value: Any, name: str = "") -> Any:
-        """A briefing or a catalog. Of a schema, only prose and example values can change."""
+        """Redact a briefing or a catalog. In a schema, only prose, defaults and examples change."""
         if isinstance(value, str):
-            return self._alone("", value) or ""
+            return self._redact_value("", value) or ""
         if isinstance(value, list):
             return [item if isinstance(item, str) else self.shared(item, name) for item in value]
         if not isinstance(value, dict):
@@ -60,14 +64,14 @@ class Redactor:
 
         def entry(key: str, item: Any) -> Any:
             if key in ("default", "examples", "example") and not name.endswith("properties"):
-                return self._alone(name, item)
+                return self._redact_value(name, item)
             return (
                 item if isinstance(item, str) and key != "description" else self.shared(item, key)
             )
 
         return {key: entry(key, item) for key, item in value.items()}
 
-    def _alone(self, name: str, value: Any) -> Any:
+    def _redact_value(self, name: str, value: Any) -> Any:
         [call] = self(Run(steps=[Call(tool="", args={name: value})])).steps
         return next(iter(call.args.values()), None)
 
@@ -79,7 +83,10 @@ class Redactor:
 
     @cached_property
     def _key(self) -> bytes:
-        """It is kept out of the database: whoever holds it can test a guess against a stand-in."""
+        """The secret key for stand-ins.
+
+        It is kept out of the database, because whoever has it can test a guess against a stand-in.
+        """
         if given := os.environ.get("BDI_STAND_IN_KEY"):
             return given.encode()
         paths, key = [home / "stand-in.key" for home in self.homes], secrets.token_hex(32).encode()
@@ -96,14 +103,17 @@ class Redactor:
         except FileExistsError:
             key = path.read_bytes()
         except OSError:
-            log.warning("Cannot write %s, so stand-ins will differ after a restart", path)
+            log.warning(
+                "Cannot write %s, so stand-ins will differ after a restart; set BDI_STAND_IN_KEY",
+                path,
+            )
             return key
         draft.unlink()
         return key
 
 
 def run_payload(run: Run) -> list[Any]:
-    """Everything in a run that came from a user, a model or a tool."""
+    """Return everything in a run that came from a user, a model or a tool."""
     plans = [run.plan, run.shadow and run.shadow.plan, *(one.plan for one in run.feedback)]
     data = [
         *([call.args, call.result, call.error, call.reasoning] for call in run.steps),
@@ -120,7 +130,7 @@ def run_payload(run: Run) -> list[Any]:
 
 
 def run_values(run: Run) -> Iterator[tuple[FieldNames, Any]]:
-    """Each string and number in the payload, with the names of the fields around it."""
+    """Yield each string and number in `run_payload`, with the names of its enclosing fields."""
     return _named(run_payload(run), ())
 
 
@@ -150,7 +160,7 @@ def rewrite_run(run: Run, change: Rewriter) -> Run:
 
     def turn(old: Turn) -> Turn:
         output = change(old.output)
-        # Token ids spell out the very text that was just taken away.
+        # The token ids could be decoded back into the text that was just redacted.
         tokens = {} if output == old.output else {"token_ids": None, "logprobs": None}
         return old.but(
             prompt=messages(old.prompt),
@@ -174,7 +184,7 @@ def rewrite_run(run: Run, change: Rewriter) -> Run:
 
 
 def metadata_only(run: Run) -> Run:
-    """Tools, edges, states, codes, counts and times, with no text and no values."""
+    """Strip a run of all text and values. Tools, edges, states, codes, counts and times remain."""
 
     def skeleton(plan: Plan | None) -> Plan | None:
         return plan and Plan(tuple(Step(s.id, s.tool, {}, s.depends_on) for s in plan.steps))

@@ -27,7 +27,7 @@ def this_process() -> str:
 
 @cache
 def _machine() -> str:
-    """Containers can share a host name, so it is qualified by whose process ids these are."""
+    """Identify this machine by host name and PID namespace, since containers can share a name."""
     space = ""
     with suppress(OSError):
         space = f":{Path('/proc/self/ns/pid').stat().st_ino}"
@@ -46,12 +46,15 @@ def _has_died(process: str) -> bool:
 
 
 def without_nul(text: str) -> str:
-    """PostgreSQL refuses NUL in text."""
+    """Replace NUL characters, which PostgreSQL refuses in text."""
     return text.replace("\0", "\ufffd")
 
 
 class Rows:
-    """`clean` redacts a catalog or a briefing, once."""
+    """Encodes and decodes runs. Catalogs and briefings are shared, and stored once by hash.
+
+    `clean` redacts a catalog or a briefing. Its result is cached.
+    """
 
     def __init__(self, clean: Callable[[Any], Any]) -> None:
         self.clean = clean
@@ -59,13 +62,13 @@ class Rows:
         self._decoded: LRU[str, Any] = LRU(_CACHED)
 
     def encode(self, run: Run) -> tuple[dict[str, Any], dict[str, str]]:
-        """The run's row, and the shared texts that it points to."""
+        """Return the run's row, and the shared texts that the row refers to, by hash."""
         texts: dict[str, str] = {}
 
         def shared(value: Any) -> str | None:
             if not value:
                 return None
-            # A catalog's list is the same object in every run, and is held here to keep its id.
+            # Runs share one catalog list. The cache holds on to it, so that its `id` is not reused.
             key = value if isinstance(value, str) else id(value)
             if (known := self._encoded.get(key)) is None:
                 body = json.dumps(self.clean(value))

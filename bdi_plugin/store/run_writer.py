@@ -1,4 +1,4 @@
-"""The agent's way into the store. Whatever the database does, the agent goes on."""
+"""Writes an agent's runs to the store, without letting a database failure stop the agent."""
 
 import logging
 import threading
@@ -27,7 +27,10 @@ _NOTHING: dict[str, Schema] = {}
 
 
 class RunWriter:
-    """After a failure the database is left alone for a few seconds, so that no run waits on it."""
+    """Redacts and commits runs, and spools them while the database is down.
+
+    After a failure it does not try the database for a few seconds, so that no run waits on it.
+    """
 
     def __init__(
         self,
@@ -45,30 +48,30 @@ class RunWriter:
         self._redact = Redactor(manager, [self._home], limits.result_bytes)
         self._spool = Spool(self._home, self._location)
         self._opening = threading.Lock()
-        self._resting_until = 0.0
+        self._retry_at = 0.0
         self._drained = False
 
     def store(self) -> Store:
-        """Raises `StoreError` while the database is down."""
+        """Return the store, opening it on first use. Raises `StoreError` while it is down."""
         with self._opening:
-            if time.monotonic() < self._resting_until:
-                raise StoreError("the store failed a moment ago")
+            if time.monotonic() < self._retry_at:
+                raise StoreError("the store failed a moment ago, and will be retried in seconds")
             if self._store is None:
                 try:
                     self._store = Store(self._location, home=self._home, plugins=self._plugins)
                 except Exception as error:
-                    self._rest(error)
+                    self._back_off(error)
                     raise
             return self._store
 
     def write(self, run: Run, *, unscored: bool = False) -> Run:
-        """Commit a run or spool it, and return it as redacted."""
+        """Redact a run, commit it or else spool it, and return the redacted run."""
         run = self._redact(run)
         try:
             store = self.store()
             store._write([run], unscored=unscored)
         except Exception as error:
-            self._rest(error)
+            self._back_off(error)
             self._spool.put(run)
             self._drained = False
             return run
@@ -80,17 +83,19 @@ class RunWriter:
         return run
 
     def resumed(self, run_id: str) -> None:
+        """Mark a waiting run as running again, if the store can be reached."""
         with suppress(Exception):
             self.store()._mark_running(run_id)
 
     def learned(self, namespace: str) -> dict[str, Schema]:
+        """Return the result schemas inferred for a namespace, or none if the store is down."""
         try:
             return self.store()._learned.of(namespace)
         except Exception as error:
-            self._rest(error)
+            self._back_off(error)
             return _NOTHING
 
-    def _rest(self, error: Exception) -> None:
-        if time.monotonic() >= self._resting_until:
+    def _back_off(self, error: Exception) -> None:
+        if time.monotonic() >= self._retry_at:
             log.warning("%s. Runs are spooled in %s until it is back.", error, self._spool.folder)
-            self._resting_until = time.monotonic() + _REST_SECONDS
+            self._retry_at = time.monotonic() + _REST_SECONDS

@@ -1,4 +1,4 @@
-"""Holds runs while the database cannot: on disk, or failing that in memory."""
+"""Holds runs while the database is down: on disk, or in memory if the disk fails too."""
 
 import hashlib
 import logging
@@ -15,10 +15,11 @@ _MOST_IN_MEMORY = 10_000
 
 
 class Spool:
-    """Each store has its own folder, so that a run never ends up in another one."""
+    """The runs that wait for one store, in a folder of their own so that no other gets them."""
 
     def __init__(self, home: Path, store: str) -> None:
-        # A folder is one store however it is named, but runs may wait under the name as given.
+        # The spool is named after the store's absolute path, so that relative paths share it.
+        # If a spool already exists under the path as given, runs may be waiting there.
         given, whole = (
             home / "spool" / hashlib.sha256(name.encode()).hexdigest()[:12]
             for name in (store, store if "://" in store else str(Path(store).absolute()))
@@ -38,12 +39,19 @@ class Spool:
             draft.replace(self.folder / f"{name}.{'done' if run.finished else 'begun'}.json")
         except OSError as error:
             if len(self._memory) >= _MOST_IN_MEMORY:
-                log.error("Run %s is lost: it cannot be spooled either (%s)", run.id, error)
+                log.error(
+                    "Run %s is lost: the store is down, and it cannot be spooled either (%s)",
+                    run.id,
+                    error,
+                )
             else:
                 self._memory[run.id] = run
 
     def drain(self, write: Callable[[list[Run]], object], most: int | None = None) -> bool:
-        """Write what is held, and say whether that was all. Each is kept until it is written."""
+        """Pass the spooled runs to `write`, and return whether the spool is now empty.
+
+        `most` limits the runs taken from memory, and those from disk. A run stays until written.
+        """
         for run in list(self._memory.values())[:most]:
             write([run])
             self._memory.pop(run.id, None)
@@ -54,7 +62,7 @@ class Spool:
             except FileNotFoundError:  # Another process got there first.
                 continue
             except ValueError:
-                log.error("Cannot read the spooled run %s; it is set aside", path)
+                log.error("Cannot read the spooled run %s; it is set aside as a .bad file", path)
                 path.replace(path.with_suffix(".bad"))
                 continue
             write([run])

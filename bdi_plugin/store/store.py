@@ -1,4 +1,4 @@
-"""The trajectory store."""
+"""`Store`, the public interface to stored runs and their feedback."""
 
 from __future__ import annotations
 
@@ -39,10 +39,18 @@ class UnknownRunError(BDIError, KeyError):
 
 
 class Store:
-    """Runs and their feedback, in a folder (SQLite) or at a database URL.
+    """The database of runs and their feedback: SQLite in a folder, or PostgreSQL.
 
-    Threads and processes may share one. `plugins` can add redactors, which also apply to feedback.
-    With a URL, `home` holds runs that are waiting for the database.
+    Threads and processes may share one store.
+
+    Args:
+        location: A folder or a database URL. The default is `BDI_STORE`, or else `home`.
+        home: The folder for the stand-in key, and for runs spooled while the database is down.
+            The default is the store's own folder or, with a URL, `BDI_HOME` or `.bdi`.
+        plugins: Extra plugins. Their `bdi_redact` hooks also apply to feedback.
+
+    Raises:
+        StoreError: The database cannot be opened, or its schema is newer than this release.
     """
 
     def __init__(
@@ -57,7 +65,7 @@ class Store:
         self._database = Database(self._location)
         self._home = self._home.parent if self._home.is_file() else self._home
         manager = make_manager(REDACTING, plugins)
-        # An agent that is given only `store=` keeps its key in the default home.
+        # An agent that is given only `store=` keeps its stand-in key in the default home.
         self._redact = Redactor(manager, [self._home, home_path(home)], DEFAULT_LIMITS.result_bytes)
         self._rows = Rows(self._redact.shared)
         self._stored_texts: set[str] = set()
@@ -66,7 +74,17 @@ class Store:
         self._spool = Spool(self._home, self._location)
 
     def get(self, run_id: str) -> Run:
-        """A run with its feedback. Raises `KeyError` if there is none."""
+        """Read one run.
+
+        Args:
+            run_id: The run's id, which an agent returns as `bdi_run_id`.
+
+        Returns:
+            The run, with its feedback.
+
+        Raises:
+            KeyError: No run has that id.
+        """
         with self._database.read() as connection:
             found = self._fetch(connection, [run_id])
         if not found:
@@ -90,7 +108,22 @@ class Store:
         newest_first: bool = False,
         limit: int | None = None,
     ) -> Iterator[Run]:
-        """The runs that pass every filter, oldest first. They are read a page at a time."""
+        """Iterate over the runs that pass every filter given.
+
+        Args:
+            namespace: Only this tenant's runs.
+            thread: Only this thread's runs.
+            status: Only runs with this status, such as "completed" or "failed".
+            mode: Only runs recorded in this mode, such as "plan", "observe" or "import".
+            scored: Only scored runs if true, and only unscored runs if false.
+            min_score: Only runs that scored at least this.
+            since: Only runs created at or after this time.
+            newest_first: Reverse the default order, which is oldest first.
+            limit: The most runs to return.
+
+        Returns:
+            An iterator that reads the runs from the database a page at a time.
+        """
         self._spool.drain(self._write)
         stored_status = "running" if status == "crashed" else status
         equal = {"namespace": namespace, "thread": thread, "status": stored_status, "mode": mode}
@@ -129,10 +162,24 @@ class Store:
         thread: str | None = None,
         namespace: str | None = None,
     ) -> None:
-        """Judge a run, or every run of a thread. `plan` is what should have been done.
+        """Record feedback on a run, or on every run of a thread.
 
-        With nothing else given, the score is 1. A comment alone leaves the score as it is. A plan
-        alone scores the run 1 if that is what it did, and otherwise 0.
+        With no score, comment or plan, the score is 1. A comment alone leaves the score as it is.
+        A plan with no score sets the score to 1 if the run followed that plan, and otherwise to 0.
+
+        Args:
+            run_id: The run to judge. Give either this or `thread`.
+            score: From 0 (wrong) to 1 (right).
+            comment: What was right or wrong, in words.
+            plan: The plan that the run should have followed, in any form that `Plan.parse` reads.
+            thread: The thread whose runs are all to be judged.
+            namespace: The thread's namespace, if several have a thread with that id.
+
+        Raises:
+            KeyError: There is no such run or thread.
+            ValueError: The score is not from 0 to 1, or the plan cannot be parsed.
+            BDIError: The arguments do not identify one run or thread, or the plan is invalid for
+                the run's tools, or is given for several runs.
         """
         if (run_id is None) == (thread is None):
             raise BDIError("give feedback on either a run id or a thread")
@@ -145,7 +192,7 @@ class Store:
         if not runs:
             raise UnknownRunError(f"there is no run of the thread {thread}")
         if len({run.namespace for run in runs}) > 1:
-            raise BDIError(f"several namespaces have a thread {thread}; say which")
+            raise BDIError(f"several namespaces have a thread {thread}; say which namespace")
         if corrected is not None and len(runs) > 1:
             raise BDIError("a corrected plan belongs to one run; give its id")
         if corrected is not None:
@@ -160,7 +207,7 @@ class Store:
                 one = one.but(score=float(corrected is None))
             given[run.id] = [one]
         with self._database.write() as connection:
-            self._settle(connection, given)
+            self._apply_feedback(connection, given)
 
     def forget(
         self,
@@ -169,7 +216,20 @@ class Store:
         namespace: str | None = None,
         older_than: timedelta | None = None,
     ) -> list[str]:
-        """Delete the runs that match everything given, from libraries too. Returns their ids."""
+        """Delete the runs that match every filter given, from the store and from libraries.
+
+        Args:
+            run_ids: Only the runs with these ids.
+            namespace: Only this tenant's runs. As the only filter, it also deletes the result
+                schemas that were inferred from them.
+            older_than: Only runs older than this.
+
+        Returns:
+            The ids of the deleted runs.
+
+        Raises:
+            BDIError: No filter was given.
+        """
         ids = [run_ids] if isinstance(run_ids, str) else run_ids
         conditions: list[Any] = [] if ids is None else [_RUN.id.in_(list(ids))]
         if namespace is not None:
@@ -199,9 +259,9 @@ class Store:
         return forgotten
 
     def _write(self, runs: Sequence[Run], *, replace: bool = True, unscored: bool = False) -> int:
-        """Commit runs that are already redacted, and count those written.
+        """Commit runs that are already redacted, and return how many were written.
 
-        Feedback is only ever added to. With `unscored`, libraries hear of unscored runs too.
+        Stored feedback is never removed. With `unscored`, unscored runs enter the library feed too.
         """
         texts: dict[str, str] = {}
         judged: dict[str, list[Feedback]] = {}
@@ -219,13 +279,13 @@ class Store:
                 {"hash": k, "body": v} for k, v in texts.items() if k not in self._stored_texts
             ]:
                 connection.execute(self._database.upsert(tables.texts, ["hash"]), new)
-            self._settle(connection, judged)
+            self._apply_feedback(connection, judged)
         self._stored_texts.update(texts)
         self._learned.learn(written)
         return len(written)
 
     def _redeclare(self, runs: Sequence[Run]) -> int:
-        """Give the stored runs with these ids the same tools, and count those that changed."""
+        """Copy each run's tools to the stored run with its id, and return how many changed."""
         tools = {run.id: run.tools for run in runs}
         with self._database.read() as connection:
             stored = self._fetch(connection, list(tools))
@@ -233,13 +293,13 @@ class Store:
         return self._write([run.but(tools=tools[run.id], feedback=[]) for run in stale])
 
     def _statement(self, run: Run, replace: bool) -> Any:
-        # A spooled early state of a run must not overwrite its end.
+        # An unfinished copy of a run, replayed from the spool, must not overwrite the finished one.
         where = None if run.finished else _OPEN
         changed = _REPLACED if replace else ()
         return self._database.upsert(tables.runs, ["id"], changed, where=where, returning="rated")
 
     def _thread_of(self, run_id: str) -> tuple[str, list[str]] | None:
-        """The thread that a stored run is in, and the ids of that thread's runs, in order."""
+        """Return a stored run's thread and the ids of that thread's runs, oldest first."""
         with self._database.read() as connection:
             own = sa.select(_RUN.namespace, _RUN.thread).where(_RUN.id == run_id)
             if (row := connection.execute(own).first()) is None or row.thread is None:
@@ -253,8 +313,8 @@ class Store:
             waiting = (_RUN.id == run_id) & (_RUN.status == "waiting")
             connection.execute(sa.update(tables.runs).where(waiting).values(status="running"))
 
-    def _settle(self, connection: sa.Connection, given: dict[str, list[Feedback]]) -> None:
-        """Add feedback, and bring the scores and the libraries' feed into line with it."""
+    def _apply_feedback(self, connection: sa.Connection, given: dict[str, list[Feedback]]) -> None:
+        """Insert feedback, and then update the runs' scores and the library feed to match."""
         if not given:
             return
         rows = [
@@ -263,7 +323,7 @@ class Store:
             for one in several
         ]
         if rows:
-            # The update also locks the runs, so that concurrent feedback settles one at a time.
+            # The update also locks the runs, so that concurrent feedback is applied one at a time.
             rated = sa.update(tables.runs).where(_RUN.id.in_({row["run"] for row in rows}))
             alive = set(connection.scalars(rated.values(rated=True).returning(_RUN.id)))
             if rows := [row for row in rows if row["run"] in alive]:
@@ -282,7 +342,7 @@ class Store:
         return self._rows.decode(connection, rows)
 
     def _redacted(self, feedback: Feedback, run: Run) -> Feedback:
-        """Feedback as it may be stored beside its run, which is redacted already."""
+        """Redact feedback under its run's privacy mode. The run is redacted already."""
         [cleaned] = self._redact(Run(privacy=run.privacy, feedback=[feedback])).feedback
         if run.privacy == "stand-ins" and feedback.plan is not None and cleaned.plan is not None:
             return cleaned.but(plan=with_copied_values(feedback.plan, cleaned.plan, run.request))

@@ -7,7 +7,7 @@ HEAD = "0002"
 metadata = sa.MetaData()
 _Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
-# `body` is the record. The other columns repeat what is filtered on or summed.
+# `body` is the run as JSON. The other columns repeat the fields that are filtered on or summed.
 runs = sa.Table(
     "bdi_runs",
     metadata,
@@ -33,7 +33,7 @@ runs = sa.Table(
     sa.Index("bdi_runs_status", "status", "created", "seq"),
     sa.Index("bdi_runs_mode", "mode", "created", "seq"),
     sa.Index("bdi_runs_rated", "rated", "created", "seq"),
-    # SQLite keeps a body in its row, so without this a search would read them all.
+    # SQLite stores `body` inline, so without this covering index a search would read every body.
     sa.Index(
         "bdi_runs_search",
         *("created", "seq", "namespace", "mode", "status", "score", "adapter", "request"),
@@ -58,8 +58,9 @@ feedback = sa.Table(
     sa.Index("bdi_feedback_run", "run", "id", unique=True),
 )
 
-# What libraries follow. Revisions come from the one row of `clock`, whose lock makes them commit in
-# order, so a reader that has seen revision n has missed nothing below it.
+# The change feed that libraries read. `standing` is a `LibraryStatus`. Revisions come from the one
+# row of `clock`, whose lock makes them commit in order, so a reader that has seen revision n has
+# missed nothing below it.
 entries = sa.Table(
     "bdi_entries",
     metadata,
@@ -75,7 +76,8 @@ clock = sa.Table(
     sa.Column("revision", sa.BigInteger, nullable=False),
 )
 
-# A cache of what a library works out from an entry. It can be emptied at any time.
+# A cache of each entry's `RunSummary` and vector, which can be emptied at any time. `maker`
+# identifies the embedder and the version of the summaries.
 digests = sa.Table(
     "bdi_digests",
     metadata,
@@ -95,7 +97,7 @@ results = sa.Table(
     sa.Column("body", sa.Text, nullable=False),
 )
 
-# A training's figures at each step.
+# A training's metrics at each step.
 curves = sa.Table(
     "bdi_curves",
     metadata,

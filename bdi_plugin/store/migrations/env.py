@@ -1,4 +1,4 @@
-"""Runs inside the transaction and the lock that `Database` holds."""
+"""Alembic's entry point. It runs inside the transaction and the lock that `Database` holds."""
 
 from alembic import context
 

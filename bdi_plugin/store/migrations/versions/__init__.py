@@ -1,1 +1,1 @@
-"""One module a schema version."""
+"""The migrations, one module for each schema version."""
