@@ -1,1 +1,1 @@
-"""The success library: past runs, recalled by meaning."""
+"""The success library: finds past successful runs by embedding similarity."""

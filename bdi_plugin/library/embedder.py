@@ -20,7 +20,11 @@ _LOADED: dict[str, tuple[Any, Any]] = {}
 
 
 class MiniLM(Embeddings):
-    """Downloaded from the Hugging Face Hub on first use. `BDI_EMBEDDER` names a folder instead."""
+    """all-MiniLM-L6-v2 as a LangChain `Embeddings`.
+
+    The model is downloaded from the Hugging Face Hub on first use, unless `BDI_EMBEDDER` names a
+    folder that holds a copy.
+    """
 
     def __init__(self) -> None:
         self.model = os.environ.get("BDI_EMBEDDER") or _REPOSITORY
@@ -80,6 +84,7 @@ class MiniLM(Embeddings):
 
 
 def unit(vectors: Any) -> Vectors:
+    """Scale a vector, or each row of a matrix, to length 1."""
     array = np.asarray(vectors, dtype=np.float32)
     scaled: Vectors = array / np.maximum(np.linalg.norm(array, axis=-1, keepdims=True), 1e-12)
     return scaled

@@ -1,4 +1,4 @@
-"""Keeps shelves in step with the store, whichever process wrote to it."""
+"""Updates the library's in-memory indexes from the store, whichever process wrote to it."""
 
 import logging
 import threading
@@ -24,7 +24,11 @@ _PROBE = "Send the monthly report to the finance team."
 
 
 class IndexSync:
-    """One thread at a time may catch up. Hold `lock` while reading the shelves."""
+    """Holds one index per namespace, and applies the store's change feed to them.
+
+    `least` is the lowest status that makes a run an example. Only one thread at a time may call
+    `catch_up`. Hold `lock` while reading `indexes`.
+    """
 
     def __init__(self, embeddings: Embeddings, least: LibraryStatus) -> None:
         self.embeddings = embeddings
@@ -32,13 +36,14 @@ class IndexSync:
         self.indexes: dict[str, NamespaceIndex] = {}
         self.revision = 0
         self.lock = threading.Lock()
-        self._places: dict[str, tuple[str, str]] = {}
+        self._entry_of_run: dict[str, tuple[str, str]] = {}
         self._catalogs: dict[int, tuple[Any, Catalog]] = {}
         self._maker: str | None = None
 
     def catch_up(self, store: Store) -> None:
+        """Apply every change after `revision`, and cache new summaries and vectors in the store."""
         while store._entries.revision() > self.revision:
-            maker = self._maker = self._maker or self._identify()
+            maker = self._maker = self._maker or self._cache_key()
             changes = store._entries.since(self.revision, maker, _PAGE)
             if not changes:
                 return
@@ -59,8 +64,8 @@ class IndexSync:
                 if change.run in made and (change.run not in cached or change.run in embedded)
             )
 
-    def _identify(self) -> str:
-        """Names the embedder by what it does, so that no two ever share cached vectors."""
+    def _cache_key(self) -> str:
+        """Identify the embedder by name and by a probe's vector, so no two share cached vectors."""
         probe = unit(self.embeddings.embed_documents([_PROBE])[0])
         signs = "".join(str(int(value > 0)) for value in probe[:32])
         model = getattr(self.embeddings, "model", None) or getattr(
@@ -72,7 +77,7 @@ class IndexSync:
     def _summaries(
         self, store: Store, changes: list[Any]
     ) -> tuple[dict[str, RunSummary], set[str]]:
-        """The digests by run, and the runs whose digest came from the store's cache."""
+        """Return the summaries by run id, and the ids of those read from the store's cache."""
         wanted = [
             c for c in changes if c.standing >= self.least or c.standing == LibraryStatus.REFUTED
         ]
@@ -99,7 +104,7 @@ class IndexSync:
     def _vectors(
         self, changes: list[Any], made: dict[str, RunSummary]
     ) -> tuple[dict[tuple[str, str], bytes], dict[str, bytes]]:
-        """A vector for each new entry, and by run, those that had to be embedded."""
+        """Return new entries' vectors by (namespace, key), and those just embedded by run id."""
         vectors: dict[tuple[str, str], bytes] = {}
         missing: dict[tuple[str, str], str] = {}
         for change in changes:
@@ -121,7 +126,7 @@ class IndexSync:
         self, changes: list[Any], made: dict[str, RunSummary], vectors: dict[tuple[str, str], bytes]
     ) -> None:
         for change in changes:
-            if old := self._places.pop(change.run, None):
+            if old := self._entry_of_run.pop(change.run, None):
                 self.indexes[old[0]].remove(change.run, old[1])
             if summary := made.get(change.run):
                 if summary.namespace not in self.indexes:
@@ -129,7 +134,7 @@ class IndexSync:
                 self.indexes[summary.namespace].put(
                     change.run, LibraryStatus(change.standing), summary
                 )
-                self._places[change.run] = (summary.namespace, summary.key)
+                self._entry_of_run[change.run] = (summary.namespace, summary.key)
         by_namespace: dict[str, dict[str, bytes]] = defaultdict(dict)
         for (namespace, key), vector in vectors.items():
             by_namespace[namespace][key] = vector

@@ -1,4 +1,4 @@
-"""The success library."""
+"""`Library`, the public interface to the success library."""
 
 import logging
 import re
@@ -33,7 +33,7 @@ _PATIENCE_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class Example:
-    """A past success. Its request and plan carry stand-ins, not the values that were typed."""
+    """A past success. Its request and plan hold stand-ins in place of the user's real values."""
 
     run_id: str
     request: str
@@ -43,14 +43,20 @@ class Example:
 
 
 class Library:
-    """Past successes, found by meaning. It is only a view of the store, and rebuilds from it.
+    """Finds past successes whose requests are similar to a new one, as examples for the planner.
+
+    The library is an in-memory index of the store, and is rebuilt from it.
 
     Args:
         store: A `Store` or its location. Inside an agent, the default is the agent's own.
         embeddings: Any LangChain `Embeddings`, in place of all-MiniLM-L6-v2.
-        admit: "scored" holds only runs scored as right; "completed" also unscored, error-free ones.
-        examples: How many go into a prompt.
+        admit: "scored" admits only runs scored as right. "completed" also admits unscored runs
+            that had no error.
+        examples: How many examples go into a prompt.
         reuse: Skip planning when a request differs from a proven one only in its values.
+
+    Raises:
+        ValueError: `admit` is neither "scored" nor "completed".
     """
 
     def __init__(
@@ -74,17 +80,40 @@ class Library:
         self._catching_up: tuple[float, Future[None]] | None = None
 
     def search(self, request: str, *, namespace: str = "", k: int | None = None) -> list[Example]:
-        """The most similar successes, leaning toward different plans."""
+        """Find the past successes that are most similar to a request.
+
+        Args:
+            request: The text to search for.
+            namespace: The tenant whose successes are searched.
+            k: The most results to return. The default is the library's `examples`.
+
+        Returns:
+            The examples, best first. One ranks lower if it uses the same tools as one above it.
+        """
         self._refresh()
         return self._similar(request, namespace, self.examples if k is None else k)
 
     def entries(self, *, namespace: str = "") -> list[Example]:
-        """Everything held, oldest first."""
+        """List the library's entries. Runs that differ only in their values are one entry.
+
+        Args:
+            namespace: The tenant whose entries are listed.
+
+        Returns:
+            One example for each entry, oldest first.
+        """
         self._refresh()
         return [_example(shown, 1.0) for shown in self._held(namespace)]
 
     def motifs(self, *, namespace: str = "") -> list[tuple[Plan, int]]:
-        """Chains of steps that recur, each with the number of entries it is in, commonest first."""
+        """List the motifs, which are chains of steps that occur in at least three entries.
+
+        Args:
+            namespace: The tenant whose motifs are listed.
+
+        Returns:
+            Each motif with the number of entries that contain it, commonest first.
+        """
         self._refresh()
         with self._sync.lock:
             index = self._sync.indexes.get(namespace)
@@ -99,7 +128,11 @@ class Library:
         return self._store
 
     def _refresh(self, *, patient: bool = True) -> bool:
-        """Whether it caught up. An agent waits only so long for a download or a backlog."""
+        """Update the indexes from the store in a thread, and return whether that finished.
+
+        Unless `patient`, stop waiting `_PATIENCE_SECONDS` after the update began, so that a model
+        download or a backlog does not hold up an agent.
+        """
         store = self._opened()
         wanted = store._entries.revision()
         while self._sync.revision < wanted:
@@ -121,7 +154,7 @@ class Library:
             return sorted(name for name, index in self._sync.indexes.items() if index.entries)
 
     def _patterns(self, namespace: str, most: int) -> list[tuple[Example, int]]:
-        """The commonest sequences of tools, each with its newest entry and the number of them."""
+        """Return the commonest tool sequences, each as its newest entry and its entry count."""
         alike = defaultdict(list)
         for shown in self._held(namespace):
             alike[tuple(_CALLED.findall(shown[1].plan))].append(shown)
@@ -143,13 +176,14 @@ class Library:
         count: int,
         usable: Callable[[Example], bool] | None = None,
     ) -> list[Example]:
+        """Pick `count` usable examples by similarity, penalising tools that were already picked."""
         if (index := self._sync.indexes.get(namespace)) is None or not count:
             return []
         query = self._query(request)
         with self._sync.lock:
             found = index.near(query, max(_CANDIDATES, 2 * count))
             near = [(entry.shown, score) for entry, score in found if entry.shown]
-        # Parsing every candidate would take longer than the search.
+        # A regex finds the tools, because parsing every candidate would be slower than the search.
         tools = {run: set(_CALLED.findall(summary.plan)) for (run, summary), _ in near}
         chosen: list[Example] = []
 
@@ -168,7 +202,7 @@ class Library:
     def _fixers(
         self, request: str, namespace: str, faults: Iterable[tuple[str, str]]
     ) -> list[Example]:
-        """For each kind of fault, given as code and tool, the successes that once overcame it."""
+        """Return successes that recovered from these problems, each given as (code, tool)."""
         index = self._sync.indexes.get(namespace)
         faults = [fault for fault in dict.fromkeys(faults) if index and fault[0] in index.by_fix]
         if index is None or not faults:
@@ -179,6 +213,7 @@ class Library:
             return [_example(e.shown, score) for e, score in dict(found).items() if e.shown]
 
     def _motifs_near(self, namespace: str, tools: set[str]) -> list[Plan]:
+        """Return the commonest motifs that use any of these tools."""
         with self._sync.lock:
             index = self._sync.indexes.get(namespace)
             counted = index.motifs.most_common(20) if index and tools else []
@@ -186,11 +221,16 @@ class Library:
         return [plan for plan in plans if any(step.tool in tools for step in plan.steps)]
 
     def _reusable(self, request: str, namespace: str, instructions: str) -> Plan | None:
+        """Return a proven plan filled in with this request's values, or None if none is safe."""
         with self._sync.lock:
             index = self._sync.indexes.get(namespace)
-            twins = index.by_wording.get(wording_key(request, instructions), ()) if index else ()
-            templates = [entry.shown[1].template for entry in twins if entry.shown and entry.proven]
-        # If the same words have been rightly answered in two ways, they do not settle the plan.
+            same_wording = (
+                index.by_wording.get(wording_key(request, instructions), ()) if index else ()
+            )
+            templates = [
+                entry.shown[1].template for entry in same_wording if entry.shown and entry.proven
+            ]
+        # Every proven entry with this wording must be reusable, and they must agree on the plan.
         if None in templates:
             return None
         plans = [plan for one in templates if one and (plan := filled(one, request))]

@@ -1,4 +1,4 @@
-"""One namespace's entries, in memory."""
+"""The in-memory index of one namespace's library entries."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -16,17 +16,20 @@ _FIXES_KEPT = 200
 
 @dataclass(eq=False)
 class Entry:
-    """Runs that differ only in their values. The latest judgement among them counts."""
+    """A group of runs that differ only in their values. The latest judged one sets its status."""
 
     runs: dict[str, tuple[LibraryStatus, RunSummary]] = field(default_factory=dict)
     shown: tuple[str, RunSummary] | None = None
-    """The run that stands for the others, or None while the entry is evicted."""
+    """The id and summary of the run shown as the example, or None while the entry is evicted."""
     proven: bool = False
     row: int | None = None
 
 
 class NamespaceIndex:
-    """The index only grows: an evicted entry keeps its row, and searches step over it."""
+    """Looks up one namespace's entries by vector, by wording, or by the problems they fixed.
+
+    The vector index only grows: an evicted entry keeps its row, and searches skip it.
+    """
 
     def __init__(self, least: LibraryStatus) -> None:
         self.least = least
@@ -37,28 +40,30 @@ class NamespaceIndex:
         self.nearest: VectorIndex | None = None
         self.rows: list[Entry] = []
 
-    def put(self, run_id: str, standing: LibraryStatus, summary: RunSummary) -> None:
+    def put(self, run_id: str, status: LibraryStatus, summary: RunSummary) -> None:
+        """Add a run to its entry. A corrected run also refutes the entry of its original plan."""
         if summary.refutes:
             self.put(
                 run_id, LibraryStatus.REFUTED, summary._replace(key=summary.refutes, refutes="")
             )
         entry = self.entries[summary.key]
-        entry.runs[run_id] = (standing, summary)
+        entry.runs[run_id] = (status, summary)
         self.by_wording[summary.wording][entry] = None
         for code, _ in summary.fixed:
             fixes = self.by_fix[code]
             fixes[entry] = None
             if len(fixes) > _FIXES_KEPT:
                 del fixes[next(iter(fixes))]
-        self._settle(entry)
+        self._update_shown(entry)
 
     def remove(self, run_id: str, key: str) -> None:
         entry = self.entries[key]
         if (held := entry.runs.pop(run_id, None)) and held[1].refutes:
             self.remove(run_id, held[1].refutes)
-        self._settle(entry)
+        self._update_shown(entry)
 
-    def _settle(self, entry: Entry) -> None:
+    def _update_shown(self, entry: Entry) -> None:
+        """Choose which of an entry's runs is shown, if any, and update the motif counts."""
         if entry.shown:
             self.motifs.subtract(entry.shown[1].motifs)
         latest = ((run, *held) for run, held in reversed(entry.runs.items()))
@@ -72,6 +77,7 @@ class NamespaceIndex:
             self.motifs.update(entry.shown[1].motifs)
 
     def place(self, keys: Iterable[str], vectors: Vectors) -> None:
+        """Add the vectors of the entries with these keys to the vector index."""
         self.nearest = self.nearest or VectorIndex(vectors.shape[1])
         for key in keys:
             self.entries[key].row = len(self.rows)
@@ -79,6 +85,7 @@ class NamespaceIndex:
         self.nearest.add(vectors)
 
     def near(self, query: Vectors, count: int) -> list[tuple[Entry, float]]:
+        """Return the `count` nearest entries that are not evicted, with their similarities."""
         wanted = count
         while self.nearest:
             found = [(self.rows[row], score) for row, score in self.nearest.search(query, wanted)]
@@ -89,12 +96,12 @@ class NamespaceIndex:
         return []
 
     def fixers(self, query: Vectors, code: str, tool: str) -> Iterator[tuple[Entry, float]]:
-        """Entries that once put this kind of fault right: by tool, then by meaning."""
+        """Yield entries that fixed a problem with this code: same tool first, then nearest."""
         entries = [e for e in self.by_fix.get(code, ()) if e.shown and e.row is not None]
         if entries and self.nearest:
             scores = np.einsum(
                 "ij,j->i", self.nearest.vectors([e.row for e in entries]), query
             ).tolist()
-            same = [any([code, tool] in d.fixed for _, d in e.runs.values()) for e in entries]
+            same = [any([code, tool] in s.fixed for _, s in e.runs.values()) for e in entries]
             for at in sorted(range(len(entries)), key=lambda at: (not same[at], -scores[at])):
                 yield entries[at], scores[at]

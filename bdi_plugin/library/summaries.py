@@ -1,4 +1,4 @@
-"""What the library keeps of a run: nothing that a customer typed as a value."""
+"""Summarises a run for the library, with stand-ins in place of the values that the user typed."""
 
 import dataclasses
 import json
@@ -23,13 +23,14 @@ from bdi_plugin.records.run import Run
 from bdi_plugin.records.target_plan import target_plan
 
 VERSION = 2
-"""Raise it when a digest would come out differently; cached ones are then made again."""
+"""Increase this when the output of `summarize_run` changes, so that cached summaries are remade."""
 
 _LONGEST_REQUEST, _LONGEST_PLAN, _LARGEST_MOTIF = 2_000, 60, 6
 _DISTINCTIVE = 4
 _PROSE = {ASK: "question", LLM: "prompt", SUBGOAL: "goal"}
 _WORD = re.compile(r"[^\W\d_]{2,}")
-# A capital at the start of a sentence may be a name's. These openers and next words say not.
+# A capitalised word that starts a sentence may be a name. It is taken not to be if it is one of
+# `_OPENERS`, or if `_OBJECT` follows it, which makes it a verb.
 _OPENERS = frozenset(
     "please can could would will what when where which who why how is are do does did don hi hello "
     "hey thanks the my our this that we it if also then now and for in on".split()
@@ -40,28 +41,30 @@ _ADDRESS = re.compile(r"(?<![\w.+\-])[\w.+\-]++@[\w.\-]+\w")
 
 
 class RunSummary(NamedTuple):
+    """What the library keeps of one run. It is cached as a JSON array, so field order matters."""
+
     namespace: str
     key: str
-    """The same for runs that differ only in their values."""
+    """The key of the run's entry. Runs that differ only in their values have the same key."""
     request: str
     plan: str
     meaning: str
     """The text to embed."""
     fixed: list[list[str]]
-    """The code and the tool of each problem that was put right on the way."""
+    """The code and the tool of each problem that was found and fixed during the run."""
     motifs: list[str]
     made_up: list[str]
-    """The stand-ins in it that are too long to be written by chance."""
+    """The stand-ins that are long enough that a planner would write them only by copying."""
     wording: str
     template: Template | None
     refutes: str = ""
-    """If this is a correction: the key of the plan that it corrects."""
+    """If the run has a corrected plan, the entry key of its original plan."""
     knows_choices: bool = False
-    """False if it dates from when a choice from a list was lifted as a fixed position."""
+    """False in older cached summaries, whose plans may give a choice from a list as an index."""
 
     @property
     def outdated(self) -> bool:
-        """Whether it has to be made again, although its `VERSION` is current."""
+        """Whether this cached summary must be remade, although its `VERSION` is current."""
         return not self.knows_choices and _POSITION.search(self.plan) is not None
 
     def to_json(self) -> str:
@@ -74,21 +77,22 @@ class RunSummary(NamedTuple):
 
 
 def meaning(request: str) -> str:
-    """The request with its addresses and digits levelled, so that intent decides what is near."""
+    """Return the text to embed, with emails and numbers masked so intent decides similarity."""
     return re.sub(r"\d+", "0", _ADDRESS.sub("email", request[:_LONGEST_REQUEST]))
 
 
 def wording_key(request: str, instructions: str) -> str:
+    """Hash the system prompt together with the request's wording, ignoring its values."""
     return text_hash(f"{wording(request).skeleton}\0{instructions}")
 
 
 def summarize_run(run: Run, catalog: Catalog) -> RunSummary | None:
-    """None if the run would make a poor example."""
+    """Return the run's summary, or None if it has no plan to learn from or is too long."""
     plan = target_plan(run)
     if plan is None or len(run.request) > _LONGEST_REQUEST or len(plan.steps) > _LONGEST_PLAN:
         return None
     key = secrets.token_bytes(16)
-    made = {value: stand_in(value, key) for value in _typed(run.request, plan, catalog)}
+    made = {value: stand_in(value, key) for value in _values_to_hide(run.request, plan, catalog)}
     made_up = sorted(value for value in made.values() if len(value) >= _DISTINCTIVE)
     for case in (str.title, str.lower, str.upper):
         made = {case(value): case(other) for value, other in made.items()} | made
@@ -103,7 +107,7 @@ def summarize_run(run: Run, catalog: Catalog) -> RunSummary | None:
         run.namespace,
         text_hash(f"{skeleton if reusable else wording(run.request).skeleton}\0{shape}"),
         replace(run.request),
-        _hidden(plan, replace).to_text(),
+        _with_stand_ins(plan, replace).to_text(),
         meaning(run.request),
         [list(pair) for pair in sorted(fixed)],
         sorted(set(_motifs(plan))),
@@ -115,8 +119,11 @@ def summarize_run(run: Run, catalog: Catalog) -> RunSummary | None:
     )
 
 
-def _typed(request: str, plan: Plan, catalog: Catalog) -> set[str]:
-    """The values to hide: all that the plan passes on, and whatever in its prose looks like one."""
+def _values_to_hide(request: str, plan: Plan, catalog: Catalog) -> set[str]:
+    """Return the plan's literals, and whatever looks like a value in the request or in prose.
+
+    Values that a tool's schema offers are left out.
+    """
     found, offered = _values_in(request, catalog), set()
     for step in plan.steps:
         tool = catalog.get(step.tool)
@@ -125,7 +132,7 @@ def _typed(request: str, plan: Plan, catalog: Catalog) -> set[str]:
             found.update(_free_keys(tool.takes, path) if tool else ())
             if shape and shape.offers(leaf):
                 offered.add(as_text(leaf))
-        # A question, a prompt or a goal teaches nothing once its words are gone.
+        # A question, prompt or goal would be useless if replaced whole, so only its values are.
         prose = _PROSE.get(step.tool)
         found.update(
             *(_values_in(text, catalog) for text in literals(prose and step.args.get(prose)))
@@ -154,7 +161,7 @@ def _vocabulary(catalog: Catalog) -> frozenset[str]:
 
 
 def _free_keys(takes: Shape, path: Path) -> Iterator[str]:
-    """The keys on a path that no schema names, which are data."""
+    """Yield the keys on an argument's path that the schema does not name, and so are user data."""
     for depth, key in enumerate(path):
         holder = shape_at(takes, path[:depth])
         if depth and isinstance(key, str) and not (holder and key in holder.fields):
@@ -167,7 +174,7 @@ def _with_keys(value: Any, replace: Replacer) -> Any:
     return [_with_keys(item, replace) for item in value] if isinstance(value, list) else value
 
 
-def _hidden(plan: Plan, replace: Replacer) -> Plan:
+def _with_stand_ins(plan: Plan, replace: Replacer) -> Plan:
     hidden: Plan = rewrite_value(plan, replace)
     return plan.with_steps(
         dataclasses.replace(step, args={k: _with_keys(v, replace) for k, v in step.args.items()})
@@ -176,6 +183,8 @@ def _hidden(plan: Plan, replace: Replacer) -> Plan:
 
 
 def _abstract(plan: Plan) -> Plan:
+    """Return the plan's data flow alone, with `<name>` placeholders for literal arguments."""
+
     def blank(name: str, value: Any) -> Any:
         return value if isinstance(value, Ref) else references(value) or f"<{name}>"
 
@@ -193,7 +202,7 @@ def _abstract(plan: Plan) -> Plan:
 
 
 def _motifs(plan: Plan) -> Iterator[str]:
-    """Each step together with all the steps that its data comes from."""
+    """Yield the plan's motifs as text. A motif is a step with all the steps that feed it data."""
     abstract = _abstract(plan)
     flow = Graph([step.id for step in abstract.steps], [step.inputs for step in abstract.steps])
     for index, earlier in enumerate(flow.ancestors):

@@ -1,6 +1,7 @@
 """Reuse of a proven plan for a request that differs only in its argument values.
 
-A miss costs one planning call, and a wrong hit a wrong side effect, so every doubt is a miss.
+A miss costs only one planning call, but a wrong match causes a wrong side effect. So a plan is not
+reused if there is any doubt.
 """
 
 import hashlib
@@ -18,28 +19,31 @@ from bdi_plugin.plans.values import Path, Ref, Text, as_text, interpolate, subst
 
 _TOKEN = re.compile(r'"[^"\n]{1,200}"|\w(?:[\w.@+\-/]*\w)?|\S')
 _NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,14})(?:\.[0-9]{1,6})?")
-_RUNS = re.compile(r"^([A-Za-z]{1,3})(?![A-Za-z])|[^\W\d_]+|\d+")
-# "12 pm" is 12 on any clock, but "3 pm" is not 3.
+_ID_PARTS = re.compile(r"^([A-Za-z]{1,3})(?![A-Za-z])|[^\W\d_]+|\d+")
+# Times in am or pm prevent reuse: a plan may copy the 12 of "12 pm", but "3 pm" would need 15.
 _CLOCK = re.compile(r"(?i)\d\s*[ap]\.?m\b")
 _LONGEST = 2_000
 
 
 class Template(NamedTuple):
+    """A proven plan with placeholders where the request's values go."""
+
     fixed: dict[str, str]
-    """By position, the hash of each value that the plan does not use, and that must not change."""
+    """Hashes, by position, of the values that the plan does not use. A new request must match."""
     plan: str
-    """With a reference to `text_N` or `number_N` wherever the Nth value goes."""
+    """The plan's text, with a reference to `text_N` or `number_N` wherever the Nth value goes."""
     words: str = ""
-    """If the plan copies words of the request: the hash of them all, in their own case."""
+    """If the plan copies words from the request, a case-sensitive hash of the request's words."""
 
 
 class Wording(NamedTuple):
     skeleton: str
-    """The request with each thing that could be a value replaced by its form."""
+    """The request with each possible value replaced by its form, such as `<number>`."""
     values: list[str]
 
 
 def wording(request: str) -> Wording:
+    """Split a request into its fixed wording and the values in it."""
     parts, values = [], []
     for token in _TOKEN.findall(request[: _LONGEST + 1]):
         if form := _form(token):
@@ -49,7 +53,10 @@ def wording(request: str) -> Wording:
 
 
 def _form(token: str) -> str | None:
-    """Plain words are never values: "Oslo" could be replaced by "Nowhere", and "all" by "no"."""
+    """Return the kind of value that a token is, such as "number", or None if it is not a value.
+
+    Plain words are never values, or else "Nowhere" could replace "Oslo", and "no" replace "all".
+    """
     if len(token) > 2 and token[0] == '"':
         return "quoted"
     if _NUMBER.fullmatch(token):
@@ -61,7 +68,7 @@ def _form(token: str) -> str | None:
     if re.fullmatch(r"[0-9a-f\-]{12,}", token):
         return f"hex{len(token)}"
     # A short prefix says what kind of thing an id is, as in ORD-17 and CUS-17.
-    return _RUNS.sub(lambda run: run[1] or ("9" if run[0].isdigit() else "a"), token)
+    return _ID_PARTS.sub(lambda run: run[1] or ("9" if run[0].isdigit() else "a"), token)
 
 
 def text_hash(text: str) -> str:
@@ -69,27 +76,30 @@ def text_hash(text: str) -> str:
 
 
 def template(request: str, plan: Plan, catalog: Catalog) -> Template | None:
-    """None unless every value in the plan is accounted for by the request or a schema."""
+    """Make a template of a plan, or return None if it is not safe to reuse.
+
+    Every value in the plan must come from the request or from a tool's schema.
+    """
     values = wording(request).values
     if (
         len(request) > _LONGEST
-        or len(set(map(_same, values))) < len(values)
+        or len(set(map(_normalized_value, values))) < len(values)
         or _CLOCK.search(request)
     ):
         return None
-    maker = _Maker(request, values, catalog)
+    builder = _TemplateBuilder(request, values, catalog)
     try:
-        text = plan.with_steps(map(maker.step, plan.steps)).to_text()
+        text = plan.with_steps(map(builder.step, plan.steps)).to_text()
     except _NotReusableError:
         return None
-    fixed = {str(at): text_hash(v) for at, v in enumerate(values) if at not in maker.used}
-    return Template(fixed, text, text_hash(maker.words) if maker.copies_words else "")
+    fixed = {str(at): text_hash(v) for at, v in enumerate(values) if at not in builder.used}
+    return Template(fixed, text, text_hash(builder.words) if builder.copies_words else "")
 
 
 def filled(given: Template, request: str) -> Plan | None:
-    """The plan for a request with the template's skeleton, or None if it is a miss after all."""
+    """Fill a template from a request with the same skeleton, or return None if it does not fit."""
     values = wording(request).values
-    if len(request) > _LONGEST or len(set(map(_same, values))) < len(values):
+    if len(request) > _LONGEST or len(set(map(_normalized_value, values))) < len(values):
         return None
     if any(text_hash(values[int(at)]) != fixed for at, fixed in given.fixed.items()):
         return None
@@ -114,7 +124,7 @@ def _words(request: str) -> str:
     return " ".join(token for token in _TOKEN.findall(request) if not _form(token))
 
 
-def _same(value: str) -> str:
+def _normalized_value(value: str) -> str:
     return as_text(normalized(float(value))) if _NUMBER.fullmatch(value) else value
 
 
@@ -122,7 +132,9 @@ class _NotReusableError(Exception):
     pass
 
 
-class _Maker:
+class _TemplateBuilder:
+    """Replaces the request's values in each step by placeholders, or raises `_NotReusableError`."""
+
     def __init__(self, request: str, values: list[str], catalog: Catalog) -> None:
         self.values, self.catalog = values, catalog
         self.words, self.copies_words = _words(request), False
@@ -149,11 +161,13 @@ class _Maker:
         shape = shape_at(self.catalog[tool].takes, path)
         default = shape is not None and value == shape.note("default")
         if value is None or isinstance(value, bool):
-            # A switch may have been worked out from a number, as `on` is from a level of 0.
+            # A boolean may be derived from a number in the request, as `on` is from a level of 0.
             if not default and any(map(_NUMBER.fullmatch, self.values)):
                 raise _NotReusableError
             return value
-        known = [_same(one) if not isinstance(value, str) else one for one in self.values]
+        known = [
+            _normalized_value(one) if not isinstance(value, str) else one for one in self.values
+        ]
         if not isinstance(value, Text) and (text := as_text(normalized(value))) in known:
             at = known.index(text)
             # A number may match by chance: as a default, or as another parameter's value.
@@ -168,7 +182,10 @@ class _Maker:
         return self._text(value)
 
     def _text(self, value: Any) -> Any:
-        """Text must be made of the request's own words, or it may depend on the values unseen."""
+        """Put placeholders in a string, the rest of which must be the request's own words.
+
+        Any other word may have been derived from the values in a way that a template cannot repeat.
+        """
         if not isinstance(value, str | Text):
             raise _NotReusableError
         parts: list[Any] = []

@@ -13,9 +13,11 @@ _SHORTLIST = 1_000
 
 
 class VectorIndex:
-    """Exact while that is quick. Past that, 4-bit codes pick a shortlist to rank exactly.
+    """A cosine-similarity index over unit vectors.
 
-    Unlike a graph index, the codes take no time to build, so a process can rebuild them at start.
+    Search is exact up to `_EXACT_UP_TO` vectors. Past that, 4-bit product quantisation picks a
+    shortlist, which is ranked exactly. Unlike a graph index, the quantised codes are quick to
+    build, so a process can rebuild them when it starts.
     """
 
     def __init__(self, dimensions: int) -> None:
@@ -44,7 +46,7 @@ class VectorIndex:
         return found
 
     def search(self, query: Vectors, count: int) -> list[tuple[int, float]]:
-        """Rows and their cosine similarity, best first."""
+        """Return the nearest rows with their cosine similarities, best first."""
         count = min(count, len(self))
         if self._codes is None:
             scores, rows = self._exact.search(query[None], count)
