@@ -17,7 +17,7 @@ from bdi_plugin.records.run import Call, Message, Run, Turn
 
 
 def messages_in(record: dict[str, Any]) -> list[Any] | None:
-    """The messages of a record that holds a conversation, or a request with its response."""
+    """Return the messages of a conversation or a request-response record, or else None."""
     request = _inner(record, "request", "body")
     response = _inner(record, "response", "body")
     given = next(
@@ -35,7 +35,7 @@ def messages_in(record: dict[str, Any]) -> list[Any] | None:
 
 
 def _inner(record: dict[str, Any], *keys: str) -> dict[str, Any]:
-    """Gateways and batch files wrap a request or a response in up to two layers."""
+    """Unwrap a request or a response, which gateways and batch files nest up to two deep."""
     for key in keys:
         record = record[key] if isinstance(record.get(key), dict) else record
     return record
@@ -48,7 +48,7 @@ def tools_in(record: dict[str, Any]) -> list[dict[str, Any]]:
 
 @lru_cache(maxsize=64)
 def _tools(text: str) -> list[dict[str, Any]]:
-    """Tools that the provider runs itself have no schema to read, and are left out."""
+    """Parse a JSON list of tools, skipping those that the provider runs, which have no schema."""
     tools = {}
     for given in json.loads(text):
         try:
@@ -60,15 +60,21 @@ def _tools(text: str) -> list[dict[str, Any]]:
 
 
 def runs_in(given: Sequence[Any], tools: list[dict[str, Any]]) -> Iterator[Run]:
-    """A run's id comes from everything said up to its end, so the layout makes no difference."""
-    messages = _merged([part for said in map(read_message, given) if said for part in _apart(said)])
+    """Yield one run for each user request that the assistant replied to.
+
+    A run's id is a hash of the conversation up to the run's end, so the same conversation gets the
+    same ids in any log format.
+    """
+    messages = _merged(
+        [part for said in map(read_message, given) if said for part in _split_off_request(said)]
+    )
     instructions = "\n\n".join(m.text for m in messages if m.role == "system")
     messages = [message for message in messages if message.role != "system"]
     starts = [at for at, m in enumerate(messages) if m.role == "user" and not m.results]
     if not starts:
         raise ValueError("the conversation has no message from a user")
     history: list[Message] = []
-    digest = hashlib.sha256(instructions.encode())
+    hasher = hashlib.sha256(instructions.encode())
     created = 0.0
     for start, end in zip(starts, [*starts[1:], len(messages)], strict=True):
         request, replies = messages[start].text, messages[start + 1 : end]
@@ -76,13 +82,13 @@ def runs_in(given: Sequence[Any], tools: list[dict[str, Any]]) -> Iterator[Run]:
         spoken = [reply for reply in replies if reply.role == "assistant"]
         answer = spoken[-1].text if spoken and not spoken[-1].calls else ""
         facts = [request, answer, [[c.tool, c.args, c.result, c.status] for c in calls]]
-        digest.update(json.dumps(facts, sort_keys=True).encode())
+        hasher.update(json.dumps(facts, sort_keys=True).encode())
         if spoken:
             failed = calls[-1].error if calls and calls[-1].status == "error" else None
-            # Runs are read back by their times, so a turn is never older than the one before it.
+            # Runs are read back in time order, so a turn must not be older than the one before it.
             created = max(created, messages[start].time or time.time())
             yield Run(
-                id=digest.hexdigest()[:28],
+                id=hasher.hexdigest()[:28],
                 created=created,
                 mode="import",
                 status="failed" if failed else "completed",
@@ -113,14 +119,17 @@ def runs_in(given: Sequence[Any], tools: list[dict[str, Any]]) -> Iterator[Run]:
 
 
 def _as_reported(call: Call) -> Call:
-    """Most layouts have no field for failure, so a tool says "Error: ..." in its result."""
+    """Mark a call as failed if its result reads "Error: ...". Most formats have no error field."""
     if isinstance(call.result, str) and reports_failure(call.result):
         return call.but(status="error", error=call.result[:4000], result=None)
     return call
 
 
-def _apart(said: LoggedMessage) -> list[LoggedMessage]:
-    """Text beside a tool's result is a request of its own, unless a harness put it there."""
+def _split_off_request(said: LoggedMessage) -> list[LoggedMessage]:
+    """Split a user message that holds both tool results and text into two messages.
+
+    Text that starts with `<` or `[` is taken to come from an agent harness, and is not a request.
+    """
     if (
         said.role == "user"
         and said.results
@@ -135,7 +144,7 @@ def _apart(said: LoggedMessage) -> list[LoggedMessage]:
 
 
 def _merged(messages: list[LoggedMessage]) -> list[LoggedMessage]:
-    """Some layouts give each block of one reply, or of one request, a message of its own."""
+    """Join the parts of one reply or request, which some formats log as separate messages."""
     merged: list[LoggedMessage] = []
     for said in messages:
         last = merged[-1] if merged else None
@@ -148,15 +157,16 @@ def _merged(messages: list[LoggedMessage]) -> list[LoggedMessage]:
             last.calls += said.calls
             last.usage = said.usage if any(said.usage) else last.usage
         elif said.id and (
-            twin := next((m for m in merged[-8:] if m.id == said.id and m.calls), None)
+            same_reply := next((m for m in merged[-8:] if m.id == said.id and m.calls), None)
         ):
-            twin.calls += said.calls
+            same_reply.calls += said.calls
         else:
             merged.append(said)
     return merged
 
 
 def _calls(replies: list[LoggedMessage]) -> list[Call]:
+    """Return the tool calls in the replies to one request, each paired with its result."""
     calls: list[Call] = []
     latest = 0
     for wave, said in enumerate(replies, 1):
@@ -177,7 +187,7 @@ def _calls(replies: list[LoggedMessage]) -> list[Call]:
                 else call.but(error="its arguments are not valid JSON")
             )
         for result in said.results:
-            if (at := _answered_by(result, calls, latest)) is not None:
+            if (at := _matching_call(result, calls, latest)) is not None:
                 error = as_text(result.value)[:4000] if result.error else calls[at].error
                 calls[at] = (
                     calls[at].but(status="ok", result=result.value)
@@ -200,8 +210,12 @@ def _calls(replies: list[LoggedMessage]) -> list[Call]:
     return kept
 
 
-def _answered_by(result: LoggedResult, calls: list[Call], latest: int) -> int | None:
-    """By id within the latest reply, then by id before it, then by name and order."""
+def _matching_call(result: LoggedResult, calls: list[Call], latest: int) -> int | None:
+    """Return the index of the unanswered call that a result belongs to, or None.
+
+    Match by id in the latest reply, whose calls start at `latest`, then by id in earlier replies,
+    then by tool name, and then by order.
+    """
     waiting = [at for at, call in enumerate(calls) if call.status == "unknown"]
     recent = [at for at in waiting if at >= latest]
     by_id = [at for at in [*recent, *reversed(waiting)] if result.id and calls[at].id == result.id]

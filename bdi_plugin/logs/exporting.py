@@ -13,13 +13,13 @@ FORMAT = 1
 
 
 def as_records(runs: Iterable[Run]) -> Iterator[str]:
-    """Everything stored, with the catalog and feedback, so that each line stands alone."""
+    """Yield each run in full, with its catalog and feedback, so that each line stands alone."""
     for run in runs:
         yield f'{{"bdi":{FORMAT},"run":{run.model_dump_json()}}}'
 
 
 def as_chats(runs: Iterable[Run]) -> Iterator[str]:
-    """The planner's prompt and the right plan, for runs not known to have gone wrong."""
+    """Yield the planner's prompt and the right plan as a chat, skipping runs that went wrong."""
     tools, text = None, ""
     for run in runs:
         if library_status(run) < LibraryStatus.UNSCORED or (plan := target_plan(run)) is None:

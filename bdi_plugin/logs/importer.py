@@ -32,10 +32,16 @@ _BATCH = 200
 
 
 class Importer:
-    """`report` is told the file, the line and the cause of each record that cannot be used.
+    """Imports log files into a store, and counts the runs and the bad records.
 
-    `tools` are declarations, which take the place of any that a record has for the same names.
-    Runs that are already stored get them too, and are otherwise left as they are.
+    Args:
+        store: The store to write to.
+        report: Called with the file, the line and the cause for each record that cannot be used.
+        namespace: The namespace to put the runs in, if not their own.
+        score: A score to give every run.
+        privacy: The privacy mode to redact the runs under.
+        tools: Tool declarations, which replace a record's own of the same names. Runs that are
+            already stored get them too.
     """
 
     def __init__(
@@ -57,7 +63,9 @@ class Importer:
         self._threads = ThreadNamer(store)
 
     def read(self, path: str) -> None:
-        # The parts of one trace or transcript can be anywhere in a file, so they wait on disk.
+        """Import one file, or standard input if `path` is "-"."""
+        # The parts of one trace or transcript can be anywhere in a file, so they are collected in
+        # a temporary database and grouped at the end.
         with closing(sqlite3.connect("")) as self._parts:
             self._parts.execute("CREATE TABLE parts (kind, whole, line, body)")
             try:
@@ -81,6 +89,7 @@ class Importer:
 
     @contextmanager
     def _guarded(self, path: str, line: int) -> Iterator[None]:
+        """Count and report an error that a bad record causes, so that the import goes on."""
         try:
             yield
         except (
@@ -149,7 +158,7 @@ class Importer:
             self._add(self._lifted(run, so_far))
 
     def _scoped(self, run: Run) -> Run:
-        """The run in the namespace that was asked for, with the given declarations."""
+        """Move a run to the importer's namespace, and give it the importer's tools."""
         if self._tools:
             if (known := self._catalogs.get(key := id(run.tools) if run.tools else 0)) is None:
                 merged = {tool["name"]: tool for tool in (*run.tools, *self._tools)}
@@ -162,6 +171,7 @@ class Importer:
         return run
 
     def _lifted(self, run: Run, thread: Thread | None = None) -> Run:
+        """Add the plan that is reconstructed ("lifted") from the run's tool calls."""
         plan = lift(run, thread)
         return run.but(plan=plan, shape=shape_of(plan))
 
@@ -170,7 +180,7 @@ class Importer:
             run = run.but(
                 feedback=[*run.feedback, Feedback(id=f"import-{self.score}", score=self.score)]
             )
-        # What has stand-ins already must not be given new ones.
+        # An exported run may hold stand-ins already, and they must not be replaced a second time.
         kept = run.privacy
         run = self.store._redact(
             run.but(

@@ -1,4 +1,4 @@
-"""What a log format reads from one record of a file."""
+"""The types that a log format returns for one record of a file."""
 
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
@@ -15,7 +15,7 @@ class LoggedChat(NamedTuple):
 
 
 class Part(NamedTuple):
-    """One span of a trace, or one message of a conversation. The others may be anywhere."""
+    """One span of a trace, or one message of a conversation. The rest may be on any line."""
 
     kind: Literal["trace", "conversation"]
     whole: str
@@ -30,6 +30,6 @@ class LogFormat(NamedTuple):
     """A kind of record that `bdi import` recognises. Register it in `logs.formats.FORMATS`."""
 
     name: str
-    """The name that the command reports. If it is empty, the messages' layout is reported."""
+    """The name that the command reports. If empty, it is guessed from the messages."""
     read: Callable[[dict[str, Any]], Iterable[LogItem] | None]
-    """Returns None for a record of another format, and raises `ValueError` for a bad one."""
+    """The reader. It returns None for another format, and raises `ValueError` for a bad record."""

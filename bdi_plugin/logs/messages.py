@@ -10,7 +10,7 @@ from bdi_plugin.plans.values import as_text
 from bdi_plugin.records.tool_results import is_structured, structured
 
 TIME = "bdi_time"
-"""Where the importer puts a time that a transcript gives beside its message."""
+"""The key under which a message carries the timestamp of the record that held it."""
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -26,7 +26,7 @@ _IGNORED = ("remove", "reasoning", "not_implemented", "item_reference")
 
 @dataclass
 class LoggedCall:
-    """A call. `args` is None if they could not be read."""
+    """A logged tool call. `args` is None if the arguments could not be parsed."""
 
     id: str
     name: str
@@ -54,7 +54,7 @@ class LoggedMessage:
 
 
 def loaded(value: Any) -> Any:
-    """Exporters write a structure either as it is or as JSON text."""
+    """Decode a value if it is JSON text, since some exporters write structures as text."""
     return decode_json(value) if isinstance(value, str) else value
 
 
@@ -70,6 +70,7 @@ def is_message(given: Any) -> bool:
 
 
 def layout_of(given: list[Any]) -> str:
+    """Guess whether messages are in LangChain's, Anthropic's or OpenAI's format."""
     text = json.dumps(given[:20])
     if any(
         isinstance(m, dict) and "role" not in m and _kind(_unwrapped(m)) in _ROLES for m in given
@@ -79,7 +80,7 @@ def layout_of(given: list[Any]) -> str:
 
 
 def read_message(given: Any) -> LoggedMessage | None:
-    """None for what says nothing about the run, such as a provider's own reasoning item."""
+    """Parse one message. Return None for an irrelevant item, such as a provider's reasoning."""
     if isinstance(given, list) and len(given) == 2 and isinstance(given[0], str):
         given = {"role": given[0], "content": given[1]}
     if not is_message(given):
@@ -128,7 +129,7 @@ def read_message(given: Any) -> LoggedMessage | None:
 
 
 def _typed(block: dict[str, Any]) -> dict[str, Any]:
-    """Bedrock and Gemini say what a block is by its one key."""
+    """Add a `type` to a Bedrock or Gemini content block, which shows its type only by its key."""
     if call := block.get("toolUse") or block.get("functionCall"):
         return {"id": call.get("toolUseId"), **call, "type": "tool_use"}
     if result := block.get("functionResponse"):
@@ -190,6 +191,7 @@ def _call(given: dict[str, Any]) -> LoggedCall:
 
 
 def arguments(raw: Any) -> dict[str, Any] | None:
+    """Parse a tool call's arguments. Return None if they are not a JSON object."""
     if isinstance(raw, str) and raw.startswith('"'):
         with suppress(ValueError):
             raw = json.loads(raw)  # Encoded twice.
@@ -218,6 +220,7 @@ def _result(given: dict[str, Any]) -> LoggedResult:
 
 
 def result_in(content: Any, artifact: Any = None) -> Any:
+    """Return a tool's result as plain data, from a tool message's content and artifact."""
     kinds = (*_TEXTS, "image", "image_url", "document")
     if (
         isinstance(content, list)

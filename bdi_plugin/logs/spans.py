@@ -1,4 +1,4 @@
-"""The one small shape that LangSmith runs and OpenTelemetry spans are read into."""
+"""The common span type that LangSmith runs and OpenTelemetry spans are converted to."""
 
 from datetime import UTC, datetime
 from typing import Any, Literal, TypedDict
@@ -13,7 +13,7 @@ class Span(TypedDict, total=False):
     start: float
     end: float
     messages: list[Any]
-    """Everything that a model or an agent was given, then what it said."""
+    """The input messages of a model or an agent, followed by its output messages."""
     request: str
     answer: str
     tools: Any
@@ -29,6 +29,7 @@ class Span(TypedDict, total=False):
 
 
 def timestamp(given: Any) -> float:
+    """Convert a datetime, ISO text or an epoch time in s, ms, us or ns to epoch seconds."""
     if isinstance(given, str) and not given.isdigit():
         given = datetime.fromisoformat(given)
     if isinstance(given, datetime):
@@ -40,11 +41,13 @@ def timestamp(given: Any) -> float:
 
 
 def mapping(value: Any) -> dict[str, Any]:
+    """Return a dict, decoding it from JSON text if need be. Anything else gives an empty dict."""
     value = loaded(value)
     return value if isinstance(value, dict) else {}
 
 
 def first_batch(value: Any) -> list[Any]:
+    """Return a list of messages, or the first such list if the value is a batch of them."""
     value = value if isinstance(value, list) else []
     nested = (
         value and isinstance(value[0], list) and not (value[0] and isinstance(value[0][0], str))

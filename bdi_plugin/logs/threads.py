@@ -1,7 +1,8 @@
-"""Gives each imported conversation a thread.
+"""Assigns each imported conversation to a thread.
 
-A run's id comes from everything said up to its end. So a conversation that repeats a stored one,
-or goes on from it, joins its thread. One that only opens in the same way gets a thread of its own.
+A run's id is a hash of its conversation up to the run's end. So a conversation that repeats or
+continues a stored one joins that thread. One that starts the same way and then diverges gets a
+thread of its own, and new ids for the runs that the two have in common.
 """
 
 import hashlib
@@ -14,27 +15,31 @@ _FIELDS = ("thread_id", "conversation_id", "session_id", "id")
 
 
 def thread_in(record: dict[str, Any]) -> str | None:
-    """The name that a record gives to its conversation."""
+    """Return the id that a record gives its conversation, if any."""
     names = (record.get(field) for field in _FIELDS)
     return next((str(name) for name in names if type(name) in (str, int) and name != ""), None)
 
 
 class ThreadNamer:
+    """Finds each conversation's thread, among stored runs and those not yet written."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self._unwritten: dict[str, tuple[str, list[str]]] = {}
 
     def named(self, runs: list[Run], name: str | None) -> list[Run]:
-        """One conversation's runs in their thread. It is called `name` if it is a new one."""
+        """Return a conversation's runs with their thread set. A new thread is called `name`."""
         ids = [run.id for run in runs]
         while known := self._unwritten.get(ids[0]) or self.store._thread_of(ids[0]):
             others = known[1][known[1].index(ids[0]) :]
             pairs = enumerate(zip(ids, others, strict=False))
-            parting = next((at for at, (ours, theirs) in pairs if ours != theirs), None)
-            if parting is None or name == known[0]:
+            diverges_at = next((at for at, (ours, theirs) in pairs if ours != theirs), None)
+            if diverges_at is None or name == known[0]:
                 name = known[0]
                 break
-            ids[:parting] = [_digest(f"{one}/{ids[parting]}") for one in ids[:parting]]
+            ids[:diverges_at] = [
+                _hashed_id(f"{one}/{ids[diverges_at]}") for one in ids[:diverges_at]
+            ]
         name = name or ids[0]
         if not known or len(ids) > len(known[1]):
             self._unwritten[ids[0]] = (name, ids)
@@ -45,5 +50,5 @@ class ThreadNamer:
         self._unwritten.clear()
 
 
-def _digest(text: str) -> str:
+def _hashed_id(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:28]

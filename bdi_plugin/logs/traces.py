@@ -1,4 +1,4 @@
-"""Makes a run of the spans of one trace."""
+"""Builds a run from the spans of one trace."""
 
 import hashlib
 from typing import Any
@@ -10,15 +10,15 @@ from bdi_plugin.records.run import Call, Feedback, Run
 
 
 def run_of(spans: list[Span]) -> Run:
-    """The fullest conversation tells the story, and tool spans fill in what it leaves out."""
+    """Build a run from the trace's most complete message list, filling gaps from its tool spans."""
     spans = sorted(
         {span["id"] or at: span for at, span in enumerate(spans)}.values(), key=lambda s: s["start"]
     )
     agent: Span = next((span for span in spans if span["kind"] == "agent"), Span())
     tools = tools_in({"tools": next((s["tools"] for s in reversed(spans) if s.get("tools")), None)})
-    told = [s["messages"] for s in spans if s["kind"] != "tool" and s.get("messages")]
-    messages: list[Any] = max(reversed(told), key=_fullness, default=[])
-    if not _fullness(messages)[0]:
+    message_lists = [s["messages"] for s in spans if s["kind"] != "tool" and s.get("messages")]
+    messages: list[Any] = max(reversed(message_lists), key=_completeness, default=[])
+    if not _completeness(messages)[0]:
         if not agent.get("request"):
             raise ValueError("the trace holds no request; export it with its inputs and outputs")
         messages = [{"role": "user", "content": agent["request"]}]
@@ -49,7 +49,7 @@ def run_of(spans: list[Span]) -> Run:
     )
 
 
-def _fullness(messages: list[Any]) -> tuple[bool, int, int]:
+def _completeness(messages: list[Any]) -> tuple[bool, int, int]:
     said = [one for one in map(read_message, messages) if one]
     return (
         any(one.role == "user" for one in said),
@@ -59,6 +59,7 @@ def _fullness(messages: list[Any]) -> tuple[bool, int, int]:
 
 
 def _with_spans(calls: list[Call], spans: list[Span]) -> list[Call]:
+    """Add tool spans' times and outcomes to the calls. If there are no calls, make them too."""
     if not calls:
         # Without the model's messages, calls that overlap in time were asked for together.
         wave, busy_until = 0, 0.0

@@ -84,7 +84,7 @@ def langsmith_spans(run: dict[str, Any], trace: str | None = None) -> Iterator[S
 
 
 def _python_dict(text: str) -> dict[str, Any] | None:
-    """LangChain's older tracers log `str(arguments)`."""
+    """Parse a Python dict literal, since LangChain's older tracers log `str(arguments)`."""
     try:
         value = decode_literal(
             read_data(text, ParseOptions(DEFAULT_LIMITS)), ParseOptions(DEFAULT_LIMITS)

@@ -20,7 +20,7 @@ _INDEXED = re.compile(r"(prompt|completion)\.(\d+)\.(?:tool_calls\.(\d+)\.)?(?:f
 
 
 def otel_spans(record: dict[str, Any]) -> Iterator[Span]:
-    """From an OTLP export, or from one span as the SDKs print it."""
+    """Yield the GenAI spans of an OTLP export, or of one span as the SDKs print it."""
     for key in ("resourceSpans", "resource_spans", "scopeSpans", "scope_spans", "spans"):
         if key in record:
             for inner in record[key]:
@@ -136,7 +136,7 @@ def _otel_messages(given: dict[str, Any], events: list[Any]) -> list[Any]:
 
 
 def _indexed(given: dict[str, Any], side: str, role: str) -> list[Any]:
-    """Messages flattened into attributes such as `gen_ai.prompt.0.content`."""
+    """Rebuild messages that were flattened into attributes such as `gen_ai.prompt.0.content`."""
     messages: dict[int, dict[str, Any]] = {}
     for key, value in given.items():
         if (found := _INDEXED.fullmatch(key)) and found[1] == side:
