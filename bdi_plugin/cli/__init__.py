@@ -1,1 +1,1 @@
-"""The `bdi` command. Each command imports what is heavy only when it runs."""
+"""The `bdi` command line. Each command imports its heavy dependencies only when it runs."""

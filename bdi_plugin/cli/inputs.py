@@ -8,7 +8,7 @@ from bdi_plugin.files import open_text
 
 
 def read_documents(path: str) -> list[Any]:
-    """Every JSON value in a file, on one line each or not."""
+    """Return every JSON value in a JSON or JSONL file."""
     found = []
     with open_text(path) as file:
         for line, value in documents(file):
@@ -19,7 +19,7 @@ def read_documents(path: str) -> list[Any]:
 
 
 def read_tools(path: str) -> list[Any]:
-    """The tool schemas in a file, however a provider or an MCP server wraps their list."""
+    """Return the tool schemas in a file, unwrapping a provider's or an MCP server's envelope."""
 
     def unwrapped(value: Any) -> list[Any]:
         if isinstance(value, list):
@@ -35,7 +35,7 @@ def read_tools(path: str) -> list[Any]:
 
 
 def read_declarations(path: str | None) -> list[dict[str, Any]]:
-    """The tools in a file, checked, in the form that a run stores them in."""
+    """Validate the tools in a file, and return them in the form that `Run.tools` holds."""
     from bdi_plugin.catalog.catalog import Catalog
 
     try:

@@ -1,4 +1,4 @@
-"""`bdi library`."""
+"""The `bdi library` commands, which list and search the success library."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,8 +12,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="List and search past successes.", no_args_is_help=True)
 
-Tenant = Annotated[str, typer.Option("--namespace", help="Whose library.")]
-Limit = Annotated[int, typer.Option(min=1, help="The most to show.")]
+Tenant = Annotated[str, typer.Option("--namespace", help="The tenant whose library to read.")]
+Limit = Annotated[int, typer.Option(min=1, help="The most results to show.")]
 
 
 @app.command("list")
@@ -24,7 +24,7 @@ def list_entries(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Show the newest entries and the recurring motifs. Example: bdi library list"""
+    """Show the newest entries and recurring chains of steps. Example: bdi library list"""
     from bdi_plugin import Library
 
     library = Library(open_store(store, home))
@@ -59,7 +59,7 @@ def search(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Find the successes nearest in meaning. Example: bdi library search "move a meeting" """
+    """Find past successes similar to a request. Example: bdi library search "move a meeting" """
     from bdi_plugin import Library
 
     found = Library(open_store(store, home)).search(request, namespace=namespace, k=limit)

@@ -65,7 +65,7 @@ def plugins(home: HomeOption = None, as_json: JsonOption = False) -> None:
 
 
 def main() -> None:
-    """Exit 1 is a verdict, so nothing that goes wrong may end with it."""
+    """Run the command line. Errors exit with 2, because 1 is a verdict, such as "invalid plan"."""
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     try:
         status = build()(prog_name="bdi", standalone_mode=False)
@@ -78,7 +78,7 @@ def main() -> None:
 
 
 def _explained(error: Exception) -> str:
-    # Typer keeps the classes of its usage errors to itself.
+    # Typer does not export the classes of its usage errors, so they are recognised by a method.
     if hasattr(error, "format_message"):
         cause, context = str(error.format_message()), getattr(error, "ctx", None)
         if cause.startswith("Usage:"):

@@ -30,7 +30,7 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 
 
 def open_store(store: str | None, home: str | None, *, create: bool = False) -> "Store":
-    """A command that only reads leaves no empty store behind in a mistyped folder."""
+    """Open the store. Unless `create`, it must exist, so a mistyped folder gets no empty store."""
     from bdi_plugin.store.store import Store
 
     location = store_location(store, home)

@@ -1,4 +1,4 @@
-"""Prints results. Users' text is never read as markup, and cannot send the terminal commands."""
+"""Prints results. Users' text is never read as markup, and its control characters are escaped."""
 
 import json
 import re

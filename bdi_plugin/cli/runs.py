@@ -28,11 +28,19 @@ def runs(
     namespace: NamespaceOption = None,
     thread: ThreadOption = None,
     status: Annotated[
-        str | None, typer.Option(help="Such as completed, failed or waiting.")
+        str | None,
+        typer.Option(help="Only runs with this status, such as completed, failed or waiting."),
     ] = None,
-    scored: Annotated[bool | None, typer.Option("--scored/--unscored", help="Only those.")] = None,
-    since: Annotated[str | None, typer.Option(help="An age, such as 2h.")] = None,
-    limit: Annotated[int, typer.Option(min=0, help="0 lists them all.")] = 50,
+    scored: Annotated[
+        bool | None,
+        typer.Option("--scored/--unscored", help="Only scored runs, or only unscored runs."),
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(help="Only runs newer than this age, such as 2h.")
+    ] = None,
+    limit: Annotated[
+        int, typer.Option(min=0, help="The most runs to list; 0 lists them all.")
+    ] = 50,
     home: HomeOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -138,7 +146,7 @@ def feedback(
     score: Annotated[float | None, typer.Option(help="From 0 (wrong) to 1 (right).")] = None,
     comment: Annotated[str | None, typer.Option(help="What was wrong. SDPO reads it.")] = None,
     plan: Annotated[
-        str | None, typer.Option(help="A file with what should have been done.")
+        str | None, typer.Option(help="A file with the plan that the run should have followed.")
     ] = None,
     thread: ThreadOption = None,
     namespace: NamespaceOption = None,
@@ -146,7 +154,7 @@ def feedback(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Judge a run or a thread. Example: bdi feedback RUN_ID --score 0 --plan better.txt"""
+    """Give feedback on a run or thread. Example: bdi feedback RUN_ID --score 0 --plan better.txt"""
     if score is None and comment is None and plan is None:
         raise BDIError("give --score, --comment or --plan")
     corrected = read_text(plan, DEFAULT_LIMITS.plan_bytes) if plan else None

@@ -18,17 +18,20 @@ def import_logs(
     files: Annotated[
         list[str], typer.Argument(help="JSON, JSONL or Parquet logs; - for standard input.")
     ],
-    namespace: Annotated[str | None, typer.Option(help="The tenant to file them under.")] = None,
+    namespace: Annotated[
+        str | None, typer.Option(help="The tenant to store the runs under.")
+    ] = None,
     score: Annotated[
         float | None, typer.Option(min=0, max=1, help="Give every run this score.")
     ] = None,
     privacy: Annotated[
-        Literal["full", "stand-ins", "metadata"], typer.Option(help="What to keep.")
+        Literal["full", "stand-ins", "metadata"],
+        typer.Option(help="Store all but secrets, also replace personal data, or store no text."),
     ] = "full",
     tools: Annotated[
         str | None,
         typer.Option(
-            metavar="FILE", help="The logged tools' schemas, with which of them only read."
+            metavar="FILE", help="The logged tools' schemas, marking those that only read."
         ),
     ] = None,
     home: HomeOption = None,
@@ -77,7 +80,11 @@ def export(
     file: Annotated[str, typer.Argument(help="Where to write; - for standard output.")] = "-",
     form: Annotated[
         Literal["bdi", "chat", "transcript"],
-        typer.Option("--format", help="Lossless; a plan for each run; or what adapters train on."),
+        typer.Option(
+            "--format",
+            help="bdi is lossless, chat has each run's prompt and plan, "
+            "and transcript is what adapters train on.",
+        ),
     ] = "bdi",
     namespace: NamespaceOption = None,
     min_score: Annotated[float | None, typer.Option(help="Only runs scored at least this.")] = None,

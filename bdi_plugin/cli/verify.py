@@ -19,9 +19,10 @@ def verify(
     plan: Annotated[str, typer.Argument(help="A file with the plan, or - for standard input.")],
     tools: Annotated[str | None, typer.Option(help="A JSON or JSONL file of tool schemas.")] = None,
     pddl: Annotated[tuple[str, str] | None, typer.Option(metavar="DOMAIN PROBLEM")] = None,
-    repair: Annotated[bool, typer.Option("--repair", help="Mend the plan and print it.")] = False,
+    repair: Annotated[bool, typer.Option("--repair", help="Repair the plan and print it.")] = False,
     request: Annotated[
-        str | None, typer.Option(help="What was asked, for grounding notices.")
+        str | None,
+        typer.Option(help="The user's request, to flag identifiers that did not come from it."),
     ] = None,
     belief: Annotated[
         list[str] | None, typer.Option(help="A fact that holds at the start.")
@@ -33,10 +34,11 @@ def verify(
         str | None, typer.Option(help="A JSON file with the fields of a Policy.")
     ] = None,
     connected: Annotated[
-        bool, typer.Option("--connected", help="Refuse a plan in several parts.")
+        bool, typer.Option("--connected", help="Refuse a plan whose graph is not connected.")
     ] = False,
     limit: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=N", help="Such as steps=5000.")
+        list[str] | None,
+        typer.Option(metavar="NAME=N", help="Override a limit, such as steps=5000."),
     ] = None,
     home: HomeOption = None,
     as_json: JsonOption = False,
