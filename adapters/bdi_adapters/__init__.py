@@ -1,4 +1,4 @@
-"""LoRA adapters: their registry, and a local planner that follows it."""
+"""The registry of LoRA adapters, and the planners that serve its live adapter."""
 
 import importlib
 import os
@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 __all__ = ["Cascade", "LocalPlanner"]
 
 # torch's threads spin while they wait for each other, which makes it many times slower as soon as
-# another process takes a core. This is read when torch is imported.
+# another process takes a core. OpenMP reads this variable when torch is imported.
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "5000")
 

@@ -1,4 +1,4 @@
-"""What a `bdi_backends` plugin provides: a way to run one version of a model."""
+"""The interface that a `bdi_backends` plugin implements to run one version of a model."""
 
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -11,50 +11,70 @@ from bdi_adapters.prompt_format import Chat
 
 
 class Weights(NamedTuple):
+    """The base model and the adapter that a back end loads."""
+
     base: str
     revision: str | None = None
     adapter: Path | None = None
     """A PEFT folder on this machine, named after its version."""
     name: str = ""
-    """Unique to the adapter's contents, for servers that cache by name."""
+    """A name unique to the adapter's contents, for servers that cache adapters by name."""
 
 
 class Request(NamedTuple):
+    """A prompt and its decoding settings."""
+
     chat: Chat
-    """Empty for a transcript: then `opening` is the whole prompt, and one line is wanted."""
+    """The messages. Empty for a transcript: `opening` is then the prompt, for a single line."""
     max_tokens: int
     temperature: float = 0.0
     language: GrammarState | LineGrammar | None = None
-    """What may be written. A back end that cannot constrain leaves it to the verifier."""
+    """The grammar to decode under. A back end may ignore it, since plans are verified anyway."""
     seed: int | None = None
     opening: str = ""
-    """Lines that the reply has begun with."""
+    """Text that the reply already starts with, which the model continues."""
     one_step: bool = False
+    """Whether to stop after one step of a plan."""
     namespace: str = ""
-    """The tenant. What is cached for one must not serve another."""
+    """The tenant. A back end must not use one namespace's cache for another."""
 
 
 class Completion(NamedTuple):
+    """The text and tokens that a back end generated for one request."""
+
     text: str
     token_ids: list[int]
     logprobs: list[float]
-    """Under the grammar, if there was one: a forced token has 0."""
+    """Each token's log-probability, under the grammar if there was one. A forced token has 0."""
     confidence: float
-    """The probability of its choices, had nothing been ruled out."""
+    """The probability of the tokens that the model chose, without the grammar's mask."""
     prompt_tokens: int
     cut_off: bool
+    """Whether generation stopped at the token limit."""
 
 
 class Backend(Protocol):
-    """One is made for each version, and dropped once no request needs that version."""
+    """Runs one version of a model. It is dropped once no request needs that version.
+
+    Args:
+        weights: The base model and the adapter to load.
+        **options: The `options` that `LocalPlanner` was given.
+    """
 
     def __init__(self, weights: Weights, **options: Any) -> None: ...
 
     def complete(self, request: Request) -> Future[Completion]:
-        """Called from many threads at once."""
+        """Start generating a reply. This is called from many threads at once.
+
+        Args:
+            request: The prompt and its decoding settings.
+
+        Returns:
+            A future that gets the completion, or the error.
+        """
 
 
 def complete_all(backend: Backend, requests: Sequence[Request]) -> list[Future[Completion]]:
-    """A back end that is given equal requests together can share their work."""
+    """Submit requests together if the back end allows it, so that equal ones share their work."""
     together = getattr(backend, "complete_all", None)
     return list(together(requests) if together else map(backend.complete, requests))

@@ -1,4 +1,4 @@
-"""When an adapter's plan can be trusted: the request is familiar, and the adapter is sure."""
+"""Calibrates when to trust an adapter, from a request's novelty and the adapter's confidence."""
 
 import hashlib
 import math
@@ -17,7 +17,7 @@ _FAMILIAR_SHARE = 0.95
 
 
 def words_of(request: str, plan: str) -> set[str]:
-    """The request's own words, hashed: not its ids, and not what the plan copies as a value."""
+    """Return hashes of the request's words, except ids and words that the plan copies as values."""
     for token in identifiers(request):
         request = request.replace(token, " ")
     copied = set(_WORD.findall(" ".join(_QUOTED.findall(plan)).casefold()))
@@ -26,6 +26,7 @@ def words_of(request: str, plan: str) -> set[str]:
 
 
 def novelty(known: frozenset[str], request: str, plan: str) -> float:
+    """Return the share of the request's words whose hashes are not in `known`."""
     words = words_of(request, plan)
     return len(words - known) / len(words) if words else 0.0
 
@@ -35,9 +36,15 @@ def calibrate(
     inherited: frozenset[str],
     trials: Sequence[tuple[str, str, float, bool]],
 ) -> Calibration:
-    """From requests and plans. Each trial also has its confidence and its success."""
+    """Learn the known words, and the highest novelty at which a request counts as familiar.
+
+    Args:
+        trained: The request and the plan of each training example.
+        inherited: The word hashes of the parent adapter.
+        trials: The request, plan, confidence and success of each gate task.
+    """
     counts = Counter(word for pair in trained for word in words_of(*pair))
-    # A word that only one person used may be their own.
+    # A word that occurs in only one request may be personal data, so it is not kept.
     known = inherited | {word for word, count in counts.most_common(_MOST_WORDS) if count > 1}
     shares = [novelty(known, request, plan) for request, plan, _, _ in trials]
     right = sorted(share for share, trial in zip(shares, trials, strict=True) if trial[3])
@@ -47,7 +54,10 @@ def calibrate(
 
 
 def threshold(calibration: Calibration, precision: float) -> float:
-    """The lowest confidence down to which the gate saw that precision, with one failure added."""
+    """Return the lowest confidence at which the gate's trials reach `precision`, or infinity.
+
+    One extra failure is counted, so that a handful of successes cannot show a high precision.
+    """
     lowest, wins = math.inf, 0
     for count, (confidence, success) in enumerate(sorted(calibration.trials, reverse=True), 1):
         wins += success

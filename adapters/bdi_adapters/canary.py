@@ -1,4 +1,4 @@
-"""Which threads a canary gets, and whether their feedback says to keep it."""
+"""Assigns threads to a canary, and decides from their feedback whether to promote it."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -10,23 +10,26 @@ from bdi_adapters.registry import Registry
 from bdi_plugin import Run, Store
 
 MARGIN = 0.05
-_RESCUES = ("error", "refused", "later turn", "failed call")
+_FAILURE_HANDOVERS = ("error", "refused", "later turn", "failed call")
 _ODDS = 20.0
 _STAKES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
 
 
 class Comparison(NamedTuple):
+    """The mean scores of the canary and the live version, and the verdict on the canary."""
+
     pairs: int
     canary: float
     live: float
     keep: bool | None
-    """None while the feedback settles nothing."""
+    """Whether to promote the canary, or None while the feedback is inconclusive."""
 
     def __str__(self) -> str:
         return f"{self.canary:.0%} against {self.live:.0%} on {self.pairs:,} pairs of threads"
 
 
 def is_chosen(canary: Canary, run: Run) -> bool:
+    """Whether the canary serves this run. All runs of one thread get the same answer."""
     digest = hashlib.sha256(f"{canary.since}/{_thread(run)}".encode(errors="replace")).digest()
     return int.from_bytes(digest[:4]) < canary.share * 2**32
 
@@ -36,10 +39,12 @@ def _thread(run: Run) -> str:
 
 
 def verdict(differences: Iterable[float]) -> bool | None:
-    """False once the canary is shown worse; True once it is shown to be within the margin.
+    """Test the paired differences in score, canary minus live, as they arrive.
 
-    Each claim is tested by betting against its denial. If the denial is true, the bettor's wealth
-    ever reaches 20 with a chance of at most 5% (Ville's inequality), however often one looks.
+    The result is False once the canary is shown to be worse, True once it is shown to be within
+    `MARGIN`, and otherwise None. Each claim is a sequential betting test. Under its null
+    hypothesis, the wealth ever reaches 20 with a probability of at most 5% (Ville's inequality),
+    however often the test is checked.
     """
     worse, fine = [1.0] * len(_STAKES), [1.0] * len(_STAKES)
     for difference in differences:
@@ -54,7 +59,10 @@ def verdict(differences: Iterable[float]) -> bool | None:
 
 
 def compare(rollout: RolloutState, runs: Iterable[Run]) -> Comparison:
-    """A thread counts once, by its first score. Threads are paired in the order of their scores."""
+    """Compare the canary's threads with the live version's.
+
+    Each thread counts once, by its first score. Threads are paired in the order they were scored.
+    """
     canary = rollout.canary
     assert canary is not None
     first: dict[str, tuple[float, bool, float]] = {}
@@ -63,7 +71,7 @@ def compare(rollout: RolloutState, runs: Iterable[Run]) -> Comparison:
         served = run.adapter in (None, canary.version if chosen else rollout.live)
         if run.mode == "plan" and served and not run.evaluation and run.score is not None:
             # A plan that another model had to rescue is no credit to the adapter.
-            handed = any(turn.handover in _RESCUES for turn in run.turns)
+            handed = any(turn.handover in _FAILURE_HANDOVERS for turn in run.turns)
             score = 0.0 if handed or run.status != "completed" else run.score
             scored = (run.feedback[0].created, chosen, score)
             first[_thread(run)] = min(first.get(_thread(run), scored), scored)
@@ -78,7 +86,7 @@ def _mean(scores: Sequence[float]) -> float:
 
 
 def review(registry: Registry, store: Store) -> Comparison | None:
-    """Compare the canary with what is live, and promote or withdraw it if that is settled."""
+    """Compare the canary with the live version, and promote or withdraw it if that is decisive."""
     if (canary := (rollout := registry.rollout()).canary) is None:
         return None
     found = compare(rollout, store.runs(scored=True, since=datetime.fromtimestamp(canary.since)))

@@ -1,4 +1,4 @@
-"""`Cascade`: the small model first, and the big one wherever that cannot be trusted."""
+"""`Cascade`, a planner that tries the small model first and hands over to the big one."""
 
 import logging
 from typing import Any
@@ -33,12 +33,15 @@ class Cascade(Runnable[Any, BaseMessage]):
     Each hand-over is logged with its reason.
 
     Args:
-        small: Plans first, once it has a live adapter.
-        big: Plans what the adapter leaves. Without it, the host agent goes on by itself.
-        precision: For an adapter that writes whole plans: the share of those kept that should
-            be right.
+        small: The planner that goes first, once it has a live adapter.
+        big: The model that plans what the adapter hands over. Without it, the host agent does.
+        precision: For an adapter that writes whole plans: the share of the accepted plans that
+            should be right.
         wrong_writes: For an adapter that reads transcripts: the share of its turns with a write
             that may have a wrong one. The default is what `bdi train --wrong-writes` was given.
+
+    Raises:
+        ValueError: `precision` or `wrong_writes` is out of range.
     """
 
     def __init__(
@@ -50,9 +53,9 @@ class Cascade(Runnable[Any, BaseMessage]):
         wrong_writes: float | None = None,
     ) -> None:
         if not 0 < precision < 1:
-            raise ValueError(f"precision is between 0 and 1, not {precision!r}")
+            raise ValueError(f"precision must be above 0 and below 1, not {precision!r}")
         if wrong_writes is not None and not 0 <= wrong_writes <= 1:
-            raise ValueError(f"wrong_writes is a share from 0 to 1, not {wrong_writes!r}")
+            raise ValueError(f"wrong_writes must be a share from 0 to 1, not {wrong_writes!r}")
         self._small, self._big = small, big
         self._precision, self._wrong_writes = precision, wrong_writes
         self._warned = False
@@ -60,11 +63,24 @@ class Cascade(Runnable[Any, BaseMessage]):
         """Whether the library's examples reach a model that can use them."""
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **_: Any) -> BaseMessage:
+        """Plan with the small model, or hand over.
+
+        Args:
+            input: The prompt's messages. Any prompt that is not for planning goes to `big`.
+            config: The config to pass to either model.
+
+        Returns:
+            The reply. After a hand-over, `response_metadata["handover"]` has the reason.
+
+        Raises:
+            BDIError: The prompt is not for planning, and there is no `big`.
+        """
         return run_sync(self._reply(input, config))
 
     async def ainvoke(
         self, input: Any, config: RunnableConfig | None = None, **_: Any
     ) -> BaseMessage:
+        """The async version of `invoke`."""
         return await run_async(self._reply(input, config))
 
     def _reply(self, given: Any, config: RunnableConfig | None) -> Work[BaseMessage]:
@@ -73,14 +89,17 @@ class Cascade(Runnable[Any, BaseMessage]):
             try:
                 outcome = yield from self._attempt(given, config, planning)
             except Exception as error:
-                log.warning("The small planner failed, so the big model goes on: %r", error)
+                log.warning("The small planner failed, so the big model takes over: %r", error)
                 outcome = "error"
             if not isinstance(outcome, str):
                 return outcome
             reason = outcome
         if self._big is None:
             if planning is None:
-                raise BDIError("this cascade only plans; give BDI an answer_model, or it a big one")
+                raise BDIError(
+                    "a Cascade with no big model can only plan; "
+                    "pass answer_model to BDI, or big to Cascade"
+                )
             about = {"model_name": type(self).__name__, "handover": reason, NEXT_KEY: "host"}
             return AIMessage("pass", response_metadata=about)
         reply: BaseMessage = yield invoking(self._big, given, config)
@@ -90,7 +109,7 @@ class Cascade(Runnable[Any, BaseMessage]):
     def _attempt(
         self, given: Any, config: Any, planning: PlanningRequest
     ) -> Work[BaseMessage | str]:
-        """The small model's reply, or the reason to hand over."""
+        """Return the small model's reply, or the reason to hand over."""
         run, serving = planning.run, self._small._serving
         if any(turn.kind != "stage" for turn in run.turns) or planning.stepwise:
             return "refused" if run.plan is None and run.turns else "later turn"
@@ -102,20 +121,23 @@ class Cascade(Runnable[Any, BaseMessage]):
                 log.warning("No adapter is live, so the big model acts; see `bdi adapters list`")
             return "no adapter"
         small = self._small
-        care: dict[str, Any] = {"cautious": True, "wrong_writes": self._wrong_writes}
+        caution: dict[str, Any] = {"cautious": True, "wrong_writes": self._wrong_writes}
         reply: BaseMessage = yield Effect(
-            lambda: small.invoke(given, config, **care),
-            lambda: small.ainvoke(given, config, **care),
+            lambda: small.invoke(given, config, **caution),
+            lambda: small.ainvoke(given, config, **caution),
         )
         if (version := reply.response_metadata["adapter"]) is None:
             return "no adapter"
         if NEXT_KEY in reply.response_metadata:
             return self._kept_stage(reply)
         manifest = (yield blocking(lambda: serving.serve(version))).manifest
-        return self._doubt(reply, manifest, planning) or reply
+        return self._reason_to_distrust(reply, manifest, planning) or reply
 
     def _kept_stage(self, reply: BaseMessage) -> BaseMessage | str:
-        """With a big planner, the steps that the adapter was sure of run before that is asked."""
+        """Return a stage's reply, or the reason to hand over to `big` at once.
+
+        If the adapter gives up in mid-stage, its confident steps run before `big` is asked.
+        """
         about = reply.response_metadata
         if self._big is None or about[NEXT_KEY] != "host":
             return reply
@@ -123,14 +145,14 @@ class Cascade(Runnable[Any, BaseMessage]):
             return str(about["handover"])
         return reply.model_copy(update={"response_metadata": {**about, NEXT_KEY: "stage"}})
 
-    def _doubt(
+    def _reason_to_distrust(
         self, reply: BaseMessage, manifest: Manifest, planning: PlanningRequest
     ) -> str | None:
-        """The reason not to trust a whole plan, if there is one."""
-        seen = manifest.calibration
+        """Return the reason to hand over a whole plan, or None if it is trusted."""
+        calibration = manifest.calibration
         if manifest.style.changed(planning.outline["parameters"]):
             return "tools changed"
-        if novelty(seen.words, planning.run.request, reply.text) > seen.novelty:
+        if novelty(calibration.words, planning.run.request, reply.text) > calibration.novelty:
             return "unfamiliar"
-        sure = reply.response_metadata["confidence"] >= threshold(seen, self._precision)
+        sure = reply.response_metadata["confidence"] >= threshold(calibration, self._precision)
         return None if sure else "unsure"

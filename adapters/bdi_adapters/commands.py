@@ -1,4 +1,4 @@
-"""`bdi adapters`, and `bdi forget`, which has to know what was trained on what."""
+"""The commands `bdi adapters` and `bdi forget`, which names the adapters trained on its runs."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -119,6 +119,7 @@ def _report(rollout: "RolloutState", as_json: bool, **more: Any) -> None:
 
 
 def described(registry: "Registry", manifest: "Manifest") -> dict[str, Any]:
+    """Return a manifest's summary for JSON output."""
     return {
         **manifest.model_dump(mode="json", exclude={"calibration", "transcript"}),
         "prompt_format": "transcript" if manifest.transcript else "plan",

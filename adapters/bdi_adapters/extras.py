@@ -1,4 +1,4 @@
-"""Says which extra is missing, before a deep import says it less clearly."""
+"""Checks that an extra is installed, to give a clearer error than a failed import would."""
 
 from importlib.util import find_spec
 

@@ -1,7 +1,8 @@
 """The grammar of a plan's next line, in llguidance's Lark dialect.
 
-Which references exist depends on the lines before, so each line has a grammar of its own. It is
-one terminal, which keeps a greedy lexer from splitting it wrongly; for that, nesting is bounded.
+The valid references depend on the earlier lines, so each line has its own grammar. A line is one
+terminal, so that the greedy lexer cannot split it wrongly. Terminals cannot recurse, so nesting is
+bounded.
 """
 
 import json
@@ -51,24 +52,27 @@ _SCALARS = {
 
 
 class GrammarState(NamedTuple):
-    """The tools, and the steps that can be referred to. Equal ones have the same grammar."""
+    """The tools and earlier steps that determine the grammar. Equal states share one grammar."""
 
     catalog: Catalog
     earlier: str = "pass"
-    """Those steps as plan text, with only what decides the shape of their results."""
+    """The earlier steps as plan text, reduced to what determines the shape of their results."""
     opening: bool = True
+    """Whether this is the plan's first line, which may be `pass`."""
     stepwise: bool = False
     reasoning: bool = False
     """Whether a comment comes before each step."""
 
     def knowing(self, steps: Iterable[Step]) -> "GrammarState":
+        """Return a state in which `steps` can be referred to as well."""
         bare = (Step(s.id, s.tool, _fields(s), each=None if s.each is None else []) for s in steps)
         return self._replace(earlier=Plan((*Plan.parse(self.earlier).steps, *bare)).to_text())
 
     def after(self, line: str) -> "GrammarState":
+        """Return the state for the line that follows `line`."""
         try:
             steps = Plan.parse(line).steps
-        except PlanSyntaxError:  # A free-form object repeats a key, which the verifier will say.
+        except PlanSyntaxError:  # A free-form object repeats a key, which the verifier reports.
             steps = (Step(line.partition(" ")[0], "unknown"),)
         return self.knowing(steps)._replace(opening=False)
 
@@ -81,7 +85,7 @@ def _fields(step: Step) -> dict[str, Any]:
 
 
 def in_schema_order(plan: Plan, catalog: Catalog) -> Plan:
-    """The grammar takes arguments in one order, so that none can be given twice."""
+    """Sort a plan's arguments into schema order, which the grammar requires to prevent repeats."""
 
     def ordered(value: Any, shape: Shape | None) -> Any:
         if shape is None or not isinstance(value, dict | list):
@@ -104,7 +108,7 @@ def _literal(text: str) -> str:
 
 
 def _paths(prefix: str, shape: Shape, depth: int = _PATH_DEPTH) -> Iterator[tuple[str, Shape]]:
-    """Each way to refer into a result, and what is found there."""
+    """Yield the grammar of each reference into a result, with the shape of the value there."""
     if shape.kinds is None or ("object" in shape.kinds and shape.at("\0")):
         yield f"{prefix} PATH", _ANY
         return
@@ -124,11 +128,13 @@ def _bounded_paths(ref: Ref, shape: Shape) -> list[tuple[str, Shape]]:
 
 
 class _Writer:
-    def __init__(self, language: GrammarState) -> None:
-        self.language, self.plan = language, Plan.parse(language.earlier)
+    """Writes the Lark grammar for one `GrammarState`."""
+
+    def __init__(self, state: GrammarState) -> None:
+        self.state, self.plan = state, Plan.parse(state.earlier)
         self.terminals: dict[str, str] = {}
         self.values: dict[tuple[int, ...], tuple[str, Shape]] = {}
-        results = Results(self.plan, language.catalog)
+        results = Results(self.plan, state.catalog)
         self.paths = [
             path
             for step in self.plan.steps
@@ -137,17 +143,17 @@ class _Writer:
         ]
 
     def either(self, *options: str | None) -> str:
-        """The name of a terminal for these options, or "" if there are none."""
+        """Return the name of a terminal that matches any option, or "" if there are none."""
         body = " | ".join(dict.fromkeys(filter(None, options)))
         return body and self.terminals.setdefault(body, f"T{len(self.terminals)}")
 
     def grammar(self) -> str:
-        catalog, count = self.language.catalog, len(self.plan.steps)
+        catalog, count = self.state.catalog, len(self.plan.steps)
         tools = [*catalog, *filter(None, map(catalog.get, sorted(CONTROL)))]
         bodies = [f"{self.calls(tools)} {self.condition()}"]
         if lists := [(path, shape) for path, shape in self.paths if shape.allows("array")]:
             over = self.either(*(path for path, _ in lists))
-            # The loop's variable is written before its list, so it may be an item of any.
+            # A comprehension uses `item` before it names the list, so any list's items are allowed.
             for _, shape in lists:
                 self.paths += _bounded_paths(Ref(ITEM), shape.at(-1) or _ANY)
             self.values.clear()
@@ -156,12 +162,12 @@ class _Writer:
         name = next(
             f"s{n}" for n in range(count + 1, 2 * count + 2) if f"s{n}" not in self.plan.by_id
         )
-        more = "" if self.language.stepwise else r'"\n"?'
+        more = "" if self.state.stepwise else r'"\n"?'
         line = self.either(
-            f'"{name} = " {self.either(*bodies)} {more}', '"pass"' * self.language.opening
+            f'"{name} = " {self.either(*bodies)} {more}', '"pass"' * self.state.opening
         )
-        thought = r'("# " /[^\x00-\x1f]{1,400}/ "\n")? ' * self.language.stepwise
-        if self.language.reasoning and not thought:
+        thought = r'("# " /[^\x00-\x1f]{1,400}/ "\n")? ' * self.state.stepwise
+        if self.state.reasoning and not thought:
             thought = rf'"# " /[^\x00-\x1f]{{1,{REASON_CHARACTERS}}}/ "\n" '
         named = "\n".join(f"{name}: {body}" for body, name in self.terminals.items())
         return f"start: LINE\nLINE: {thought}{line}\n{named}{_COMMON}"
@@ -186,7 +192,7 @@ class _Writer:
         return f'{_literal(write_tool(tool.name) + "(")} {self.listed(entries)} ")"'
 
     def listed(self, entries: list[tuple[str, bool]]) -> str:
-        """Entries in their order, with commas between. Those not required may be left out."""
+        """Return the grammar of comma-separated entries in order. Optional ones may be left out."""
         first = rest = ""
         for entry, required in reversed(entries):
             first = self.either(f"{entry} {rest}", None if required else first)
@@ -203,7 +209,7 @@ class _Writer:
         )
 
     def value(self, shape: Shape, depth: int = _NESTING) -> str:
-        # By node, or a recursive schema would be written out once for each path through it.
+        # Cached by schema node, or a recursive schema would be expanded once for each path.
         key = (depth, id(shape.root), *map(id, shape.nodes))
         if key not in self.values:
             options = self.either(self.references(shape), *self.written(shape, depth))
@@ -211,6 +217,7 @@ class _Writer:
         return self.values[key][0]
 
     def written(self, shape: Shape, depth: int) -> Iterator[str]:
+        """Yield the grammars of the literals and f-strings that fit a shape."""
         yield from (_literal(write_value(choice)) for choice in shape.choices)
         if not (free := [o for o in shape.options if "enum" not in o and "const" not in o]):
             return

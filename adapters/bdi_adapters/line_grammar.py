@@ -1,8 +1,8 @@
 """The grammar of a transcript's next line, in llguidance's Lark dialect.
 
 It allows the tools and parameters that the adapter has learned, the references that exist at this
-point, and for an id only what a message spelt. `?` is allowed everywhere, so that an adapter which
-wants something else is never forced into a value.
+point, and only those literal ids that occur in a message. `?` is allowed everywhere, so that the
+grammar never forces the adapter to write a value that it would not have chosen.
 """
 
 import json
@@ -13,7 +13,7 @@ from bdi_plugin.extend import BARE, DONE, QUOTED, SCALAR, UNKNOWN, Parameter, Sc
 
 @dataclass(frozen=True)
 class LineGrammar:
-    """Equal ones are compiled once."""
+    """A line's grammar as Lark text. It is hashable, so equal grammars are compiled once."""
 
     text: str
 
@@ -50,12 +50,12 @@ class _Writer:
         self.terminals: dict[str, str] = {}
 
     def either(self, *options: str) -> str:
-        """The name of a terminal for these options, or "" if there are none."""
+        """Return the name of a terminal that matches any option, or "" if there are none."""
         body = " | ".join(dict.fromkeys(filter(None, options)))
         return body and self.terminals.setdefault(body, f"T{len(self.terminals)}")
 
     def members(self, parameter: Parameter) -> str:
-        """At least one of its fields, in their order."""
+        """Return the grammar of one or more of the parameter's fields, in their order."""
         first = rest = ""
         for inner in reversed(parameter.fields.values()):
             entry = self.either(f"{_literal(inner.alias + ' ')} {self.value(inner)}")

@@ -1,4 +1,4 @@
-"""The records of a registry. Fields may be added with a default, and never taken away."""
+"""The records that a registry stores. Fields may be added with a default, and never removed."""
 
 import math
 import time
@@ -10,7 +10,7 @@ from bdi_adapters.prompt_format import PromptFormat
 from bdi_plugin.extend import TranscriptFormat
 
 FORMAT = 3
-"""The newest that can be read. A record is written as the oldest that can hold it."""
+"""The newest format that this release reads. A record is written in the oldest that can hold it."""
 
 
 class _Record(BaseModel):
@@ -18,43 +18,45 @@ class _Record(BaseModel):
 
 
 class Calibration(_Record):
-    """What the gate saw of an adapter's judgement of its own plans."""
+    """The data from which the cascade decides whether to trust an adapter's plan."""
 
     words: frozenset[str] = frozenset()
-    """Hashes of the words of the requests that it was trained on."""
+    """Hashes of the words in the adapter's training requests."""
     novelty: float = 0.0
-    """The largest share of other words in a familiar request."""
+    """The largest share of unknown words that a familiar request may have."""
     trials: list[tuple[float, bool]] = Field(default_factory=list)
-    """The confidence and the success of each familiar task."""
+    """The confidence and the success of each gate task whose request was familiar."""
 
 
 class WriteThreshold(_Record):
-    """What the gate would have seen, had writes below some confidence been left to the host."""
+    """The gate's result if writes below `confidence` had been left to the host."""
 
     confidence: float
     turns: int
-    """Those in which the adapter wrote."""
+    """The number of turns in which the adapter made a write."""
     wrong: int
-    """Those with a write that the log lacks."""
+    """The number of those turns with a write that the log lacks."""
     bound: float
-    """The upper confidence bound on their share."""
+    """The upper confidence bound on `wrong / turns`."""
 
 
 class Thresholds(_Record):
-    """When the calls of an adapter that reads transcripts are trusted."""
+    """The confidence that an adapter which reads transcripts needs to make a read or a write."""
 
     reads: float = 0.5
     writes: list[WriteThreshold] = Field(default_factory=list)
     wrong_writes: float = 0.02
-    """The rate that training was asked for."""
+    """The allowed rate of wrong writes, from `bdi train --wrong-writes`."""
 
     def for_writes(self, wrong_writes: float | None = None) -> float:
-        """The lowest confidence that is shown to keep to a rate, or infinity if none is."""
+        """Return the lowest threshold shown to keep wrong writes within the rate, or infinity."""
         rate = self.wrong_writes if wrong_writes is None else wrong_writes
         return min((one.confidence for one in self.writes if one.bound <= rate), default=math.inf)
 
 
 class Manifest(_Record):
+    """Describes one adapter version: how it was trained, how to prompt it, and its gate result."""
+
     format: int = 1
     version: str = ""
     created: float = Field(default_factory=time.time)
@@ -65,28 +67,30 @@ class Manifest(_Record):
     settings: dict[str, Any] = Field(default_factory=dict)
     style: PromptFormat = PromptFormat()
     transcript: TranscriptFormat | None = None
-    """If it reads transcripts. Otherwise it writes whole plans, from a prompt in its `style`."""
+    """The transcript format. If None, the adapter writes whole plans, prompted as `style` says."""
     thresholds: Thresholds = Thresholds()
     runs: list[str] = Field(default_factory=list)
-    """The logged runs that it was trained on, apart from its parent's."""
+    """The ids of the runs that the adapter was trained on, apart from its parent's."""
     gate: dict[str, Any] | None = None
     calibration: Calibration = Calibration()
     checksums: dict[str, str] = Field(default_factory=dict)
 
 
 class Canary(_Record):
+    """A version on trial, which serves `share` of the threads."""
+
     version: str
     share: float = Field(gt=0, lt=1)
     since: float = Field(default_factory=time.time)
 
 
 class RolloutState(_Record):
-    """What is being served. Each change is a new file, numbered one higher than the last."""
+    """The versions being served. Each change is a new file, numbered one higher than the last."""
 
     format: int = 1
     number: int = 0
     promoted: list[str] = Field(default_factory=list)
-    """A stack, with the live version on top."""
+    """The promoted versions as a stack, with the live version last."""
     canary: Canary | None = None
     reason: str = ""
 

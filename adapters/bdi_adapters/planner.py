@@ -40,17 +40,22 @@ _EXTRAS = {"local": "local", "vllm": "serve", "llama.cpp": "serve"}
 
 
 class LocalPlanner(BaseChatModel):
-    """Runs a base model with the registry's live adapter, and follows promotions as they happen.
+    """A chat model that runs the registry's live adapter, and switches when another is promoted.
 
     Concurrent requests are decoded together. The model is loaded at the first request.
 
     Args:
-        base: A Hugging Face model's name, or a folder. By default, the live adapter's.
+        base: A Hugging Face model's name, or a folder. By default, the live adapter's base model.
         home: The folder that holds the registry.
         registry: The registry's own folder or URL, if it is elsewhere.
-        adapter: "live", a version to stay on, or None for the bare model.
+        adapter: "live", a version to pin, or None for the base model alone.
         backend: "local", "vllm", "llama.cpp", or the name of a `bdi_backends` plugin.
-        options: The back end's own, such as `{"device": "cpu"}`.
+        options: Keyword arguments for the back end, such as `{"device": "cpu"}`.
+        **fields: `max_tokens`, `temperature`, `constrained`, `votes`, or a `BaseChatModel` field.
+
+    Raises:
+        TypeError: A keyword argument is unknown.
+        BDIError: The back end is unknown, its extra is not installed, or `options` do not fit it.
     """
 
     base: str | None = None
@@ -59,7 +64,7 @@ class LocalPlanner(BaseChatModel):
     constrained: bool = True
     """Whether a plan is decoded under the grammar of its catalog."""
     votes: int = Field(1, ge=1, le=64)
-    """Above 1, so many first plans are drawn, and the commonest valid, grounded one is kept."""
+    """How many candidates vote on a run's first plan. The commonest valid, grounded one wins."""
     _serving: Serving = PrivateAttr()
     _warned: set[str] = PrivateAttr(default_factory=set)
 
@@ -77,7 +82,10 @@ class LocalPlanner(BaseChatModel):
         if backend in _EXTRAS:
             require(_EXTRAS[backend], f"LocalPlanner on the {backend} back end")
         for unknown in fields.keys() - type(self).model_fields.keys():
-            raise TypeError(f"LocalPlanner has no `{unknown}`; a back end's go in options={{...}}")
+            raise TypeError(
+                f"LocalPlanner has no `{unknown}` argument; "
+                f"pass the back end's options in options={{...}}"
+            )
         name, given = None if base is None else os.fspath(base), dict(options or {})
         super().__init__(**{"base": name, **fields})
         offers = make_manager(["bdi_adapters.plugin"]).hook.bdi_backends()
@@ -85,7 +93,7 @@ class LocalPlanner(BaseChatModel):
         try:
             inspect.signature(make).bind(None, **given)
         except TypeError as error:
-            raise BDIError(f"the options of the {backend} back end: {error}") from None
+            raise BDIError(f"invalid options for the {backend} back end: {error}") from None
         self._serving = Serving(
             name, Registry(registry, home), adapter, lambda weights: make(weights, **given)
         )
@@ -95,7 +103,14 @@ class LocalPlanner(BaseChatModel):
         return "bdi-local-planner"
 
     def bind_tools(self, tools: Sequence[Any], **_: Any) -> Any:
-        """It makes no native tool calls. As a host, it only writes text."""
+        """Ignore the tools, because this model writes only text and makes no native tool calls.
+
+        Args:
+            tools: Accepted so that the planner can be an agent's model.
+
+        Returns:
+            The planner itself.
+        """
         return self
 
     def _generate(
@@ -110,7 +125,7 @@ class LocalPlanner(BaseChatModel):
             reply = self._stage(backend, manifest, planning, request, kwargs)
         else:
             drawn = self._whole_plans(backend, manifest, messages, request)
-            reply = self._message(_elected(drawn, messages, manifest), drawn, manifest)
+            reply = self._message(_vote_winner(drawn, messages, manifest), drawn, manifest)
         return ChatResult(generations=[ChatGeneration(message=reply)])
 
     async def _agenerate(
@@ -127,6 +142,7 @@ class LocalPlanner(BaseChatModel):
         request: Request,
         given: dict[str, Any],
     ) -> AIMessage:
+        """Plan one stage with an adapter that reads transcripts."""
         min_confidence, learned = MinConfidence(), manifest.thresholds
         if given.get("cautious"):
             min_confidence = MinConfidence(
@@ -154,16 +170,16 @@ class LocalPlanner(BaseChatModel):
         messages: list[BaseMessage],
         request: Request,
     ) -> list[Completion]:
-        """The greedy plan, and any samples that vote."""
+        """Generate the main plan, followed by the extra samples for a vote if there is one."""
         planning = planning_request_of(messages)
-        chat, language, votes = as_chat(messages), None, 1
+        chat, grammar, votes = as_chat(messages), None, 1
         if planning is not None:
             self._warn_of_changes(planning, manifest)
-            chat, language = planning_prompt(chat, planning, manifest.style if manifest else None)
+            chat, grammar = planning_prompt(chat, planning, manifest.style if manifest else None)
             votes = 1 if planning.run.turns or planning.stepwise else self.votes
         elif manifest and messages[0].type != "system":
             chat = manifest.style.prompt({}, chat)
-        request = request._replace(chat=chat, language=language if self.constrained else None)
+        request = request._replace(chat=chat, language=grammar if self.constrained else None)
         sampled = request._replace(temperature=request.temperature or 1.0)
         return [one.result() for one in complete_all(backend, [request, *[sampled] * (votes - 1)])]
 
@@ -202,11 +218,11 @@ class LocalPlanner(BaseChatModel):
 
 
 def _outside_an_agent(messages: list[BaseMessage], manifest: Manifest) -> PlanningRequest:
-    """Called as a plain chat model, an adapter plans for the tools that it has learned."""
+    """Build a planning request over the learned tools, for a call made outside an agent."""
     assert manifest.transcript is not None
     tools, thread = manifest.transcript.tools, read_thread(messages)
     if not thread.exchanges:
-        raise BDIError("an adapter plans for a message from the user, and there is none")
+        raise BDIError("the adapter needs a user message to plan for, and the input has none")
     outline = {"parameters": {name: tool.parameters for name, tool in tools.items()}}
     catalog = Catalog({"name": name} for name in tools)
     return PlanningRequest(
@@ -214,10 +230,10 @@ def _outside_an_agent(messages: list[BaseMessage], manifest: Manifest) -> Planni
     )
 
 
-def _elected(
+def _vote_winner(
     made: list[Completion], messages: list[BaseMessage], manifest: Manifest | None
 ) -> Completion:
-    """Where the vote settles nothing, the first, which is what it would have written alone."""
+    """Return the completion that wins the vote, or the first if there is no winner."""
     if len(made) == 1 or (planning := planning_request_of(messages)) is None:
         return made[0]
     texts = [None if one.cut_off else one.text for one in made]

@@ -1,4 +1,4 @@
-"""What this package adds through hooks."""
+"""Registers this package's back ends and commands through the plugin hooks."""
 
 from typing import Any
 

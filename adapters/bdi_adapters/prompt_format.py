@@ -9,27 +9,27 @@ Chat = list[dict[str, str]]
 
 
 class PromptFormat(BaseModel):
-    """What an adapter has learned, and so need not be told."""
+    """Records what an adapter has learned, which decides what its prompt includes."""
 
     model_config = ConfigDict(frozen=True)
 
     tools: Literal["learned", "listed"] = "learned"
-    """Listed tools are in each prompt, which suits logs whose catalog keeps changing."""
+    """With "listed", every prompt lists the tools. That suits logs whose catalog keeps changing."""
     parameters: dict[str, list[str]] | None = None
     """The learned tools and their parameters, where the logs gave them."""
     instructions: bool = False
     """Whether the system prompt varied from run to run, and so is part of the prompt."""
     subgoals: Literal["alone", "in context"] | None = None
-    """How it is shown a subgoal, if it has learned any: alone, where the goal says it all."""
+    """Whether a subgoal replaces the conversation or is appended to it. None if never trained."""
     retries: bool = False
-    """Whether it has learned to read a refusal or a failure, and plan again."""
+    """Whether the adapter has learned to plan again after a rejected or failed plan."""
     reasoning: bool = False
-    """Whether it writes a comment before each step."""
+    """Whether the adapter writes a comment before each step."""
     ends: frozenset[str] | None = None
-    """The tools that it has seen called for their own sake, not just to feed another."""
+    """The tools that training saw called for their own sake, not just to feed another call."""
 
     def changed(self, parameters: Mapping[str, Sequence[str]]) -> list[str]:
-        """The tools that are new, have gone or take other parameters than it learned."""
+        """Return the tools that were added, removed or given other parameters since training."""
         if (learned := self.parameters) is None:
             return []
         return sorted(n for n in {*learned, *parameters} if learned.get(n) != parameters.get(n))
@@ -41,10 +41,13 @@ class PromptFormat(BaseModel):
         goal: str = "",
         later: Sequence[dict[str, str]] = (),
     ) -> Chat:
-        """`parts` holds the `signatures` and `instructions`; `said` is the history and request.
+        """Build the adapter's prompt. It gets `goal` and `later` only if it was trained on such.
 
-        `goal` is a subgoal to plan, and `later` the attempts so far and what came of them. Each
-        is shown only to an adapter that has learned to read it.
+        Args:
+            parts: The tools' `signatures` and the system prompt's `instructions`.
+            said: The history and the request.
+            goal: A subgoal to plan.
+            later: The attempts so far, each followed by its outcome.
         """
         # With no system message at all, many chat templates put in a long one of their own.
         lines = ["Plan", *(parts.get("signatures", ()) if self.tools == "listed" else ())]
@@ -59,5 +62,5 @@ class PromptFormat(BaseModel):
 
 
 def appended(chat: Chat, text: str) -> Chat:
-    """Many chat templates refuse two messages in a row from the user."""
+    """Add text to the last message, since many chat templates refuse two user messages in a row."""
     return [*chat[:-1], {**chat[-1], "content": f"{chat[-1]['content']}\n{text}"}]

@@ -1,4 +1,4 @@
-"""What a local model is shown on a planning turn, in serving and in training alike."""
+"""Builds a local model's planning prompt and grammar, for both serving and training."""
 
 from collections.abc import Sequence
 
@@ -16,19 +16,23 @@ def as_chat(messages: Sequence[BaseMessage]) -> Chat:
 
 
 def planning_prompt(
-    chat: Chat, planning: PlanningRequest, style: PromptFormat | None
+    chat: Chat, planning: PlanningRequest, prompt_format: PromptFormat | None
 ) -> tuple[Chat, GrammarState | None]:
     """Return a turn's prompt and grammar. A model with no adapter gets `chat`, the agent's own."""
     run, fresh = planning.run, GrammarState(planning.catalog, stepwise=planning.stepwise)
     done = {call.step for call in run.steps if call.succeeded}
-    going_on = fresh.knowing(s for s in run.plan.steps if s.id in done) if run.plan else fresh
-    if style is None:
-        return chat, going_on
+    continued = fresh.knowing(s for s in run.plan.steps if s.id in done) if run.plan else fresh
+    if prompt_format is None:
+        return chat, continued
     said = [*(m.model_dump() for m in run.history), {"role": "user", "content": run.request}]
     goal, later = planning.subgoal, [message.model_dump() for message in planning.attempts]
-    chat = style.prompt({**planning.outline, "instructions": run.instructions}, said, goal, later)
-    # A grammar would turn a call of a tool that has gone into a valid call of another.
-    if set(style.changed(planning.outline["parameters"])) & set(style.parameters or ()):
+    chat = prompt_format.prompt(
+        {**planning.outline, "instructions": run.instructions}, said, goal, later
+    )
+    # If a learned tool was removed or changed, a grammar would force its call into another tool's.
+    if set(prompt_format.changed(planning.outline["parameters"])) & set(
+        prompt_format.parameters or ()
+    ):
         return chat, None
-    language = going_on if style.retries and not goal else fresh
-    return chat, language._replace(reasoning=style.reasoning)
+    grammar = continued if prompt_format.retries and not goal else fresh
+    return chat, grammar._replace(reasoning=prompt_format.reasoning)

@@ -1,4 +1,4 @@
-"""Immutable adapter versions, and which of them are being served."""
+"""Stores immutable adapter versions, and records which of them are being served."""
 
 import hashlib
 import re
@@ -18,7 +18,7 @@ _Record = TypeVar("_Record", Manifest, RolloutState)
 
 
 class Registry:
-    """Each version is a standard PEFT folder. It exists once its `manifest.json` does."""
+    """The adapter versions, each a standard PEFT folder that counts once it has `manifest.json`."""
 
     def __init__(self, registry: Location | None = None, home: Location | None = None) -> None:
         location = registry_location(registry, home)
@@ -37,7 +37,7 @@ class Registry:
         return [self.manifest(version) for version in whole]
 
     def lineage(self, version: str | None) -> list[Manifest]:
-        """A version, its parent, and so on."""
+        """Return the manifests of a version and its ancestors, newest first."""
         known, line = {m.version: m for m in self.manifests()}, []
         while manifest := known.pop(version or "", None):
             line.append(manifest)
@@ -45,7 +45,7 @@ class Registry:
         return line
 
     def fetch(self, manifest: Manifest) -> Path:
-        """The adapter's folder on this machine, once its files are seen to be the right ones."""
+        """Return the adapter's local folder, downloading it if needed and verifying checksums."""
         cache = self.home / "cache" / fingerprint(manifest)
         folder = (self.storage.folder or cache) / manifest.version
         for name in _FILES:
@@ -69,7 +69,7 @@ class Registry:
         return folder
 
     def publish(self, folder: Path, manifest: Manifest) -> Manifest:
-        """Copy an adapter in. Its first file claims the version's name."""
+        """Copy an adapter in as the next version. Creating its first file reserves the number."""
         config, weights = contents = [(folder / name).read_bytes() for name in _FILES]
         while True:
             version = f"v{max((int(name[1:]) for name in self._claimed()), default=0) + 1:04}"
@@ -120,17 +120,19 @@ class Registry:
         return self._change(undo)
 
     def settle(self, judged: RolloutState, *, keep: bool, reason: str) -> None:
-        """End a canary, unless someone has changed the rollout since it was judged."""
+        """Promote or withdraw a canary, unless the rollout has changed since `judged` was read."""
         assert judged.canary is not None
         won = _promoted(judged, judged.canary.version, reason)
-        self._follow(judged, won if keep else {"canary": None, "reason": reason})
+        self._try_change(judged, won if keep else {"canary": None, "reason": reason})
 
     def _change(self, change: Callable[[RolloutState], dict[str, Any]]) -> RolloutState:
-        while not (changed := self._follow(now := self.rollout(), change(now))):
+        """Apply a change to the latest rollout state, retrying if another writer gets in first."""
+        while not (changed := self._try_change(now := self.rollout(), change(now))):
             pass
         return changed
 
-    def _follow(self, now: RolloutState, changes: dict[str, Any]) -> RolloutState | None:
+    def _try_change(self, now: RolloutState, changes: dict[str, Any]) -> RolloutState | None:
+        """Write the state that follows `now`, or return None if another writer already has."""
         after = now.model_copy(update={**changes, "number": now.number + 1})
         try:
             self.storage.create(f"rollout/{after.number:08}.json", after.model_dump_json().encode())
@@ -161,4 +163,5 @@ def _checksum(content: bytes) -> str:
 
 
 def fingerprint(manifest: Manifest) -> str:
+    """Return a short hash of the adapter's files."""
     return _checksum(str(sorted(manifest.checksums.items())).encode())[:12]

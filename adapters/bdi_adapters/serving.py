@@ -1,4 +1,4 @@
-"""Holds the versions that are being served, and follows the registry."""
+"""Keeps the served adapter versions loaded, and polls the registry for changes."""
 
 import logging
 import threading
@@ -26,14 +26,17 @@ _REVIEW_SECONDS = 2.0
 
 
 class Served(NamedTuple):
-    """A request that has taken hold of one of these finishes on it, whatever is promoted."""
+    """A loaded version. A request that holds one finishes on it, even after a promotion."""
 
     backend: Backend
     manifest: Manifest | None
 
 
 class Serving:
-    """At most the live version, the canary and one that older runs still need stay loaded."""
+    """Chooses the version for each request, and loads and unloads versions.
+
+    At most the live version, the canary and one that older runs still need stay loaded.
+    """
 
     def __init__(
         self,
@@ -52,9 +55,10 @@ class Serving:
         self._loading, self._polling, self._lock = (threading.Lock() for _ in range(3))
 
     def version_for(self, planning: PlanningRequest | None) -> str | None:
+        """Return the version that should serve a request. A run keeps its first version."""
         if self.wanted != LIVE:
             return self.wanted
-        rollout = self._current()
+        rollout = self._poll_rollout()
         if planning is None:
             return rollout.live
         run = planning.run
@@ -66,26 +70,31 @@ class Serving:
         return rollout.canary.version if rollout.canary and chosen else rollout.live
 
     def serve(self, version: str | None) -> Served:
-        """That version, or if it is refused, what was serving before it."""
+        """Load a version, falling back to the last promoted one that loads if this one cannot."""
         if self.wanted != LIVE:
-            return self._held(version)
+            return self._acquire(version)
         older = [*reversed(self._rollout.promoted)]
         for choice in [version, *older] if version else []:
             if time.monotonic() >= self._refused.get(choice, 0):
                 try:
-                    return self._held(choice)
+                    return self._acquire(choice)
                 except Exception as error:
                     self._refused[choice] = time.monotonic() + _REFUSED_SECONDS
-                    log.warning("Adapter %s is refused, and the old one goes on: %s", choice, error)
+                    log.warning(
+                        "Adapter %s failed to load; trying an earlier one: %s", choice, error
+                    )
         if version and None not in self.loaded:
-            raise BDIError(f"adapter {version} cannot be served, and no earlier one can")
-        return self._held(None)
+            raise BDIError(
+                f"adapter {version} cannot be served, and no earlier one can; the log has the cause"
+            )
+        return self._acquire(None)
 
-    def _held(self, version: str | None) -> Served:
+    def _acquire(self, version: str | None) -> Served:
+        """Return a version, loading it if needed, and unload retired versions."""
         if (served := self.loaded.get(version)) is None:
             with self._loading:
                 if (served := self.loaded.get(version)) is None:
-                    served = self._opened(version)
+                    served = self._load_version(version)
                     with self._lock:
                         self.loaded[version], self._used[version] = served, time.monotonic()
         with self._lock:
@@ -98,10 +107,13 @@ class Serving:
                     del self.loaded[name]
         return served
 
-    def _opened(self, version: str | None) -> Served:
+    def _load_version(self, version: str | None) -> Served:
         if version is None:
             if self.base is None:
-                raise BDIError("no adapter is live, and LocalPlanner was given no base model")
+                raise BDIError(
+                    "no adapter is live, and LocalPlanner was given no base model; "
+                    "promote one with `bdi adapters promote`, or pass `base`"
+                )
             return Served(self.load(Weights(self.base)), None)
         manifest = self.registry.manifest(version)
         if self.base is not None and not same_model(manifest.base, self.base):
@@ -110,8 +122,8 @@ class Serving:
         weights = Weights(self.base or manifest.base, manifest.revision, folder, name)
         return Served(self.load(weights), manifest)
 
-    def _current(self) -> RolloutState:
-        # Under a lock, so that after a quiet spell no request goes by what was read before it.
+    def _poll_rollout(self) -> RolloutState:
+        # The lock makes requests wait for a poll in progress, so none uses a stale rollout.
         with self._polling:
             began = time.monotonic()
             if self.registry.storage.folder or began - self._polled >= _REMOTE_POLL_SECONDS:
@@ -120,13 +132,15 @@ class Serving:
                 except Exception as error:
                     if not self.loaded:
                         raise
-                    log.warning("The registry cannot be read, so nothing changes: %s", error)
+                    log.warning(
+                        "The registry cannot be read, so the rollout is unchanged: %s", error
+                    )
                     began = time.monotonic() + _UNREADABLE_SECONDS
                 self._polled = began
             return self._rollout
 
     def _review_soon(self, store: Callable[[], Store]) -> None:
-        """Off the request's path, and for at most a twentieth of the time."""
+        """Review the canary in a background thread, for at most a twentieth of the time."""
 
         def work() -> None:
             began = time.monotonic()
@@ -142,7 +156,7 @@ class Serving:
 
 
 def model_name(base: str) -> str:
-    """A hub name as it is, or a folder in full."""
+    """Return a hub name unchanged, or a folder as an absolute path."""
     return str(Path(base).resolve()) if Path(base).is_dir() else base
 
 

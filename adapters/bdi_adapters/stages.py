@@ -38,7 +38,7 @@ _MOST_NOVELTY = 0.5
 
 
 class MinConfidence(NamedTuple):
-    """The least confidence at which a read, and a write, is made."""
+    """The minimum confidence at which the adapter makes a read, and a write."""
 
     reads: float = 0.0
     writes: float = 0.0
@@ -46,6 +46,8 @@ class MinConfidence(NamedTuple):
 
 @dataclass
 class Stage:
+    """The steps planned in one stage, and who acts after they have run."""
+
     steps: list[Step] = field(default_factory=list)
     confidences: list[float] = field(default_factory=list)
     next: Literal["stage", "answer", "host"] = "host"
@@ -62,8 +64,8 @@ class StagePlanner:
     """Plans one stage.
 
     Args:
-        manifest: The adapter's, with its transcript format.
-        occasion: The run, its tools and its thread.
+        manifest: The adapter's manifest, which must have a transcript format.
+        planning: The run, its tools and its thread.
         template: A request with the decoding settings, to which each line's prompt is added.
         constrained: Whether lines are decoded under their grammar.
     """
@@ -87,7 +89,7 @@ class StagePlanner:
     def plan(
         self, complete: Callable[[Request], Completion], min_confidence: MinConfidence
     ) -> Stage:
-        """The steps up to the next view, the end of the turn, or a line that is not trusted."""
+        """Plan steps until a tool with a view, the end of the turn, or a line that is untrusted."""
         try:
             self._check_turn()
             while (following := self._next_line(complete, min_confidence)) is None:
@@ -99,7 +101,7 @@ class StagePlanner:
         return self.stage
 
     def _check_turn(self) -> None:
-        """An adapter has only ever been shown calls that went through."""
+        """Hand over after a rejected stage or a failed call, which training never shows."""
         turns = self.planning.run.turns
         if turns and turns[-1].kind == "stage" and not turns[-1].accepted:
             raise UnusableLineError("refused", "its last stage failed verification")
@@ -109,6 +111,7 @@ class StagePlanner:
     def _next_line(
         self, complete: Callable[[Request], Completion], min_confidence: MinConfidence
     ) -> Literal["stage", "answer"] | None:
+        """Decode one line and add its step. Return who acts next, or None to keep decoding."""
         scope = self.transcript.scope
         grammar = line_grammar(scope) if self.constrained else None
         made = complete(self.template._replace(opening=self.transcript.prompt(), language=grammar))
@@ -155,13 +158,16 @@ class StagePlanner:
                 break
 
     def _is_unfamiliar(self, line: str) -> bool:
-        """Confidence says little about words that training never saw."""
+        """Whether most of the message's words are new, which makes confidence unreliable."""
         copied = '"' + line.replace('"', " ").replace("\\", " ") + '"'
         request = self.thread.last_user_message
         return bool(self.words) and novelty(self.words, request, copied) > _MOST_NOVELTY
 
     def _reference(self, target: Target, parameter: Parameter) -> Any:
-        """The plan's own reference where it has one, so that the data flow can be verified."""
+        """Turn a line's reference into a plan `Ref`, so that the data flow can be verified.
+
+        Where no `Ref` can express it, or its type does not fit, the value itself is returned.
+        """
         call = target.result.call
         if not target.result.awaited and kind_of(target.value) not in parameter.kinds:
             return as_text(target.value) if parameter.kinds == {"string"} else target.value

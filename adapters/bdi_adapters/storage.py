@@ -1,4 +1,4 @@
-"""A registry's files, in a folder or on whatever fsspec can reach."""
+"""Reads and writes a registry's files, in a folder or at any fsspec URL."""
 
 import os
 import secrets
@@ -11,7 +11,7 @@ from bdi_plugin.extend import BDIError
 
 
 class Storage:
-    """Files are only ever created, each whole or not at all. That needs no lock and no rename."""
+    """Write-once file storage. Files are created atomically, so it needs no lock and no rename."""
 
     def __init__(self, location: str) -> None:
         try:
@@ -33,7 +33,7 @@ class Storage:
         return bytes(self._files.cat_file(f"{self._root}/{name}"))
 
     def create(self, name: str, content: bytes) -> None:
-        """Raises `FileExistsError` if another writer came first."""
+        """Create a file, or raise `FileExistsError` if another writer created it first."""
         if self.folder is None:
             self._files.pipe_file(f"{self._root}/{name}", content, mode="create")
         else:
@@ -41,6 +41,7 @@ class Storage:
 
 
 def create_file(path: Path, content: bytes) -> None:
+    """Create a local file atomically, or raise `FileExistsError` if it exists."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{secrets.token_hex(8)}")
     try:

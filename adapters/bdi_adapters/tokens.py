@@ -1,4 +1,4 @@
-"""Text to tokens, in the one way that serving and training share."""
+"""Tokenizes prompts and completions, in the same way for serving and training."""
 
 import re
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ from bdi_plugin.extend import BDIError
 
 
 class Tokens:
+    """A base model's tokenizer, with the rules for encoding chats and transcripts."""
+
     def __init__(self, base: str, revision: str | None = None) -> None:
         try:
             self.tokenizer: Any = AutoTokenizer.from_pretrained(base, revision=revision)
@@ -25,7 +27,7 @@ class Tokens:
         )
 
     def prompt(self, chat: Chat, opening: str = "") -> list[int]:
-        """With no chat, `opening` is a transcript, which needs no template."""
+        """Encode a chat and its reply's opening. With no chat, `opening` is a raw transcript."""
         if not chat:
             return [*self.start, *(t for line in opening.split("\n")[:-1] for t in self.line(line))]
         safe = [{**message, "content": self._escaped(message["content"])} for message in chat]
@@ -35,12 +37,12 @@ class Tokens:
         return self.encode(text) + self.encode(opening)
 
     def line(self, text: str) -> list[int]:
-        """A transcript's line, with its break. No token spans two lines, so appending is exact."""
+        """Encode a transcript line and its newline on their own, so no token spans two lines."""
         return self.encode(f"{self._escaped(text)}\n")
 
     @cached_property
     def start(self) -> list[int]:
-        """What a transcript begins with."""
+        """The tokens that begin a transcript: the BOS token, if there is one."""
         return [token for token in [self.tokenizer.bos_token_id] if token is not None]
 
     @cached_property
@@ -50,7 +52,7 @@ class Tokens:
         return frozenset(token for token, text in enumerate(texts) if "\n" in text)
 
     def _escaped(self, text: str) -> str:
-        """A user's text must not be able to close its own turn and open another."""
+        """Break up special tokens, so that a user's text cannot end its turn and open another."""
         return self._special.sub(lambda token: f"{token[0][0]} {token[0][1:]}", text)
 
     def encode(self, text: str) -> list[int]:
@@ -69,6 +71,6 @@ tokens_of = lru_cache(maxsize=4)(Tokens)
 
 
 def common_length(first: Sequence[int], second: Sequence[int]) -> int:
-    """How many tokens both begin with."""
+    """Return the length of the common prefix of two token sequences."""
     differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(differing, min(len(first), len(second)))

@@ -1,4 +1,4 @@
-"""A vote among plans for one request. It needs no label, so it both picks a plan and teaches."""
+"""Majority voting among sampled plans. It needs no label, so both serving and TTRL use it."""
 
 import re
 from collections import Counter
@@ -22,12 +22,12 @@ _NUMBER = re.compile(r"(?<![\w.@:/,-])[0-9]+(?:\.[0-9]+)?(?![\w@:/-]|[.,][0-9])"
 
 
 def identical(first: Plan, second: Plan) -> float:
-    """Of canonical plans."""
+    """Return 1 if two canonical plans are equal, and otherwise 0."""
     return float(first == second)
 
 
 def similarity(first: Plan, second: Plan) -> float:
-    """Jaccard's index over steps and edges, named by tool and arguments, never by id."""
+    """Return the Jaccard index of two plans' steps and edges, by tool and arguments, not by id."""
     ours, theirs = _elements(first), _elements(second)
     return (ours & theirs).total() / (ours | theirs).total() if ours or theirs else 1.0
 
@@ -41,9 +41,10 @@ def _elements(plan: Plan) -> Counter[tuple[str, ...]]:
 
 
 class PlanVote:
-    """Only valid, grounded plans vote. `winner` is one's position, or None on a tie.
+    """A vote among plans for one request, in which only valid, grounded plans take part.
 
-    `agreement` has each text's likeness to the winner, and is 0 for those that had no vote.
+    `winner` is the index of the winning text, or None on a tie or with no voters. `agreement` has
+    each text's similarity to the winner, and is 0 for the texts that could not vote.
     """
 
     def __init__(
@@ -56,7 +57,8 @@ class PlanVote:
     ) -> None:
         ballot = cache(lambda text: _ballot(text, run, catalog, ends))
         self.plans: list[Plan | None] = [(text and ballot(text)) or None for text in texts]
-        # A plan that does nothing is grounded for that very reason, so it needs half the samples.
+        # Plans that do nothing are trivially grounded, so they count only if they make up at least
+        # half of the samples.
         idle = [plan for plan in self.plans if plan and {s.tool for s in plan.steps} <= {ASK}]
         if 2 * len(idle) < len(texts):
             self.plans = [None if plan in idle else plan for plan in self.plans]
@@ -81,7 +83,7 @@ def _ballot(text: str, run: Run, catalog: Catalog, ends: Collection[str] | None)
 
 
 def is_grounded(plan: Plan, run: Run, catalog: Catalog, ends: Collection[str] | None) -> bool:
-    """Whether it makes no value up, uses the request's values, and has no idle step.
+    """Whether a plan invents no value, uses the request's values, and has no idle step.
 
     A step is idle if it repeats another, or is a look-up that feeds nothing although its tool,
     not being among `ends`, has only ever been called to feed another.
@@ -101,7 +103,7 @@ def is_grounded(plan: Plan, run: Run, catalog: Catalog, ends: Collection[str] | 
 
 
 def _copied(plan: Plan, catalog: Catalog) -> Iterator[str]:
-    """The values that must come from the conversation: single words, numbers, and ids in prose."""
+    """Yield the values that must come from the conversation: single words, numbers and ids."""
     for step in plan.steps:
         for path, leaf in leaves(step.args):
             shape = shape_at(catalog[step.tool].takes, path) if step.tool in catalog else None

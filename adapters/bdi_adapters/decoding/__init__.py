@@ -1,1 +1,1 @@
-"""The one decoding path, shared by the agent and the gate."""
+"""The in-process decoder, shared by agents, the gate and training rollouts."""

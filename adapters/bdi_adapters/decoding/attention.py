@@ -15,7 +15,7 @@ NAME = "bdi_ragged"
 
 
 class Cache:
-    """Keys and values by layer: those of the shared prefix, and a row for each sequence's own."""
+    """The KV cache, by layer: one shared prefix, and a row for the rest of each sequence."""
 
     def __init__(self) -> None:
         self.prefix: list[int] = []
@@ -23,7 +23,7 @@ class Cache:
         self.own: dict[int, torch.Tensor] = {}  # [key or value, row, head, position, dim]
 
     def reserve(self, layer: int, rows: int, length: int, like: torch.Tensor) -> torch.Tensor:
-        """This layer's own rows, grown if need be. `like` is [head, position, dim]."""
+        """Return a layer's rows, grown to this size if needed. `like` is [head, position, dim]."""
         old = self.own.get(layer)
         if old is not None and old.shape[1] >= rows and old.shape[3] >= length:
             return old
@@ -42,7 +42,7 @@ class Cache:
             own[:, target, :, :length] = own[:, source, :, :length]
 
     def share(self, tokens: list[int], kept: int) -> None:
-        """Make `tokens` the prefix: `kept` from the old prefix, and the rest from row 0."""
+        """Make `tokens` the shared prefix: `kept` from the old prefix, and the rest from row 0."""
         for layer, own in self.own.items():
             old = [self.shared[layer][:, :, :kept]] if kept else []
             self.shared[layer] = torch.cat([*old, own[:, 0, :, : len(tokens) - kept]], dim=2)
@@ -52,17 +52,17 @@ class Cache:
 
 @dataclass(frozen=True)
 class SequenceSpan:
-    """A sequence's part in one pass."""
+    """The tokens that one sequence feeds into a forward pass, and their position."""
 
     shared: int
-    """How much of the shared prefix it starts with."""
+    """How many tokens of the shared prefix the sequence starts with."""
     cached: int
-    """How many tokens after that are in its row already."""
+    """How many tokens after those are already in its cache row."""
     tokens: Sequence[int]
 
 
 class Pass:
-    """One forward pass over the spans of consecutive rows."""
+    """The inputs and indexes of one forward pass, over the spans of consecutive cache rows."""
 
     def __init__(
         self, cache: Cache, first_row: int, spans: Sequence[SequenceSpan], device: torch.device
@@ -82,7 +82,10 @@ class Pass:
         self._masks: dict[int | None, torch.Tensor] = {}
 
     def hidden(self, window: int | None) -> torch.Tensor:
-        """What each query may not see, as [row, 1, 1, query, prefix and own position]."""
+        """Return the mask of keys hidden from each query, as [row, 1, 1, query, key position].
+
+        The key positions are the shared prefix's, followed by the row's own.
+        """
         if window not in self._masks:
             device = self.tokens.device
             shared = self.shared[:, None, None]
@@ -119,7 +122,7 @@ def attend(
     softcap: float | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    """Inputs are [1, head, token, dim]; the output is [1, token, head, dim]."""
+    """Compute ragged attention, from [1, head, token, dim] inputs to [1, token, head, dim]."""
     heads, dim = key.shape[1], key.shape[3]
     group, rows = query.shape[1] // heads, ragged.rows.stop - ragged.rows.start
     own = ragged.cache.reserve(module.layer_idx, ragged.rows.stop, ragged.length, key[0])
@@ -165,7 +168,7 @@ def attend(
 
 
 def _across_rows(each: torch.Tensor, shared: torch.Tensor) -> torch.Tensor:
-    """[row, head, m, n] times [head, n, k], without a copy of `shared` for every row."""
+    """Multiply [row, head, m, n] by [head, n, k], without copying `shared` for every row."""
     rows, heads, m, n = each.shape
     product = each.transpose(0, 1).reshape(heads, rows * m, n) @ shared
     return product.view(heads, rows, m, -1).transpose(0, 1)

@@ -1,4 +1,4 @@
-"""Decodes many sequences together. They join and leave between steps."""
+"""Continuous batching: sequences are decoded together, and join and leave between steps."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from bdi_adapters.decoding.attention import Cache, Pass, SequenceSpan
+from bdi_adapters.decoding.generation import Generation
 from bdi_adapters.decoding.kept import KeptPrefixes
-from bdi_adapters.decoding.sequence import Sequence
 from bdi_adapters.tokens import common_length
 from bdi_plugin.extend import BDIError
 
@@ -16,23 +16,23 @@ _SHORT_PROMPT, _FEW = 128, 6
 
 
 class Batch:
-    """Sequence `i` of `active` owns row `i` of the cache. Not thread-safe."""
+    """The sequences being decoded. `active[i]` owns row `i` of the cache. Not thread-safe."""
 
     def __init__(self, model: Any, kept_bytes: int = 0) -> None:
         self.model = model
         self.kept = KeptPrefixes(kept_bytes)
         self.cache = Cache()
-        self.active: list[Sequence] = []
+        self.active: list[Generation] = []
 
     @torch.inference_mode()
-    def add(self, sequences: list[Sequence]) -> None:
-        """Read each distinct prompt once, up to its last token."""
+    def add(self, sequences: list[Generation]) -> None:
+        """Add sequences to the batch, and prefill each distinct prompt up to its last token."""
         if fresh := [sequence for sequence in sequences if sequence.owner is None]:
             self._begin(fresh)
         self._resume([sequence for sequence in sequences if sequence.owner is not None])
 
-    def _resume(self, sequences: list[Sequence]) -> None:
-        """Each starts from what is kept for its owner, the longest reads first."""
+    def _resume(self, sequences: list[Generation]) -> None:
+        """Prefill transcripts from their owners' cached prefixes, those with most to read first."""
         alone, first, spans = not self.active and len(sequences) == 1, len(self.active), []
         found = [(s, *self.kept.longest(s.owner or "", s.prompt[:-1])) for s in sequences]
         for sequence, known, layers in sorted(found, key=lambda f: f[1] - len(f[0].prompt)):
@@ -51,7 +51,8 @@ class Batch:
                 first, spans = row + 1, []
         self._forward(first, spans)
 
-    def _begin(self, sequences: list[Sequence]) -> None:
+    def _begin(self, sequences: list[Generation]) -> None:
+        """Prefill chat prompts after the shared prefix. Equal prompts copy one cache row."""
         opening, idle = sequences[0].prompt[:-1], not self.active
         known = common_length(self.cache.prefix, opening)
         if idle and (not known or len(opening) - known > _SHORT_PROMPT):
@@ -81,7 +82,7 @@ class Batch:
             self.active.append(sequence)
 
     def _share(self, tokens: list[int]) -> None:
-        """Keep this prompt as the prefix: the next ones very likely begin the same way."""
+        """Cache these tokens as the shared prefix, since later prompts probably start alike."""
         kept = common_length(self.cache.prefix, tokens)
         for start in range(kept, len(tokens), _PREFILL_TOKENS):
             self._forward(
@@ -91,7 +92,7 @@ class Batch:
             self.cache.share(tokens, kept)
 
     @torch.inference_mode()
-    def step(self, guess: Callable[[Sequence], list[int]]) -> list[Sequence]:
+    def step(self, guess: Callable[[Generation], list[int]]) -> list[Generation]:
         """Take each sequence at least one token further, and return those that have finished."""
         spans, drafts, keep, start = [], [], [], 0
         for sequence in self.active:
@@ -107,7 +108,7 @@ class Batch:
             sequence.cached += len(unread)
         logits = self._forward(0, spans, keep).split([len(choices) for _, choices in drafts])
         for row, (sequence, rows) in enumerate(zip(self.active[:], logits, strict=True)):
-            parted: list[Sequence] = []
+            parted: list[Generation] = []
             try:
                 if not sequence.finish:
                     sequence.advance(rows, *drafts[row], parted)
@@ -118,7 +119,8 @@ class Batch:
                 self.active.append(twin)
         return self._release()
 
-    def _release(self) -> list[Sequence]:
+    def _release(self) -> list[Generation]:
+        """Remove and return the finished sequences, caching the prefixes of those with an owner."""
         finished = []
         for row in reversed(range(len(self.active))):
             if self.active[row].finish:
@@ -138,7 +140,7 @@ class Batch:
     def _forward(
         self, first_row: int, spans: list[SequenceSpan], keep: list[int] | None = None
     ) -> Any:
-        """The logits at the flat positions in `keep`."""
+        """Run a forward pass. Return the logits at the flat positions in `keep`, if it is given."""
         if not any(span.tokens for span in spans):
             return None
         ragged = Pass(self.cache, first_row, spans, self.model.device)

@@ -15,16 +15,16 @@ from bdi_plugin.extend import BDIError
 
 
 class Grammars:
-    """Compiled grammars for one vocabulary."""
+    """Compiles and caches grammars for one vocabulary."""
 
     def __init__(self, tokenizer: Any, size: int, stop_tokens: frozenset[int]) -> None:
         vocabulary: LLTokenizer = from_tokenizer(tokenizer, size, sorted(stop_tokens))
 
         @lru_cache(maxsize=256)
-        def compiled(language: GrammarState | LineGrammar) -> LLMatcher:
-            matcher = LLMatcher(vocabulary, language.lark(), log_level=0)
+        def compiled(grammar: GrammarState | LineGrammar) -> LLMatcher:
+            matcher = LLMatcher(vocabulary, grammar.lark(), log_level=0)
             if matcher.is_error():
-                raise BDIError(f"the tools make no grammar: {matcher.get_error()[:300]}")
+                raise BDIError(f"cannot compile the tools' grammar: {matcher.get_error()[:300]}")
             return matcher
 
         self.vocabulary = vocabulary
@@ -32,13 +32,15 @@ class Grammars:
 
 
 class Cursor:
-    def __init__(self, grammars: Grammars, language: GrammarState | LineGrammar) -> None:
-        self.grammars = grammars
-        self._begin(language)
+    """One sequence's position in its grammar. A plan switches to a new grammar after each step."""
 
-    def _begin(self, language: GrammarState | LineGrammar) -> None:
-        self.language, self.line = language, b""
-        self.matcher = self.grammars.compiled(language).deep_copy()
+    def __init__(self, grammars: Grammars, grammar: GrammarState | LineGrammar) -> None:
+        self.grammars = grammars
+        self._begin(grammar)
+
+    def _begin(self, grammar: GrammarState | LineGrammar) -> None:
+        self.grammar, self.line = grammar, b""
+        self.matcher = self.grammars.compiled(grammar).deep_copy()
 
     def fork(self) -> Self:
         twin = copy(self)
@@ -50,15 +52,15 @@ class Cursor:
         return self.matcher.compute_ff_tokens()
 
     def skippable(self) -> list[int]:
-        """The forced tokens that the model need not be asked about.
+        """Return the forced tokens that can be appended without computing their logits.
 
-        In a transcript's line it is asked about all of them. If `@iced` can only go on as `mocha`
-        and the model wants `latte`, that has to show in its confidence.
+        A transcript's line has none. If the grammar can only continue `@iced` with `mocha` and the
+        model prefers `latte`, that has to lower its confidence.
         """
-        return [] if isinstance(self.language, LineGrammar) else self.forced()
+        return [] if isinstance(self.grammar, LineGrammar) else self.forced()
 
     def allowed(self) -> bytes:
-        """A byte for each token, which is 0 if it cannot come next."""
+        """Return a byte for each token of the vocabulary, which is 0 if it cannot come next."""
         return self.matcher.compute_logit_bias()
 
     def forbidden(self) -> torch.Tensor:
@@ -69,10 +71,10 @@ class Cursor:
 
     def take(self, token: int) -> None:
         if not self.matcher.consume_token(token):
-            raise BDIError(f"the grammar failed: {self.matcher.get_error()[:300]}")
+            raise BDIError(f"the grammar rejected a token: {self.matcher.get_error()[:300]}")
         self.line += self.grammars.vocabulary.decode_bytes([token])
-        if isinstance(self.language, LineGrammar):
+        if isinstance(self.grammar, LineGrammar):
             return
         # A step's reasoning is on a line of its own, before the call.
-        if self.line.count(b"\n") > self.language.reasoning and not self.language.stepwise:
-            self._begin(self.language.after(self.line.decode()))
+        if self.line.count(b"\n") > self.grammar.reasoning and not self.grammar.stepwise:
+            self._begin(self.grammar.after(self.line.decode()))

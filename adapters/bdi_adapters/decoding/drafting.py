@@ -1,4 +1,4 @@
-"""Guesses how a plan goes on, from past plans and the request. The model checks every guess."""
+"""Drafts a plan's next text for speculative decoding, from past plans and the request."""
 
 import re
 from collections import Counter, defaultdict
@@ -12,15 +12,20 @@ _TEXT, _NUMBER = '"', "0"
 
 
 def _abstract(piece: str) -> str:
+    """Replace a string or a number with the placeholder for its kind."""
     return _TEXT if piece[0] == '"' else _NUMBER if piece[0].isdigit() else piece
 
 
 def _form(value: str) -> str:
+    """Return a value's pattern of letters and digits, such as "Aa-9" for "Order-123"."""
     return re.sub(r"\d+", "9", re.sub(r"[^\W\dA-Z]+", "a", re.sub("[A-Z]+", "A", value)))
 
 
 class Drafter:
-    """Plans are remembered without their values, which are guessed by their usual form."""
+    """An n-gram model of past plans, with their values replaced by placeholders.
+
+    A value is drafted from those words of the request that have its usual pattern.
+    """
 
     def __init__(self) -> None:
         self.following: dict[tuple[str, ...], Counter[str]] = defaultdict(Counter)
@@ -40,17 +45,17 @@ class Drafter:
             context.append(abstract)
 
     def draft(self, request: str, written: str, least: float) -> str:
-        """What may follow `written`, for as long as the chance that all of it does is `least`."""
+        """Draft the text after `written`, while its estimated probability is at least `least`."""
         pieces = _PIECE.findall(written)
         # The last piece may be unfinished, so it is guessed again from how it begins.
         begun = pieces.pop() if pieces else ""
-        context, text, chance = ["", *map(_abstract, pieces)], "".join(pieces), 1.0
+        context, text, probability = ["", *map(_abstract, pieces)], "".join(pieces), 1.0
         while len(text) < len(written) + 400:
             piece, share = self._next(context, begun)
             if piece in (_TEXT, _NUMBER):
                 value, sure = self._value(context, piece, begun, request, text)
                 piece, share = value or piece.strip(_NUMBER), share * sure
-            if not piece or (chance := chance * share) < least:
+            if not piece or (probability := probability * share) < least:
                 break
             text, begun = text + piece, ""
             context.append(_abstract(piece))
@@ -80,7 +85,7 @@ class Drafter:
 
 
 def _candidates(request: str, start: str) -> Iterator[str]:
-    """The request's words, or where a value has begun, what the request has after that."""
+    """Yield the request's words, or if a value has begun, the request's completions of it."""
     if not start:
         yield from _WORD.findall(request)
         return

@@ -15,8 +15,8 @@ from bdi_adapters.backend import Completion, Request, Weights
 from bdi_adapters.decoding.batch import Batch
 from bdi_adapters.decoding.cursor import Cursor, Grammars
 from bdi_adapters.decoding.drafting import Drafter
+from bdi_adapters.decoding.generation import Generation
 from bdi_adapters.decoding.line_drafting import LineDrafter
-from bdi_adapters.decoding.sequence import Sequence
 from bdi_adapters.decoding.weights import (
     context_of,
     default_device,
@@ -29,8 +29,8 @@ from bdi_plugin.extend import BDIError
 
 _MOST_AT_ONCE = 64
 _GATHER_SECONDS = 0.003
-# What a pass costs before it has any tokens, in tokens. A drafted token pays if its chance of
-# being right is above its cost as a share of a pass, which the batch's sequences share.
+# The fixed cost of a forward pass, measured in tokens and split among the batch's sequences.
+# A token is worth drafting if its probability of being accepted exceeds its share of the cost.
 _PASS_COST = {"cpu": 16, "cuda": 200}
 
 
@@ -40,7 +40,19 @@ def _grammars(tokens: Tokens, size: int, stop_tokens: frozenset[int]) -> Grammar
 
 
 class Engine:
-    """Its thread lives only while there is work, so an engine that nobody holds is freed."""
+    """Decodes requests in one batch, on a worker thread.
+
+    The thread exits when there is no work, so an engine with no references can be freed.
+
+    Args:
+        weights: The base model and the adapter to load.
+        device: The torch device. By default, a GPU if there is one.
+        drafts: Whether to use speculative decoding.
+        cache_megabytes: The size limit of the KV cache that is kept for recent transcripts.
+
+    Raises:
+        BDIError: The model cannot be loaded, or its architecture is not supported.
+    """
 
     def __init__(
         self,
@@ -62,8 +74,8 @@ class Engine:
         self._pass_cost = _PASS_COST.get(model.device.type, _PASS_COST["cuda"])
         self._batch = Batch(model, cache_megabytes * 2**20)
         self._context = context_of(model)
-        self._waiting: dict[Hashable, Sequence] = {}
-        self._futures: dict[Sequence, Future[Completion]] = {}
+        self._waiting: dict[Hashable, Generation] = {}
+        self._futures: dict[Generation, Future[Completion]] = {}
         self._lock = threading.Lock()
         self._working = False
 
@@ -71,9 +83,9 @@ class Engine:
         return self.complete_all([request])[0]
 
     def complete_all(self, requests: Iterable[Request]) -> list[Future[Completion]]:
-        """Equal requests are decoded as one for as long as their samples agree."""
+        """Queue requests. Equal ones are decoded as one sequence until their samples differ."""
         prompts: dict[Hashable, list[int]] = {}
-        joining: list[tuple[Hashable, Sequence, Future[Completion]]] = []
+        joining: list[tuple[Hashable, Generation, Future[Completion]]] = []
         futures = []
         for request in requests:
             chat = tuple((message["role"], message["content"]) for message in request.chat)
@@ -82,7 +94,7 @@ class Engine:
                 prompts[key] = self.tokens.prompt(request.chat, request.opening)
             futures.append(future := Future[Completion]())
             try:
-                joining.append((key, self._sequence(request, prompts[key]), future))
+                joining.append((key, self._generation(request, prompts[key]), future))
             except BDIError as error:
                 future.set_exception(error)
         with self._lock:
@@ -96,20 +108,20 @@ class Engine:
                 threading.Thread(target=self._work, name="bdi-decoder").start()
         return futures
 
-    def _sequence(self, request: Request, prompt: list[int]) -> Sequence:
+    def _generation(self, request: Request, prompt: list[int]) -> Generation:
         if len(prompt) >= self._context:
             raise BDIError(
-                f"the prompt has {len(prompt):,} tokens; the model reads {self._context:,}"
+                f"the prompt has {len(prompt):,} tokens; the model's context is {self._context:,}"
             )
         seed = int(torch.randint(2**62, ())) if request.seed is None else request.seed
         most = min(request.max_tokens, self._context - len(prompt))
         cursor = Cursor(self._grammars, request.language) if request.language else None
         if not request.chat:
             stops, rng = self._stops | self.tokens.line_ends, random.Random(seed)
-            return Sequence(
+            return Generation(
                 prompt, most, stops, request.temperature, cursor, rng=rng, owner=request.namespace
             )
-        return Sequence(
+        return Generation(
             prompt,
             most,
             self._stops,
@@ -147,7 +159,8 @@ class Engine:
     def _line_drafter(self) -> LineDrafter:
         return LineDrafter(self.tokens.line_ends)
 
-    def _guess(self, sequence: Sequence) -> list[int]:
+    def _guess(self, sequence: Generation) -> list[int]:
+        """Draft the sequence's next tokens for speculative decoding."""
         if self._drafter is None:
             return []
         least = 1 / (1 + self._pass_cost / len(self._batch.active))
@@ -155,11 +168,11 @@ class Engine:
             return self._line_drafter.draft(sequence, least)
         written = self.tokens.text(sequence.tokens)
         draft = self._drafter.draft(sequence.request, sequence.opening + written, least)
-        # The draft's last token might join with what comes after it.
+        # The last token is dropped, because it might merge with the text that follows it.
         guess, count = self.tokens.encode(written + draft)[:-1], len(sequence.tokens)
         return guess[count:] if guess[:count] == sequence.tokens else []
 
-    def _deliver(self, done: Sequence) -> None:
+    def _deliver(self, done: Generation) -> None:
         text, cut_off = self.tokens.text(done.tokens), done.finish == "length"
         if self._drafter and not (cut_off or done.error):
             if done.owner is None:

@@ -1,4 +1,4 @@
-"""Keeps the keys and values of finished sequences, so that a thread's next line reads little."""
+"""A prefix KV cache, so that a transcript's next line needs to prefill only its new tokens."""
 
 from dataclasses import dataclass
 
@@ -19,20 +19,20 @@ class _Entry:
 
 
 class KeptPrefixes:
-    """The least recently used go first. Nothing of one owner is ever given to another."""
+    """An LRU cache of finished sequences' keys and values. Owners never share entries."""
 
     def __init__(self, most_bytes: int) -> None:
         self.most_bytes = most_bytes
         self._sizes: dict[_Entry, int] = {}
 
     def longest(self, owner: str, tokens: list[int]) -> tuple[int, dict[int, torch.Tensor]]:
-        """How many of these tokens are kept, and the layers that begin with them."""
+        """Return the length of the longest cached prefix of `tokens`, and its entry's layers."""
         own = (entry for entry in self._sizes if entry.owner == owner)
         found = [(common_length(entry.tokens, tokens), entry.layers) for entry in own]
         return max(found, key=lambda pair: pair[0], default=(0, {}))
 
     def keep(self, owner: str, tokens: list[int], layers: dict[int, torch.Tensor]) -> None:
-        """These take the place of an entry that they go on from."""
+        """Cache a sequence, replacing any of the owner's entries that are prefixes of it."""
         for old in list(self._sizes):
             if old.owner == owner and tokens[: len(old.tokens)] == old.tokens:
                 del self._sizes[old]

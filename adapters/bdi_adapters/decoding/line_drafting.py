@@ -1,23 +1,23 @@
-"""Guesses how a transcript's next line goes on. The model checks every guess."""
+"""Drafts the rest of a transcript's line for speculative decoding."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from itertools import pairwise
 
-from bdi_adapters.decoding.sequence import Sequence
+from bdi_adapters.decoding.generation import Generation
 
 _MOST_CONTEXTS, _MOST_TOKENS = 100_000, 24
-_COPY_CHANCE = 0.6
+_COPY_PROBABILITY = 0.6
 
 
 class LineDrafter:
-    """It goes by the lines that the same owner has had, and else copies from the transcript."""
+    """Drafts from an n-gram model of the same owner's past lines, or copies from the transcript."""
 
     def __init__(self, line_ends: frozenset[int]) -> None:
         self.line_ends = line_ends
         self.following: dict[Hashable, Counter[int]] = defaultdict(Counter)
 
-    def learn(self, done: Sequence) -> None:
+    def learn(self, done: Generation) -> None:
         if len(self.following) > _MOST_CONTEXTS:
             self.following.clear()
         heads = self._heads(done.prompt)
@@ -25,9 +25,9 @@ class LineDrafter:
             for context in _contexts(done.owner, heads, done.tokens[:at]):
                 self.following[context][token] += 1
 
-    def draft(self, sequence: Sequence, least: float) -> list[int]:
-        """The next tokens, for as long as the chance that all of them are right is `least`."""
-        line, heads, chance = sequence.tokens[:], self._heads(sequence.prompt), 1.0
+    def draft(self, sequence: Generation, least: float) -> list[int]:
+        """Draft the next tokens, while their estimated joint probability is at least `least`."""
+        line, heads, probability = sequence.tokens[:], self._heads(sequence.prompt), 1.0
         cursor = sequence.cursor and sequence.cursor.fork()
         while len(line) < len(sequence.tokens) + _MOST_TOKENS:
             if forced := cursor and cursor.forced():
@@ -36,7 +36,7 @@ class LineDrafter:
                 options = self._options(sequence, heads, line)
                 allowed = (pair for pair in options if not cursor or cursor.allows(pair[0]))
                 token, share = max(allowed, key=lambda pair: pair[1], default=(0, 0.0))
-                if (chance := chance * share) < least:
+                if (probability := probability * share) < least:
                     break
             line.append(token)
             if token in self.line_ends:
@@ -46,9 +46,9 @@ class LineDrafter:
         return line[len(sequence.tokens) :]
 
     def _options(
-        self, sequence: Sequence, heads: tuple[int, ...], line: list[int]
+        self, sequence: Generation, heads: tuple[int, ...], line: list[int]
     ) -> Iterator[tuple[int, float]]:
-        """Tokens that may come next, each with a rough chance."""
+        """Yield the tokens that may come next, each with a rough probability."""
         contexts = _contexts(sequence.owner, heads, line)
         seen = next((self.following[c] for c in contexts if c in self.following), Counter())
         # Tokens from the last message or view are the likeliest values.
@@ -60,16 +60,16 @@ class LineDrafter:
         prompt = sequence.prompt
         places = (at for at in range(len(prompt) - 2, -1, -1) if [prompt[at]] == line[-1:])
         if (place := next(places, None)) is not None:
-            yield prompt[place + 1], _COPY_CHANCE / (1 + seen.total() ** 0.5)
+            yield prompt[place + 1], _COPY_PROBABILITY / (1 + seen.total() ** 0.5)
 
     def _heads(self, prompt: list[int]) -> tuple[int, ...]:
-        """The first tokens of the last three lines, which say where in a turn this line is."""
+        """Return the first tokens of the last three lines, which locate this line in its turn."""
         pairs = pairwise(prompt)
         return tuple([token for before, token in pairs if before in self.line_ends][-3:])
 
 
 def _contexts(owner: str | None, heads: tuple[int, ...], line: list[int]) -> list[Hashable]:
-    """From the most telling to the least."""
+    """Return the n-gram contexts of the next token, the most specific first."""
     return [
         (owner, heads, *line),
         (owner, heads[-1:], *line),

@@ -25,7 +25,7 @@ def default_device() -> str:
 
 
 def load_base(base: str, device: str, revision: str | None = None) -> Any:
-    """The model as published: float32 on a CPU, bfloat16 on a GPU."""
+    """Load the base model, in float32 on a CPU and in bfloat16 on a GPU."""
     dtype = torch.float32 if device == "cpu" else torch.bfloat16
     try:
         model: Any = AutoModelForCausalLM.from_pretrained(base, dtype=dtype, revision=revision)
@@ -35,12 +35,12 @@ def load_base(base: str, device: str, revision: str | None = None) -> Any:
 
 
 def context_of(model: Any) -> int:
-    """How many tokens it can read."""
+    """Return the model's context length in tokens."""
     return getattr(model.config, "max_position_embeddings", None) or 10**9
 
 
 def cached_revision(base: str) -> str | None:
-    """The commit of a hub model that has just been loaded by name."""
+    """Return the commit hash of a hub model in the local cache, or None for a folder."""
     config = None if Path(base).is_dir() else try_to_load_from_cache(base, "config.json")
     return Path(config).parent.name if isinstance(config, str) else None
 
@@ -71,19 +71,19 @@ def prepare(model: Any) -> Any:
 
 
 class _PackedLinear(torch.nn.Module):
-    """A small batch waits on memory, so weights are held in 16 bits. The sums stay in 32."""
+    """A linear layer with fp16 weights and fp32 sums, since small batches are memory-bound."""
 
     def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()
         self.packed = torch.ops.quantized.linear_prepack_fp16(linear.weight.detach(), linear.bias)
 
     def __call__(self, inputs: torch.Tensor) -> Any:
-        # Not `forward`: a pass has hundreds of these, and no hooks to look for.
+        # Overriding `__call__` skips torch's check for hooks, in hundreds of calls a pass.
         return torch.ops.quantized.linear_dynamic_fp16.default(inputs, self.packed)
 
 
 def _can_pack() -> bool:
-    """These operators are private to torch, so they are tried before they are trusted."""
+    """Whether packed layers work here. Their operators are private to torch, so test them."""
     linear, inputs = torch.nn.Linear(8, 8), torch.ones(2, 8)
     try:
         with torch.no_grad():

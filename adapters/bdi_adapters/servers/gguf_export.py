@@ -1,4 +1,4 @@
-"""Writes adapters, and Llama-type base models, in llama.cpp's format. It needs no torch."""
+"""Exports adapters and Llama-type base models to GGUF for llama.cpp, without torch."""
 
 import hashlib
 import json
@@ -47,7 +47,7 @@ def export_adapter(weights: Weights, target: Path) -> None:
 
 
 def cached_base(base: str, revision: str | None) -> Path:
-    """The model at 8 bits, exported once into Hugging Face's cache of assets."""
+    """Return the base model's 8-bit GGUF file, exported once into Hugging Face's asset cache."""
     wanted = ["*.safetensors", "*.json"]
     source = Path(
         base
@@ -65,23 +65,29 @@ def cached_base(base: str, revision: str | None) -> Path:
 
 
 class _Layout:
+    """Maps a model's tensor names and row order from transformers to llama.cpp."""
+
     def __init__(self, base: str, revision: str | None) -> None:
         self.config: Any = AutoConfig.from_pretrained(base, revision=revision)
         self.tokenizer = tokens_of(base, revision).tokenizer
         if (kind := self.config.model_type) not in _ARCHITECTURES:
             raise BDIError(
-                f"cannot export a {kind} model to GGUF; only {', '.join(_ARCHITECTURES)}"
+                f"cannot export a {kind} model to GGUF; "
+                f"the supported types are {', '.join(_ARCHITECTURES)}"
             )
         self.architecture = _ARCHITECTURES[kind]
         self._names = gguf.get_tensor_name_map(self.architecture, self.config.num_hidden_layers)
 
     def name(self, key: str) -> str:
         if (name := self._names.get_name(key, (".weight", ".bias"))) is None:
-            raise BDIError(f"llama.cpp has no place for the tensor {key}")
+            raise BDIError(f"cannot export the tensor {key}: llama.cpp has no name for it")
         return name
 
     def rows(self, name: str, tensor: Any) -> Any:
-        """transformers rotates each head's two halves; llama.cpp's Llama, adjacent pairs."""
+        """Permute a Llama's query and key rows for llama.cpp's rotary embedding.
+
+        transformers rotates each head's two halves, whereas llama.cpp rotates adjacent pairs.
+        """
         heads = {
             "attn_q": self.config.num_attention_heads,
             "attn_k": self.config.num_key_value_heads,
@@ -96,7 +102,10 @@ def _export_base(source: Path, layout: _Layout, target: Path) -> None:
     config, model = layout.config, json.loads(layout.tokenizer.backend_tokenizer.to_str())["model"]
     rope, bytewise = config.rope_parameters, model["type"] == "BPE" and not model["byte_fallback"]
     if config.model_type != "llama" or rope["rope_type"] != "default" or not bytewise:
-        raise BDIError("only a plain Llama is exported whole; give the `gguf` file of this model")
+        raise BDIError(
+            "only a plain Llama base model can be exported to GGUF; "
+            "pass this model's GGUF file as the `gguf` option"
+        )
     writer = gguf.GGUFWriter(target, "llama")
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)
@@ -128,7 +137,7 @@ def _export_base(source: Path, layout: _Layout, target: Path) -> None:
 
 
 def _tensors(folder: Path) -> Iterator[tuple[str, Any]]:
-    """As float32. NumPy has no bfloat16, which is the upper half of a float32."""
+    """Yield a folder's tensors as float32. NumPy lacks bfloat16, so its bits are shifted up."""
     for path in sorted(folder.glob("*.safetensors")):
         for name, stored in deserialize(path.read_bytes()):
             kind = {"F32": "<f4", "F16": "<f2", "BF16": "<u2"}[stored["dtype"]]

@@ -1,4 +1,4 @@
-"""The `llama.cpp` back end. A server takes adapters only as it starts, so each has its own."""
+"""The `llama.cpp` back end. A server loads adapters only at startup, so each version gets one."""
 
 import math
 import os
@@ -26,12 +26,17 @@ _START_SECONDS = 300
 
 
 class Server:
-    """A `llama-server` on loopback, which is started again if it dies.
+    """Runs a `llama-server` on loopback, and restarts it if it dies.
 
     Args:
+        weights: The base model and the adapter to load.
         gguf: The base model's GGUF file. Without one, a Llama-type model is exported at 8 bits.
-        program: The server's name on the PATH, or its file.
-        arguments: More for its command line.
+        program: The server's name on the PATH, or its path.
+        arguments: Extra arguments for the server's command line.
+        timeout: The seconds to wait for a completion.
+
+    Raises:
+        BDIError: The program is missing or does not start, or the model cannot be exported.
     """
 
     def __init__(
@@ -44,11 +49,11 @@ class Server:
         timeout: float = 120.0,
     ) -> None:
         if (found := shutil.which(program)) is None:
-            raise BDIError(f"cannot find {program}; install llama.cpp, or give its `program`")
-        self._held = ExitStack()
-        weakref.finalize(self, self._held.close)
+            raise BDIError(f"cannot find {program}; install llama.cpp, or set the `program` option")
+        self._resources = ExitStack()
+        weakref.finalize(self, self._resources.close)
         scratch = Path(tempfile.mkdtemp(prefix="bdi-"))
-        self._held.callback(shutil.rmtree, scratch, ignore_errors=True)
+        self._resources.callback(shutil.rmtree, scratch, ignore_errors=True)
         self._log, self._key = scratch / "log", secrets.token_hex(16)
         self.tokens = tokens_of(weights.base, weights.revision)
         model = gguf or cached_base(weights.base, weights.revision)
@@ -58,8 +63,8 @@ class Server:
             self._command += ["--lora", str(scratch / "adapter.gguf")]
         headers = {"Authorization": f"Bearer {self._key}"}
         client = httpx.Client(headers=headers, timeout=timeout, trust_env=False)
-        self._client, self._starting = self._held.enter_context(client), threading.Lock()
-        self._running = self._held.enter_context(ExitStack())
+        self._client, self._starting = self._resources.enter_context(client), threading.Lock()
+        self._running = self._resources.enter_context(ExitStack())
         self._start()
 
     def complete(self, request: Request) -> Future[Completion]:
@@ -80,7 +85,7 @@ class Server:
         self._running.callback(self.process.wait)
         self._running.callback(self.process.kill)
         if os.name == "posix":
-            # However this process ends, the pipe closes, and the server is stopped.
+            # A watcher kills the server when its stdin closes, however this process ends.
             command = ["sh", "-c", 'read _; kill "$0"', str(self.process.pid)]
             watcher = self._running.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
             self._running.callback(watcher.kill)

@@ -18,12 +18,18 @@ log = logging.getLogger(__name__)
 
 
 class Replicas:
-    """Requests go round the replicas, and pass over any that is down.
+    """Sends requests to vLLM replicas round-robin, and skips any replica that is down.
 
     Args:
-        urls: Each replica's own address. A load reaches only one, so not a load balancer's.
+        weights: The base model and the adapter to load.
+        urls: Each replica's own address. A load balancer would load the adapter on only one.
         model: The name that the base model is served under, if not its own.
-        folder: Where the replicas see the registry, if not where this process does.
+        folder: The registry's path on the replicas, if it differs from the path here.
+        api_key: The bearer token that the replicas expect.
+        timeout: The seconds to wait for a reply.
+
+    Raises:
+        BDIError: Every replica refused to load the adapter.
     """
 
     def __init__(
@@ -53,7 +59,9 @@ class Replicas:
             try:
                 self._load(url)
             except (httpx.HTTPError, BDIError) as error:
-                log.warning("%s gets %s at a later request: %s", url, self.name, error)
+                log.warning(
+                    "%s did not load %s, so a later request will retry: %s", url, self.name, error
+                )
                 refusals += [error] if isinstance(error, BDIError) else []
         if refusals and len(refusals) == len(self.urls):
             raise refusals[0]
@@ -63,7 +71,7 @@ class Replicas:
 
     def _complete(self, request: Request) -> Completion:
         prompt = self.tokens.prompt(request.chat, request.opening)
-        first, cause = next(self._turns), "there are none"
+        first, cause = next(self._turns), "`urls` is empty"
         body = {
             "model": self.name,
             "prompt": prompt,
@@ -79,7 +87,7 @@ class Replicas:
             try:
                 response = self.client.post(f"{url}/completions", json=body)
                 if response.status_code == 404 and self.path:
-                    # It has restarted, or another process has unloaded this version.
+                    # The replica has restarted, or another process has unloaded this version.
                     self._load(url)
                     response = self.client.post(f"{url}/completions", json=body)
                 choice = response.raise_for_status().json()["choices"][0]

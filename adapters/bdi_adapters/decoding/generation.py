@@ -1,4 +1,4 @@
-"""One completion in the making: what is forced, what is drafted, and what the model chooses."""
+"""The state of one completion while it is decoded: its forced, drafted and sampled tokens."""
 
 import random
 from collections import defaultdict
@@ -11,11 +11,12 @@ from bdi_adapters.decoding.cursor import Cursor
 
 
 @dataclass(eq=False)
-class Sequence:
-    """`shared` and `cached` count its tokens in the batch's shared prefix and in its own row.
+class Generation:
+    """One sequence that is being decoded.
 
+    `shared` and `cached` count its tokens in the batch's shared prefix and in its own cache row.
     `twins` are samples of the same request that have drawn the same tokens so far. They cost
-    nothing until one draws another token, and only then get a row and a state of their own.
+    nothing until one draws a different token, and only then get a row and a state of their own.
     """
 
     prompt: list[int]
@@ -28,11 +29,12 @@ class Sequence:
     one_step: bool = False
     rng: random.Random = field(default_factory=random.Random)
     owner: str | None = None
-    """If given, what it has read is kept for later sequences of the same owner."""
-    twins: list["Sequence"] = field(default_factory=list)
+    """A transcript's namespace. If set, the KV cache is kept for that owner's later sequences."""
+    twins: list["Generation"] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     free_logprob: float = 0.0
+    """The total log-probability of the chosen tokens, without the grammar's mask."""
     finish: Literal["stop", "length"] | None = None
     error: Exception | None = None
     shared: int = 0
@@ -49,7 +51,10 @@ class Sequence:
                     self._append(token, 0.0)
 
     def fitted(self, guess: list[int]) -> tuple[list[int], list[int]]:
-        """As much of a guess as the grammar allows, and after how many tokens each choice comes."""
+        """Cut a draft to what the grammar allows, and add the tokens that it forces.
+
+        Also return the offsets in that draft at which the model has a choice.
+        """
         guess = guess[: self.max_tokens - len(self.tokens) - 1]
         if self.cursor is None or not guess:
             return guess, list(range(len(guess) + 1))
@@ -67,9 +72,12 @@ class Sequence:
         return draft, choices
 
     def advance(
-        self, logits: torch.Tensor, draft: list[int], choices: list[int], parted: list["Sequence"]
+        self, logits: torch.Tensor, draft: list[int], choices: list[int], parted: list["Generation"]
     ) -> None:
-        """Choose just as with no draft, for as long as it was right. Twins may join `parted`."""
+        """Choose tokens as if there were no draft, and stop at the first that differs from it.
+
+        Twins that draw a different token are appended to `parted`.
+        """
         read = self.cached
         for row, at in zip(logits, choices, strict=True):
             self.cached = read + at
@@ -77,7 +85,7 @@ class Sequence:
             if self.finish or draft[at : at + 1] != [token]:
                 break
 
-    def _choose(self, logits: torch.Tensor, parted: list["Sequence"]) -> int:
+    def _choose(self, logits: torch.Tensor, parted: list["Generation"]) -> int:
         free = logprobs = logits.float().log_softmax(0)
         if self.cursor is not None:
             logprobs = free.masked_fill(self.cursor.forbidden().to(free.device), -torch.inf)
@@ -85,7 +93,7 @@ class Sequence:
         family, by_token = [self, *self.twins], defaultdict(list)
         for member, token in zip(family, self._draw(logprobs, family), strict=True):
             by_token[token].append(member)
-        # This one comes last, so that the others copy it as it was before the choice.
+        # `self` is updated last, so that the twins copy its state from before the choice.
         for token, (head, *rest) in reversed(by_token.items()):
             head.twins = rest
             if head is not self:
@@ -96,7 +104,7 @@ class Sequence:
             head.skip_forced()
         return token
 
-    def _draw(self, logprobs: torch.Tensor, family: list["Sequence"]) -> list[int]:
+    def _draw(self, logprobs: torch.Tensor, family: list["Generation"]) -> list[int]:
         if not self.temperature:
             return [int(logprobs.argmax())] * len(family)
         # One uniform number is far cheaper than `multinomial`, which draws one for each token.
@@ -104,7 +112,7 @@ class Sequence:
         points = bounds.new_tensor([member.rng.random() for member in family]) * bounds[-1]
         return torch.searchsorted(bounds, points, right=True).tolist()
 
-    def _copy(self, twin: "Sequence") -> None:
+    def _copy(self, twin: "Generation") -> None:
         self.tokens, self.logprobs = twin.tokens[:], twin.logprobs[:]
         self.free_logprob, self.shared, self.cached = twin.free_logprob, twin.shared, twin.cached
         self.cursor = twin.cursor and twin.cursor.fork()
