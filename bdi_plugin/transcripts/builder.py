@@ -38,13 +38,13 @@ Author = Literal["system", "user", "adapter", "view", "agent"]
 class Line(NamedTuple):
     author: Author
     text: str
-    """With its line break."""
+    """The line's text, including its newline."""
     turn: int
-    """The turn with which it is taught, if it can be."""
+    """The index of the turn that the line is trained with, or -1 if it is never trained on."""
 
 
 class Transcript:
-    """The lines of a conversation, and the scope in which the next one is read.
+    """A conversation's lines, and the scope in which the next line's references are resolved.
 
     With `unfinished`, the last turn is still in progress, so it has no `done` and no reply.
     """
@@ -65,7 +65,7 @@ class Transcript:
         self.scope.messages.append(exchange.request)
         self._append("user", f"User: {exchange.request}")
         calls = [call for call in exchange.calls if self._is_shown(call)]
-        # What the agent did after a failure makes no sense without it, so that is not taught.
+        # Failed calls are not shown, so the calls after one would make no sense and are not taught.
         failure = _first_lasting_failure(exchange)
         for call in calls if is_open else in_written_order(calls, exchange.request, self.format):
             self._turn = _NO_TURN if call.wave > failure else self._turn
@@ -86,13 +86,16 @@ class Transcript:
             self._append("view", f"< {view}")
 
     def _is_shown(self, call: Call) -> bool:
-        """A look-up that is left to the host changes nothing, so the adapter is not told of it."""
+        """Whether a call gets a line. Failed calls, built-in steps and host-only reads do not.
+
+        A read that is left to the host changes nothing, so the adapter need not know of it.
+        """
         tool = self.format.tools.get(call.tool)
         left_out = tool is not None and tool.host_only and tool.read_only
         return went_through(call) and not left_out and not call.tool.startswith("bdi.")
 
     def _append(self, author: Author, text: str) -> None:
-        # Users' text cannot break a line, and so cannot pass for a call or a result.
+        # Whitespace is collapsed, so that a user's text cannot pose as a call or a result line.
         text = text if author == "adapter" else " ".join(text.split())
         if len(raw := text.encode(errors="replace")) > (most := self.format.window // 4):
             halves = (raw[: most // 2 - 2], raw[-(most // 2 - 2) :])
@@ -100,7 +103,7 @@ class Transcript:
         self.lines.append(Line(author, f"{text}\n", self._turn))
 
     def windows(self) -> Iterator[tuple[list[Line], int]]:
-        """The texts that the adapter reads, each with the number of its lines that are repeats.
+        """Yield each context window's lines, and how many at its start were carried over.
 
         When a transcript outgrows its window, the oldest lines are dropped until it fills half,
         from the start of a turn if that is possible. Between those jumps it is only appended to.
@@ -121,12 +124,15 @@ class Transcript:
         yield [*head, *kept], len(head) + repeats
 
     def prompt(self) -> str:
-        """What the adapter reads before it writes its next line."""
+        """Return the text that the adapter reads before it writes its next line."""
         *_, (lines, _) = self.windows()
         return "".join(line.text for line in lines)
 
     def samples(self, taught: Collection[int]) -> Iterator[list[tuple[str, bool]]]:
-        """For each window, its lines and whether each is learned. `taught` holds turns."""
+        """Yield a training sample for each window: its lines, and whether each one has loss.
+
+        `taught` holds the indexes of the turns to train on.
+        """
         for lines, repeats in self.windows():
             marked = [
                 (line.text, line.author == "adapter" and line.turn in taught and at >= repeats)
@@ -139,14 +145,14 @@ class Transcript:
 
 
 def _first_lasting_failure(exchange: Exchange) -> float:
-    """The wave of the first failed call that no later call of its tool made good."""
+    """Return the wave of the first failed call whose tool did not succeed later, or infinity."""
     good = {call.tool: call.wave for call in exchange.calls if went_through(call)}
     failed = (c for c in exchange.calls if not went_through(c) and c.tool not in CONTROL)
     return min((c.wave for c in failed if good.get(c.tool, -1) < c.wave), default=math.inf)
 
 
 def as_messages(sample: Sequence[tuple[str, bool]]) -> list[dict[str, str]]:
-    """A sample as a chat. Its contents, joined with nothing between them, are the transcript."""
+    """Turn a sample into chat messages, whose contents concatenate to the transcript."""
     return [
         {"role": "assistant" if learned else "user", "content": "".join(text for text, _ in lines)}
         for learned, lines in groupby(sample, key=lambda line: line[1])
@@ -154,7 +160,7 @@ def as_messages(sample: Sequence[tuple[str, bool]]) -> list[dict[str, str]]:
 
 
 def in_written_order(calls: list[Call], request: str, format: TranscriptFormat) -> list[Call]:
-    """Calls that were made side by side, with each chain finished before the next begins.
+    """Order parallel calls so that each chain of dependent calls ends before the next begins.
 
     Then `@` nearly always means the call just before, which a small model learns far better.
     """
@@ -169,7 +175,7 @@ def in_written_order(calls: list[Call], request: str, format: TranscriptFormat) 
 
 
 def end_of(reply: str, most: int) -> str:
-    """The last whole words of a reply, which is where its question or its offer is."""
+    """Return a reply's last words, up to `most` characters, where its question or offer is."""
     reply = " ".join(reply.split())
     return reply if len(reply) <= most else reply[-most - 1 :].split(" ", 1)[-1]
 
@@ -181,6 +187,7 @@ def sentences_of(instructions: str) -> dict[str, str]:
 
 
 def _unusual(instructions: str, usual: frozenset[str] | None) -> str:
+    """Return the system prompt's sentences whose hashes are not in `usual`."""
     if usual is None:
         return ""
     return " ".join(text for key, text in sentences_of(instructions).items() if key not in usual)

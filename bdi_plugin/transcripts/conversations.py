@@ -1,4 +1,4 @@
-"""Joins stored runs into the conversations that they were turns of."""
+"""Joins stored runs into conversations, and splits those into training and held-out sets."""
 
 import hashlib
 import re
@@ -17,20 +17,20 @@ from bdi_plugin.records.thread import Exchange, Thread
 from bdi_plugin.store.entries import LibraryStatus, library_status
 from bdi_plugin.transcripts.results import went_through
 
-_HELD_OUT_SHARE, _MOST_HELD_OUT, _TWINS = 0.2, 400, 3
+_HELD_OUT_SHARE, _MOST_HELD_OUT, _MOST_SAME_OPENINGS = 0.2, 400, 3
 _WORD = re.compile(r"[^\W_]+")
 
 
 @dataclass(frozen=True)
 class Conversation:
-    """A thread from the store. Every turn is context, and the right ones are `taught`."""
+    """A thread from the store. Every turn is context, and only those in `taught` are trained on."""
 
     thread: Thread
     namespace: str = ""
     taught: dict[int, str] = field(default_factory=dict)
-    """The id of each right turn's run, by the turn's position."""
+    """The run id of each turn that is trained on, by the turn's index."""
     corrections: tuple["Conversation", ...] = ()
-    """For each corrected turn, the conversation up to it, as it should have gone."""
+    """For each corrected turn, the conversation up to that turn with the correction applied."""
 
     @property
     def run_ids(self) -> set[str]:
@@ -38,7 +38,10 @@ class Conversation:
 
 
 def why_unreadable(run: Run) -> str | None:
-    """Why training must not read a run at all, as the end of a sentence about several such runs."""
+    """Return why training must not read a run even as context, or None if it may.
+
+    The reason completes a sentence about several runs, as in "12 never finished".
+    """
     if run.evaluation:
         return "are evaluation tasks"
     if run.privacy == "metadata":
@@ -49,26 +52,26 @@ def why_unreadable(run: Run) -> str | None:
 
 
 def why_unusable(run: Run, *, unscored: bool = False) -> str | None:
-    """Why a run's calls cannot be taught, in the same form."""
+    """Return why a run's calls cannot be trained on, worded as in `why_unreadable`, or None."""
     if reason := why_unreadable(run):
         return reason
-    standing = library_status(run)
-    if standing == LibraryStatus.PROVEN or (unscored and standing == LibraryStatus.UNSCORED):
+    status = library_status(run)
+    if status == LibraryStatus.PROVEN or (unscored and status == LibraryStatus.UNSCORED):
         worked = [went_through(call) for call in run.steps if call.tool not in CONTROL]
         hopeless = worked and not any(worked) and run.correction is None
         return "made only calls that failed" if hopeless else None
-    if standing == LibraryStatus.UNSCORED:
+    if status == LibraryStatus.UNSCORED:
         return "are unscored (score them with `bdi feedback`, or pass --unscored)"
-    if standing == LibraryStatus.REFUTED:
+    if status == LibraryStatus.REFUTED:
         return "were scored as wrong" if (run.score or 0) < SUCCESS else "ended in an error"
     return "had errors and no feedback"
 
 
 def link_conversations(runs: Iterable[Run]) -> list[list[Run]]:
-    """Runs, oldest first, in lists that are each one conversation.
+    """Group runs, given oldest first, into one list for each conversation.
 
-    A run goes on from the last one of its thread. With no thread, as for an agent that has no
-    checkpointer, it goes on from the run whose request, calls and answer end its history.
+    A run continues the last run of its thread. With no thread, as for an agent that has no
+    checkpointer, it continues the run whose request, calls and answer end its history.
     """
     chains: list[list[Run]] = []
     by_thread: dict[tuple[str, str], list[Run]] = {}
@@ -94,6 +97,7 @@ def link_conversations(runs: Iterable[Run]) -> list[list[Run]]:
 
 
 def _ends(run: Run, earlier: Run) -> bool:
+    """Whether `run`'s history ends with the calls and the answer of `earlier`."""
     last = run.history[-1].content if run.history[-1].role == "assistant" else ""
     made = (call for call in earlier.steps if call.succeeded and call.tool not in CONTROL)
     return last.endswith(earlier.answer.strip()) and all(
@@ -102,7 +106,7 @@ def _ends(run: Run, earlier: Run) -> bool:
 
 
 def conversation_of(runs: Sequence[Run], *, unscored: bool = False) -> Conversation:
-    """One conversation's runs, in order. Earlier turns that the store lacks keep their text."""
+    """Build a conversation from its runs in order. Turns before the first run have only text."""
     thread = Thread(tuple(_unlogged(runs[0])), runs[0].instructions)
     taught, corrections = {}, []
     for run in runs:
@@ -119,7 +123,7 @@ def conversation_of(runs: Sequence[Run], *, unscored: bool = False) -> Conversat
 
 
 def _unlogged(first: Run) -> Iterator[Exchange]:
-    """A history is stored as text, in which the last line of a turn is its reply."""
+    """Yield the turns in a run's history, taking an assistant message's last line as the reply."""
     for message, following in zip(first.history, [*first.history[1:], None], strict=False):
         if message.role == "user":
             reply = following.content if following and following.role == "assistant" else ""
@@ -127,7 +131,7 @@ def _unlogged(first: Run) -> Iterator[Exchange]:
 
 
 def _as_corrected(run: Run, plan: Plan, before: Thread) -> Exchange | None:
-    """The corrected plan, played against the recorded results. None if it cannot be."""
+    """Replay a corrected plan against the run's recorded results. Return None if that fails."""
     results: dict[str, Any] = {SEEN: before.then(Exchange("")).seen}
     calls: list[Call] = []
     for step in (plan.steps[at] for at in plan.graph.order):
@@ -148,7 +152,7 @@ def _as_corrected(run: Run, plan: Plan, before: Thread) -> Exchange | None:
 
 
 def _placeholder(name: str, plan: Plan, salt: str) -> Any:
-    """Stands for a result that nobody saw: it has a distinct value at each field that is used."""
+    """Make up the result of a call that never ran, with a distinct value at each field in use."""
     whole: dict[Any, Any] = {}
     for ref in (ref for step in plan.steps for ref in step.references() if ref.step == name):
         place, path = whole, ("", *map(str, ref.path))
@@ -162,11 +166,12 @@ def _placeholder(name: str, plan: Plan, salt: str) -> Any:
 def split_conversations(
     conversations: Sequence[Conversation],
 ) -> tuple[list[Conversation], list[Conversation]]:
-    """Those to train on, and those held out: a fifth, or 400 if that is fewer.
+    """Return the training and the held-out conversations. A fifth are held out, up to 400.
 
-    Conversations that open with the same words stay on one side, so that the held-out ones are
-    as new as tomorrow's. But an opening that recurs, such as a greeting, says little, and from its
-    fourth conversation on each goes by its first two turns. Growing logs keep their sides.
+    Conversations that open with the same words stay on one side, so that the held-out ones are as
+    unfamiliar as future ones. A common opening, such as a greeting, says little, so from its fourth
+    use on a conversation is assigned by its first two turns. The split is by hash, so it is stable
+    as the logs grow.
     """
     openings: Counter[bytes] = Counter()
     ranks = []
@@ -174,7 +179,7 @@ def split_conversations(
         first = conversation.thread.exchanges[:2]
         openings[opening := _hash(*_WORD.findall(first[0].request.casefold()))] += 1
         whole = [as_text([one.request, one.reply, [c.args for c in one.calls]]) for one in first]
-        key = opening if openings[opening] <= _TWINS else _hash(*whole)
+        key = opening if openings[opening] <= _MOST_SAME_OPENINGS else _hash(*whole)
         ranks.append(int.from_bytes(key) / 256 ** len(key))
     bound = min([_HELD_OUT_SHARE, *sorted(ranks)[_MOST_HELD_OUT:][:1]])
     # However few there are, one is held out.
@@ -185,7 +190,7 @@ def split_conversations(
 
 
 def catalog_of(runs: Iterable[Run]) -> Catalog:
-    """Every tool that the runs declare. Of two with one name, the later counts."""
+    """Return every tool that the runs declare. Of two with the same name, the later one wins."""
     tools: dict[str, dict[str, Any]] = {}
     for listed in {id(run.tools): run.tools for run in runs}.values():
         tools |= {tool["name"]: tool for tool in listed}

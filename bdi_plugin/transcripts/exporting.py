@@ -11,7 +11,7 @@ from bdi_plugin.transcripts.logs import read_logs
 
 
 def as_transcripts(runs: Iterable[Run]) -> Iterator[str]:
-    """A line of JSON for each training sample, in which the assistant's messages are learned.
+    """Yield a line of JSON for each training sample. The loss is on the assistant's messages.
 
     `held_out` marks the conversations that the gate uses, and which are never trained on.
     """

@@ -18,22 +18,22 @@ class _Frozen(BaseModel):
 
 
 class Parameter(_Frozen):
-    """One place in a tool's arguments: a parameter, a field of one, or the items of a list."""
+    """How one value in a tool's arguments is written: a parameter, a field, or a list's item."""
 
     alias: str = ""
-    """Its short name in a line."""
+    """The short name that a line uses for it."""
     kinds: frozenset[str] = frozenset()
     """The JSON types of its values."""
     fields: dict[str, Parameter] = Field(default_factory=dict)
     item: Parameter | None = None
     sources: list[tuple[str, str]] = Field(default_factory=list)
-    """The tools, and the fields of their results, that a reference here can point at."""
+    """The (tool, result field) pairs that a reference for this parameter can point at."""
     implicit: bool = False
-    """Whether a line that leaves it out means the latest such value."""
+    """Whether a line that omits the parameter means `@`, the latest suitable value."""
     identifier: bool = False
     """Whether its values are ids, which must come from a result or a message."""
     verbatim: bool = False
-    """Whether an id that is not a reference is always spelt as a message spells it."""
+    """Whether a literal id here is always spelt exactly as in a message."""
     closed: bool = False
     """Whether its values are a small set, so that one such as "P1" is not taken for an id."""
     caseless: bool = False
@@ -44,36 +44,38 @@ class View(_Frozen):
     """What an adapter is shown of one list in a result, or of the result itself."""
 
     items: str = ""
-    """The list's items, as "orders.*", or "" for the whole result."""
+    """The path of the list's items, such as "orders.*", or "" for the whole result."""
     fields: list[str] = Field(default_factory=list)
-    """Relative to an item. In a list, the first is the label by which an item is chosen."""
+    """The fields shown, relative to an item. In a list, the first is the item's label."""
     shown: bool = True
     """False for a list that is the same in every result, and so need not be read."""
 
 
 class ToolFormat(_Frozen):
+    """How one tool's calls are written, and how its results are shown."""
+
     alias: str
     arguments: Parameter = Parameter()
     views: list[View] = Field(default_factory=list)
-    """A tool that has any ends a stage, because what follows depends on its result."""
+    """The views of its result. A tool with any ends a stage, since later calls depend on them."""
     read_only: bool = False
     host_only: bool = False
     parameters: list[str] | None = None
-    """The declared parameters, if the logs gave them, by which a changed tool is noticed."""
+    """The declared parameters, if the logs gave them. They are used to detect a changed tool."""
 
 
 class TranscriptFormat(_Frozen):
-    """It holds the names of tools and fields, and no value from any conversation."""
+    """One adapter's learned format. It names tools and fields, and holds no logged values."""
 
     tools: dict[str, ToolFormat] = Field(default_factory=dict)
     reply_characters: int = 64
     """How much of the end of each reply is kept."""
     usual_instructions: frozenset[str] | None = None
-    """Hashes of the system prompt's sentences that go unsaid. None if it never varies."""
+    """Hashes of the system prompt's sentences that are omitted. If None, all of it is omitted."""
     window: int = 4096
-    """The most bytes that a transcript has. No tokenizer makes more tokens than that of them."""
+    """The most bytes in a transcript. This also bounds its tokens, whatever the tokenizer."""
     most_calls: int = 16
-    """In one turn, after which the host takes over."""
+    """The most calls that the adapter makes in one turn before the host takes over."""
 
     @cached_property
     def by_alias(self) -> dict[str, str]:

@@ -30,7 +30,10 @@ _REPLY_LENGTHS = (64, 128, 256, 512)
 
 
 class LoggedCalls:
-    """The calls that right turns made, by tool, from the newest conversations that have them."""
+    """A sample of the calls in the taught turns, by tool, from the newest conversations.
+
+    `uses` has each call's arguments, and `followed` has its result with the tool called next.
+    """
 
     def __init__(self, conversations: Sequence[Conversation], catalog: Catalog) -> None:
         self.uses: dict[str, list[Use]] = defaultdict(list)
@@ -68,7 +71,7 @@ class LoggedCalls:
             reply = exchange.reply
 
     def prose_tools(self) -> dict[str, list[str]]:
-        """The tools that take prose, each with those of its parameters."""
+        """Return the tools that take prose, each with the names of its prose parameters."""
         found = {tool: prose_parameters(uses) for tool, uses in sorted(self.uses.items())}
         return {tool: names for tool, names in found.items() if names}
 
@@ -79,12 +82,12 @@ def learn_format(
     parent: TranscriptFormat | None = None,
     host_only: Collection[str] = (),
 ) -> TranscriptFormat:
-    """The format that suits these conversations. Tools and parameters keep the parent's aliases.
+    """Learn a format from conversations. Tools and parameters keep the parent's aliases.
 
     Args:
-        conversations: Oldest first.
+        conversations: The training conversations, oldest first.
         catalog: The tools' declarations, as far as the logs have them.
-        parent: The format of the adapter that training goes on from.
+        parent: The format of the adapter that training continues from.
         host_only: Tools to leave to the host, beside those that take prose or are declared so.
     """
     logged, old = LoggedCalls(conversations, catalog), parent.tools if parent else {}
@@ -121,7 +124,7 @@ def learn_format(
 def _choices(
     arguments: dict[str, Parameter], logged: LoggedCalls
 ) -> dict[str, dict[str, list[Choice]]]:
-    """By tool and list, the items that later calls took a value from."""
+    """Return the list items that later calls took a value from, by tool and then by list."""
     choices: dict[str, dict[str, list[Choice]]] = defaultdict(lambda: defaultdict(list))
     for tool, parameter in arguments.items():
         for use in logged.uses[tool]:
@@ -140,6 +143,7 @@ def _choices(
 
 
 def _referenced(parameter: Parameter, value: Any) -> Iterator[tuple[Parameter, Any]]:
+    """Yield the parts of an argument that can be written as references, with their parameters."""
     if parameter.sources:
         yield parameter, value
     if isinstance(value, dict):
@@ -169,7 +173,7 @@ def _views(
 
 
 def _reply_characters(conversations: Sequence[Conversation]) -> int:
-    """The shortest end of a reply that keeps nearly all values which only a reply gave."""
+    """Return how much of a reply's end keeps nearly all the values that only a reply gave."""
     lost, calls = Counter[int](), 0
     for conversation in conversations:
         known, replies = "", list[str]()
@@ -187,7 +191,10 @@ def _reply_characters(conversations: Sequence[Conversation]) -> int:
 
 
 def _usual_instructions(conversations: Sequence[Conversation]) -> frozenset[str] | None:
-    """None if the system prompt never varied, or was only rewritten once or twice."""
+    """Return hashes of the sentences that at least 80% of the system prompts have.
+
+    The result is None if the system prompt never varied, or was only rewritten once or twice.
+    """
     prompts = Counter(conversation.thread.instructions for conversation in conversations)
     if len(prompts) <= 1:
         return None

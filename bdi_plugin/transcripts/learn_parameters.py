@@ -29,6 +29,7 @@ class Moment(NamedTuple):
     """What had been said and returned when a call was made."""
 
     conversation: int
+    """The number of the conversation that the call is in."""
     request: str
     said: str
     """The messages so far."""
@@ -38,6 +39,8 @@ class Moment(NamedTuple):
 
 
 class Use(NamedTuple):
+    """A value that a logged call passed, and the context of that call."""
+
     value: Any
     moment: Moment
 
@@ -53,7 +56,10 @@ class Use(NamedTuple):
 def learn_parameter(
     name: str, uses: Sequence[Use], shape: Shape | None, old: Parameter | None, depth: int = 0
 ) -> Parameter:
-    """`shape` gives the order of its fields, and `old` the aliases that an adapter knows."""
+    """Learn how a parameter is written from its logged values.
+
+    `shape` gives the order of its fields, and `old` the aliases that the parent adapter knows.
+    """
     scalars = [use for use in uses if type(use.value) in (str, int, float)]
     identifier = _is_identifier(name, scalars, shape)
     said = [use for use in scalars if identifier and use.was_said]
@@ -92,7 +98,10 @@ def _fields(
 
 
 def aliases_for(names: Iterable[str], kept: Mapping[str, str]) -> dict[str, str]:
-    """For each name, the longest word that no other name has, or else a few of its words."""
+    """Give each name a short alias: its longest word that no other has, or else a few words.
+
+    The aliases in `kept` stay as they are.
+    """
     words = {name: [w.lower() for w in _WORD.findall(name)] or ["x"] for name in names}
     counts = Counter(word for own in words.values() for word in set(own))
     aliases = {name: kept[name] for name in words if name in kept}
@@ -121,7 +130,10 @@ def _is_identifier(name: str, uses: Sequence[Use], shape: Shape | None) -> bool:
 
 
 def _holders(use: Use) -> Iterator[tuple[Source, bool]]:
-    """The fields in which a reference can reach a value, and whether it is alone in each."""
+    """Yield the result fields from which a reference can reach the value.
+
+    Each comes with whether that is the field's only value.
+    """
     same, passed = identity(use.value), Counter[Source]()
     for result in reversed(use.moment.results[-_RECENT_RESULTS:]):
         for name, values in result.identities.items():
@@ -131,7 +143,10 @@ def _holders(use: Use) -> Iterator[tuple[Source, bool]]:
 
 
 def _sources(uses: Sequence[Use], identifier: bool) -> list[Source]:
-    """The few fields that explain the most values. A value that can be copied needs none."""
+    """Choose the fewest result fields that supply the most values.
+
+    Values that the adapter can copy from the transcript are ignored, unless they are ids.
+    """
     uses = [use for use in uses if use.value not in (None, "", [], {}) and use.value is not True]
     if not identifier:
         uses = [u for u in uses if not (u.was_said or mentions(u.moment.written, u.text))]
@@ -153,7 +168,7 @@ def _sources(uses: Sequence[Use], identifier: bool) -> list[Source]:
 
 
 def _is_closed(uses: Sequence[Use]) -> bool:
-    """Whether nearly every value is one that other conversations have too."""
+    """Whether the values form a small set: nearly all occur in at least three conversations."""
     conversations = defaultdict(set)
     for use in uses:
         conversations[use.text.lower()].add(use.moment.conversation)
@@ -169,7 +184,7 @@ def _is_caseless(uses: Sequence[Use]) -> bool:
 
 
 def prose_parameters(uses: Sequence[Use]) -> list[str]:
-    """The parameters of a tool that take sentences which its caller composes."""
+    """Return a tool's parameters that usually hold sentences composed by the caller."""
     texts = defaultdict(list)
     for use in uses:
         for name, value in use.value.items():

@@ -25,7 +25,10 @@ class Choice(NamedTuple):
 
 
 def list_view(items: str, choices: Sequence[Choice], results: Sequence[Result]) -> View:
-    """The label is the field that most resembles what was said, among those that differ."""
+    """Learn the view of a list from the items that later calls chose.
+
+    The label is the field that best matches the messages, preferring one that tells items apart.
+    """
     resemblance: Counter[str] = Counter()
     contrast: Counter[str] = Counter()
     extreme: Counter[tuple[str, Any]] = Counter()
@@ -55,6 +58,7 @@ def list_view(items: str, choices: Sequence[Choice], results: Sequence[Result]) 
 
 
 def _columns(items: str, result: Result) -> dict[str, dict[Path, Any]]:
+    """Return each scalar field of a list's items, as a mapping from item path to value."""
     depth = items.count(".") + 1
     columns = {
         name[len(items) + 1 :]: {p[:depth]: v for p, v in places if not isinstance(v, dict | list)}
@@ -74,10 +78,10 @@ def _is_id(field: str) -> bool:
 
 
 def outcome_view(followed: Sequence[tuple[Result, str]]) -> View | None:
-    """The fields that tell which tool is called next, as a status or an empty list can.
+    """Learn a view of the fields that predict the next tool, such as a status or an empty list.
 
     `followed` has each result with the next tool of its turn, or "". A rule is fitted on half of
-    them and must hold on the other half, so that chance picks no field.
+    them and must hold on the other half, so that no field is picked by chance.
     """
     fit, test = followed[::2], followed[1::2]
     usual = Counter(tool for _, tool in fit).most_common(1)[0][0] if fit else ""
@@ -109,7 +113,7 @@ def _state(result: Result, name: str) -> Any:
 
 
 def _states(values: Sequence[Any]) -> Iterator[Any]:
-    """Ways to sort a field's values into a few states."""
+    """Yield functions that bucket a field's values into a few states."""
     if len(set(values)) <= _MOST_STATES:
         yield lambda value: value
     elif all(type(value) in (int, float) for value in values):
@@ -119,7 +123,7 @@ def _states(values: Sequence[Any]) -> Iterator[Any]:
 
 
 def declared_views(names: Sequence[str], results: Sequence[Result]) -> list[View]:
-    """Views for fields that are given without their lists, as "orders.status"."""
+    """Build views from declared field names, which omit the `*`, as in "orders.status"."""
     known = {
         ".".join(part for part in name.split(".") if part != ANY_ITEM): name
         for result in results

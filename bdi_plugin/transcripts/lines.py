@@ -17,7 +17,7 @@ from bdi_plugin.transcripts.references import LATEST, Scope, Target
 from bdi_plugin.transcripts.results import identity
 
 BARE = r'[^\x00-\x20;\[\]{}@?"][^\x00-\x1f;\]}]*'
-"""Text that needs no quotes."""
+"""The pattern of text that needs no quotes."""
 
 QUOTED = r'"(?:[^"\\\x00-\x1f]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*"'
 SCALAR = r"-?(?:0|[1-9][0-9]{0,30})(?:\.[0-9]{1,20})?(?:e[-+]?[0-9]{1,2})?|true|false|null"
@@ -27,7 +27,7 @@ _REFERENCE, _NAME = re.compile(r"@[^;\]}]*"), re.compile(r"[^\s;\]}]+")
 
 
 class UnusableLineError(ValueError):
-    """A line cannot be made into a call. `reason` is the hand-over's."""
+    """A line cannot be made into a call. `reason` is recorded as the reason for the hand-over."""
 
     def __init__(self, reason: str, detail: str) -> None:
         super().__init__(detail)
@@ -35,7 +35,7 @@ class UnusableLineError(ValueError):
 
 
 def write_line(call: Call, scope: Scope) -> str:
-    """A value that the adapter could not have known is written as `?`, and is taught as that."""
+    """Write a call as a line. A value that the adapter could not have known is written as `?`."""
     if (tool := scope.format.tools.get(call.tool)) is None:
         return UNKNOWN
     if tool.host_only or not call.args.keys() <= tool.arguments.fields.keys():
@@ -78,7 +78,7 @@ def _value(parameter: Parameter, value: Any, scope: Scope) -> str:
 def read_line(
     line: str, scope: Scope, refer: Callable[[Target, Parameter], Any]
 ) -> tuple[str, dict[str, Any]]:
-    """The tool and the arguments that a line stands for, with `refer` applied to references.
+    """Parse a line into its tool and arguments, with `refer` applied to references.
 
     Raises:
         UnusableLineError: The line is malformed, leaves a value to the host, refers to nothing,

@@ -24,8 +24,10 @@ MOST_RUNS, _MOST_CHARACTERS, _MOST_SECONDS = 30_000, 40_000_000, 20.0
 
 @dataclass(frozen=True)
 class Logs:
+    """The conversations and tools found in some runs, with counts of why others were unusable."""
+
     conversations: list[Conversation]
-    """Those with a turn to learn from, oldest first."""
+    """The conversations that have a turn to train on, oldest first."""
     catalog: Catalog
     catalogs: int
     """How many different sets of tools the runs had."""
@@ -46,9 +48,9 @@ class Logs:
 def newest_runs(
     store: Store, namespace: str | None = None, most: int = MOST_RUNS
 ) -> tuple[list[Run], bool]:
-    """The newest scored runs and the newest others, oldest first, and whether that is all.
+    """Return the newest scored and unscored runs, oldest first, and whether none was left out.
 
-    Each kind ends at `most` runs, 40 MB of text or 20 seconds, whichever comes first.
+    Reading each kind stops at `most` runs, 40 MB of text or 20 seconds, whichever comes first.
     """
     runs: list[Run] = []
     complete = True
@@ -74,13 +76,16 @@ def _texts(run: Run) -> Iterator[str]:
 def read_logs(
     runs: list[Run], complete: bool = True, *, unscored: bool = False, mixed: bool = False
 ) -> Logs:
-    """The conversations in some runs.
+    """Join runs into conversations, and count the runs that cannot be trained on.
 
     Args:
-        runs: Oldest first.
+        runs: The runs, oldest first.
         complete: Whether they are all that the store has.
         unscored: Also learn from unscored runs that had no error.
         mixed: Allow runs of several namespaces.
+
+    Raises:
+        BDIError: The conversations come from several namespaces, and `mixed` is not set.
     """
     unusable = Counter(filter(None, (why_unusable(run, unscored=unscored) for run in runs)))
     readable = [run for run in runs if why_unreadable(run) is None]

@@ -1,4 +1,4 @@
-"""What a line's references can point at: the results so far, and the ids that were said.
+"""Resolves a line's references against earlier results, and checks where its ids came from.
 
 `@` is the latest value that suits a parameter, `@@` the one before it, and `@latte` the item of a
 list that was shown with that label.
@@ -28,7 +28,7 @@ _DISTINCTIVE = 6
 
 
 def ids_in(text: str) -> list[str]:
-    """The addresses and codes in a text. Dates and times are normalised, so they are not ids."""
+    """Return the addresses and codes in a text, except dates and times, which calls reformat."""
     return [token for token in identifiers(text) if not _DATE_OR_TIME.fullmatch(token)]
 
 
@@ -53,6 +53,8 @@ class Result:
 
 
 class Target(NamedTuple):
+    """The value that a reference points at, with its result and its path in that result."""
+
     result: Result
     path: Path
     value: Any
@@ -60,14 +62,14 @@ class Target(NamedTuple):
 
 @dataclass
 class Scope:
-    """Everything that came before a line, even if the window has dropped it."""
+    """The results and messages before a line, including those that the window has dropped."""
 
     format: TranscriptFormat
     results: list[Result] = field(default_factory=list)
     messages: list[str] = field(default_factory=list)
 
     def references(self, parameter: Parameter) -> dict[str, Target]:
-        """Each reference that can be written for a parameter, the shortest spelling first."""
+        """Return the target of each valid reference, preferring `@`, then labels, then `@@`."""
         latest: dict[str, Target] = {}
         chosen: dict[str, Target] = {}
         owners = {owner for owner, _ in parameter.sources}
@@ -105,7 +107,7 @@ class Scope:
         return list(dict.fromkeys(found))[:_MOST_IDS]
 
     def invented(self, parameter: Parameter, value: Any, *, results: bool = True) -> str | None:
-        """An id in a written value that no message gave, nor any result if those count."""
+        """Return an id in `value` that is in no message nor, with `results`, in any result."""
         text = as_text(value).strip()
         if parameter.identifier:
             ids = [text] if text and not isinstance(value, bool | None) else []
@@ -120,7 +122,7 @@ class Scope:
         return next((token for token in ids if not _occurs(token, known)), None)
 
     def spelling(self, text: str) -> str:
-        """A value in lower case as the latest result spells it, if any has it."""
+        """Restore a lower-case value's spelling from the latest result that has it, if any."""
         for result in reversed(self.results):
             for places in result.fields.values():
                 for _, value in places:
@@ -130,7 +132,7 @@ class Scope:
 
 
 def _occurs(token: str, known: str) -> bool:
-    """A long id may be written with other separators, as a telephone number often is."""
+    """Whether an id is in `known`. A long one may have other separators, as phone numbers do."""
     if mentions(known, token):
         return True
     bare = _SEPARATORS.sub("", token)

@@ -1,4 +1,4 @@
-"""Finds the values in a tool's result, by fields in which `*` stands for any item of a list."""
+"""Indexes a tool's result by field names such as "orders.*.id", where `*` is any list item."""
 
 import json
 from collections import defaultdict, deque
@@ -21,12 +21,15 @@ Fields = dict[str, list[tuple[Path, Any]]]
 
 
 def went_through(call: Call) -> bool:
-    """Whether a call belongs in a transcript. One whose result was never logged does."""
+    """Whether a call succeeded, and so belongs in a transcript. An unlogged result counts."""
     return call.status in ("ok", "reused", "unknown") and not reports_failure(call.result)
 
 
 def fields_of(result: Any) -> Fields:
-    """An object that is keyed by ids counts as a list. Past 2,000 values, the deepest are lost."""
+    """Index a result by field. An object that is keyed by ids counts as a list.
+
+    Only the first 2,000 values are indexed, breadth first, so the deepest are the ones dropped.
+    """
     found: Fields = defaultdict(list)
     for field, path, value in islice(_breadth_first(result), _MOST_VALUES):
         found[field].append((path, value))
@@ -50,10 +53,10 @@ def joined(outer: str, inner: str) -> str:
 
 
 def list_of(field: str) -> str:
-    """The items of the innermost list that a field is in, or "" if it is in none."""
+    """Return a field's innermost list, such as "orders.*" for "orders.*.id", or "" if none."""
     return field[: field.rfind(ANY_ITEM) + 1]
 
 
 def identity(value: Any) -> str:
-    """Equal for two values that a tool would take for the same, such as 7 and "7"."""
+    """Return a key that is equal for values that a tool would treat alike, such as 7 and "7"."""
     return value.strip() if isinstance(value, str) else json.dumps(normalized(value))

@@ -10,14 +10,14 @@ from bdi_plugin.transcripts.format import View
 from bdi_plugin.transcripts.results import ANY_ITEM, Fields, identity, joined
 
 MOST_ITEMS = 12
-"""Of a list. An item after these is not shown, and is left to the host to choose."""
+"""The most items shown of a list. Choosing a later item is left to the host."""
 
 _LABEL_CHARACTERS = 48
 _PUNCTUATION = re.compile(r'[\s;,\[\]{}()@?"\\\x00-\x1f\x7f]+')
 
 
 def label_of(value: Any) -> str:
-    """A value as a few words that cannot be taken for a line's syntax. A list is its length."""
+    """Return a short label that cannot be taken for syntax. A list or object gives its length."""
     text = str(len(value)) if isinstance(value, list | dict) else as_text(value)
     return _PUNCTUATION.sub(" ", text[:200].lower()).strip()[:_LABEL_CHARACTERS].strip() or "none"
 
@@ -38,7 +38,7 @@ def labels_in(view: View, fields: Fields) -> dict[Path, str]:
 
 
 def show(views: Sequence[View], fields: Fields) -> str | None:
-    """The text of a result's views, or None if its tool has none to show."""
+    """Return the text of a result's views, or None if its tool has none to show."""
     if not (shown := [view for view in views if view.shown]):
         return None
     parts = []
