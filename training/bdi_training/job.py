@@ -1,4 +1,4 @@
-"""What a `bdi_trainers` plugin is given, and what it gives back."""
+"""The input (`Job`), output (`Trained`) and data requirements of a training method."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,67 +15,75 @@ NO_EXAMPLES = (
     'log runs with BDIMiddleware(mode="observe") or `bdi import`, then score the right ones '
     "with `bdi feedback`"
 )
-_ENOUGH = 20
+_ENOUGH_EXAMPLES = 20
 
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """A trainer leaves a PEFT adapter in `output`, within `minutes`. Nothing here is held out."""
+    """The data and options that a trainer is given. None of its examples is held out for the gate.
+
+    The trainer must save a PEFT adapter in `output` within `minutes`.
+    """
 
     base: str
     revision: str | None
     parent: Path | None
-    """The adapter to go on from."""
+    """The folder of the adapter to continue training, or None to start a new one."""
     examples: Sequence[PlanExample]
     """The plans of logged successes."""
     style: PromptFormat
+    """The prompt format of an adapter that writes whole plans."""
     environment: Environment | None
     minutes: float
     seed: int
     output: Path
     say: Callable[[str], None]
+    """Shows a message to the user."""
     progress: Callable[[float, str], None]
-    """Takes the share done, and a few words on how it is going."""
+    """Reports progress. It takes the fraction done and a short status text."""
     references: Sequence[PlanExample] = ()
-    """The environment's own plans for its training tasks."""
+    """The environment's reference plans for its training tasks."""
     fixes: Sequence[PlanExample] = ()
     """Logged failures, each with the right plan."""
     traffic: Sequence[Run] = ()
     """Logged runs, scored or not."""
     learned: Collection[str] = ()
-    """The runs that the parent and its ancestors were trained on."""
+    """The ids of the runs that the parent adapter and its ancestors were trained on."""
     reserved: Collection[str] = ()
-    """The requests of evaluation tasks."""
+    """The normalised requests of the dev and test tasks, which must not be trained on."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     curves: Callable[[str, int, Mapping[str, float]], None] = lambda *_: None
-    """Takes a method's name, a step and its figures."""
+    """Records training metrics. It takes the method's name, the step number and the metrics."""
     checkpoints: Path | None = None
-    """A folder that the same command finds again after a kill."""
+    """The checkpoint folder. Running the same command after a kill gives the same folder."""
     tensorboard: Path | None = None
     wandb: bool = False
     vllm: Sequence[str] = ()
-    """Servers to sample on, in place of the local decoder."""
+    """The URLs of vLLM servers to sample on, in place of the local decoder."""
     stop_when_solved: bool = False
+    """Whether to stop as soon as the policy solves every validation task."""
     transcript: TranscriptFormat | None = None
-    """Set if the adapter is to read transcripts. Then `conversations` is its only data."""
+    """The transcript format, if the adapter reads one. `conversations` is then the only data."""
     conversations: Sequence[Conversation] = ()
 
     @property
     def lessons(self) -> list[PlanExample]:
-        """The plans to imitate: the logs' own, and the environment's too if those are few."""
-        return [*self.examples, *(self.references if len(self.examples) < _ENOUGH else ())]
+        """The supervised data: `examples`, plus `references` if there are under 20 examples."""
+        return [*self.examples, *(self.references if len(self.examples) < _ENOUGH_EXAMPLES else ())]
 
 
 class Trained(NamedTuple):
+    """A trainer's result, from which the adapter's manifest is written."""
+
     method: str
     settings: dict[str, Any]
     runs: list[str]
-    """The runs that it really saw."""
+    """The ids of the logged runs that the adapter was actually trained on."""
     revision: str | None
     style: PromptFormat | None = None
-    """If it is not the job's."""
+    """The adapter's prompt format, if it differs from `Job.style`."""
     practised: Sequence[tuple[str, str]] = ()
-    """Requests beyond the examples that it has learned, with their plans."""
+    """The (request, plan text) pairs that the adapter learned beyond `Job.examples`."""
 
 
 Trainer = Callable[[Job], Trained]
@@ -89,7 +97,7 @@ class Requirements:
     Args:
         reads_transcripts: Whether it can learn from `Job.conversations`, and not only from plans.
         scored_runs: When it needs runs that are scored as right. "to start" means only when it
-            has no parent adapter to go on from.
+            has no parent adapter to continue from.
         reference_plans: When it may be given the environment's reference plans.
         chooses_prompt: Whether it can teach a parent adapter another prompt format.
     """
@@ -105,6 +113,13 @@ class Requirements:
 
     @staticmethod
     def of(trainer: Trainer) -> "Requirements":
-        """Return what a trainer has declared."""
+        """Look up the requirements of a trainer.
+
+        Args:
+            trainer: A training function, decorated or not.
+
+        Returns:
+            The requirements that it declares, or the defaults.
+        """
         declared = getattr(trainer, "requirements", None)
         return declared if isinstance(declared, Requirements) else Requirements()

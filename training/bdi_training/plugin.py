@@ -1,4 +1,4 @@
-"""What this package adds through hooks."""
+"""Registers the built-in training methods, environments and commands through hooks."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""What training shows while it works. It all goes to standard error, beside any `--json`."""
+"""Progress output for training and evaluation, and their process-wide settings."""
 
 import ctypes
 import logging
@@ -14,10 +14,12 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 T = TypeVar("T")
 
 _LINE_EVERY_SECONDS = 20
-_SETTLED = 0.1
+_ESTIMATE_AFTER_SHARE = 0.1
 
 
 class ProgressReporter:
+    """Prints messages and progress bars, by default to stderr so that `--json` output is clean."""
+
     def __init__(self, *, stderr: bool = True) -> None:
         self.console = Console(
             stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True
@@ -28,7 +30,10 @@ class ProgressReporter:
 
     @contextmanager
     def bar(self, title: str) -> Iterator[Callable[[float, str], None]]:
-        """A progress bar; in a log, a line now and then."""
+        """Yield a function that updates a progress bar.
+
+        If the output is not a terminal, a line is printed every 20 seconds instead.
+        """
         columns = (TextColumn(title), BarColumn(), TaskProgressColumn(), TimeRemainingColumn())
         note = TextColumn("{task.description}")
         live, began = self.console.is_terminal, (last := time.monotonic())
@@ -50,7 +55,7 @@ class ProgressReporter:
                     last, filled = time.monotonic(), round(20 * share)
                     left = (
                         f", {(last - began) * (1 - share) / share:.0f} s left"
-                        if share > _SETTLED
+                        if share > _ESTIMATE_AFTER_SHARE
                         else ""
                     )
                     bar = "#" * filled + "." * (20 - filled)
@@ -59,6 +64,7 @@ class ProgressReporter:
             yield update
 
     def gather(self, title: str, items: Iterable[T], total: int) -> list[T]:
+        """Collect the items into a list while showing a progress bar."""
         gathered = []
         with self.bar(title) as update:
             for item in items:
@@ -68,7 +74,7 @@ class ProgressReporter:
 
 
 def configure_process() -> None:
-    """Settings for a process that does nothing but train or evaluate."""
+    """Quieten logging and tune malloc, for a process that only trains or evaluates."""
     from transformers.utils import logging as transformers_logging
 
     transformers_logging.disable_progress_bar()

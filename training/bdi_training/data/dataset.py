@@ -27,13 +27,15 @@ _MOST_TRAFFIC = 20_000
 
 @dataclass
 class Dataset:
+    """The training data collected from logged runs, with counts of why runs were unusable."""
+
     examples: list[PlanExample] = field(default_factory=list)
     fixes: list[PlanExample] = field(default_factory=list)
     """Failed plans, each with the right one."""
     traffic: list[Run] = field(default_factory=list)
-    """The newest right runs, and the newest that have a request, however they went."""
+    """The newest usable runs, plus the newest readable runs whatever their score."""
     held: set[str] = field(default_factory=set)
-    """The runs on the gate's side of the split."""
+    """The ids of the runs that are held out for the gate."""
     held_runs: list[Run] = field(default_factory=list)
     unusable: Counter[str] = field(default_factory=Counter)
 
@@ -52,7 +54,11 @@ def collect(
     unscored: bool = False,
     mixed: bool = False,
 ) -> Dataset:
-    """`reserved` holds the requests of evaluation tasks. `mixed` allows several namespaces."""
+    """Build a dataset from logged runs, given oldest first.
+
+    Runs whose request is in `reserved` (those of evaluation tasks) are left out. `unscored` also
+    accepts unscored runs that had no error, and `mixed` allows several namespaces.
+    """
     dataset, splitter = Dataset(), Splitter()
     catalogs: dict[int, tuple[Any, Catalog]] = {}
     latest: dict[tuple[str, ...], tuple[list[PlanExample], list[PlanExample]]] = {}
@@ -94,12 +100,12 @@ def collect(
 
 
 def _excluded(run: Run, reserved: Collection[str]) -> str | None:
-    """Why a run is not even traffic to practise on, however it is scored."""
+    """Return why a run cannot be used even as unlabelled traffic, or None if it can."""
     return "are evaluation tasks" if same_request(run.request) in reserved else why_unreadable(run)
 
 
 def example_of(run: Run, plan: Plan, catalog: Catalog) -> PlanExample | None:
-    """None if the plan does not fit the run's tools."""
+    """Make an example from a run and its right plan, or None if the plan does not fit the tools."""
     if problems_with(plan, run, catalog):
         return None
     said = [*(m.model_dump() for m in run.history), {"role": "user", "content": run.request}]
@@ -109,7 +115,11 @@ def example_of(run: Run, plan: Plan, catalog: Catalog) -> PlanExample | None:
 
 
 def _by_subgoal(run: Run, whole: PlanExample) -> list[PlanExample]:
-    """A run that went right level by level teaches each turn, if they stand by themselves."""
+    """Split a run that used subgoals into one example for each planning turn.
+
+    The list is empty if the run was corrected or replanned, or if a turn's plan is not valid by
+    itself.
+    """
     if run.shape.levels < 2 or run.correction or any(t.kind == "replan" for t in run.turns):
         return []
     parts, subgoals = [], subgoal_arguments(run)
@@ -127,7 +137,7 @@ def _by_subgoal(run: Run, whole: PlanExample) -> list[PlanExample]:
 
 
 def _fixes(run: Run, right: PlanExample) -> Iterator[PlanExample]:
-    """As the retry that the agent would ask for."""
+    """Yield the run's failed plan and its fix, if any, as the retry that an agent would request."""
     first = next((turn for turn in run.turns if turn.kind == "plan"), None)
     if first and not first.accepted:
         failed, problems = (

@@ -1,4 +1,4 @@
-"""A planning turn with its right plan, and the prompt style that suits a set of them."""
+"""Training examples for whole plans, and the choice of a prompt format for them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence, Sized
@@ -14,10 +14,12 @@ _LEARNABLE_TOOLS = 100
 
 @dataclass(frozen=True)
 class PlanExample:
+    """One planning turn: the conversation, the tools, and the plan that should be written."""
+
     run_id: str
-    """Empty if it is an environment's reference plan."""
+    """The id of the logged run, or "" for an environment's reference plan."""
     said: Chat
-    """The history, then the request."""
+    """The conversation's messages, ending with the request."""
     instructions: str
     catalog: Catalog
     plan: Plan
@@ -26,7 +28,7 @@ class PlanExample:
     later: Sequence[dict[str, str]] = ()
     """Attempts that failed, each followed by what was wrong with it."""
     reasons: Mapping[str, str] = field(default_factory=dict)
-    """By tool, the reasoning that was logged before its call."""
+    """The reasoning that was logged before each call, keyed by tool name."""
     category: str = ""
     problems: Sequence[Problem] = ()
     """What was wrong with the last of the attempts in `later`."""
@@ -41,7 +43,7 @@ class PlanExample:
         return style.prompt(parts, self.said, self.goal, self.later)
 
     def lines(self, style: PromptFormat) -> list[str]:
-        """The text of each step, or of `pass`."""
+        """Return the target text of each step, or `pass` for an empty plan."""
         written = [(step.tool, write_step(step)) for step in self.plan.steps] or [("", "pass")]
         return [f"# {self._reason(t)}\n{line}" if style.reasoning else line for t, line in written]
 
@@ -59,7 +61,10 @@ class PlanExample:
 def token_limit_for(
     examples: Sequence[PlanExample], style: PromptFormat, encode: Callable[[str], Sized]
 ) -> int:
-    """Tokens enough for a plan somewhat longer than any of these. A rambling one costs them all."""
+    """Return a generation limit somewhat above the length of the longest example's plan.
+
+    The limit is kept tight because a completion that rambles uses all of it.
+    """
     longest = max((example.text(style) for example in examples), key=len, default=None)
     return 256 if longest is None else len(encode(longest)) * 5 // 4 + 32
 
@@ -76,9 +81,10 @@ def prompt_format_for(
     *,
     relearn: bool = True,
 ) -> PromptFormat:
-    """Learn whatever stays the same from run to run, and keep in the prompt what does not.
+    """Choose a prompt format that omits whatever is constant across the examples.
 
-    Without `relearn`, the prompt keeps the parts that the parent knows.
+    The adapter learns the constant parts, such as the tools and the system prompt. Without
+    `relearn`, those two are included or omitted just as in the parent's format.
     """
     if not (examples := logged or references):
         return parent or PromptFormat(tools="listed")
@@ -105,7 +111,7 @@ def prompt_format_for(
 
 
 def _stand_alone(parts: Sequence[PlanExample]) -> bool:
-    """Whether each subgoal's own words settle its plan."""
+    """Whether each subgoal's text determines its plan, without the rest of the conversation."""
     plans = defaultdict(set)
     for part in parts:
         plans[part.goal].add(part.plan.canonical().to_text())
@@ -117,6 +123,7 @@ def _stand_alone(parts: Sequence[PlanExample]) -> bool:
 
 
 def _ends(examples: Sequence[PlanExample]) -> frozenset[str]:
+    """Return the tools that some plan calls without passing the result to another step."""
     return frozenset(
         step.tool
         for example in examples

@@ -14,15 +14,18 @@ from bdi_training.data.splits import same_request
 from bdi_training.environments.episodes import interface, task_messages
 from bdi_training.environments.types import Environment, Episode
 
-_MOST, _MOST_SECONDS = 5_000, 30
+_MOST_TASKS, _MOST_SECONDS = 5_000, 30
 
 
 def references(environment: Environment, reserved: Collection[str] = ()) -> list[PlanExample]:
-    """Where an episode has `decompose(goal)`, each subgoal's plan is an example too."""
+    """Make examples from the reference plans of the training tasks that are not `reserved`.
+
+    If an episode has `decompose(goal)`, each subgoal's plan is an example too.
+    """
     catalogs: dict[Any, Catalog] = {}
     found: list[PlanExample] = []
     deadline = time.monotonic() + _MOST_SECONDS  # Starting an episode may be slow.
-    for task in islice(environment.tasks("train"), _MOST):
+    for task in islice(environment.tasks("train"), _MOST_TASKS):
         if time.monotonic() > deadline:
             break
         if task.reference is None or same_request(task.request) in reserved:

@@ -1,4 +1,4 @@
-"""Which logged requests are held out. A run's side depends only on the runs before it."""
+"""Splits logged runs into training and held-out sets. Only earlier runs affect a run's side."""
 
 import hashlib
 import re
@@ -15,21 +15,23 @@ _COURTESIES = frozenset("a an the hi hello hey please kindly thanks thank you ca
 
 
 def same_request(request: str) -> str:
+    """Normalise a request's case and whitespace, so that requests can be compared."""
     return " ".join(request.casefold().split())
 
 
 class Splitter:
-    """Requests that differ only in values, order, case, punctuation or courtesies are a group.
+    """Holds out a tenth of the requests, keeping near-duplicates on the same side.
 
-    A group is held out whole, by its hash. But from its fourth set of values on it is a form of
-    everyday traffic, which an adapter has to learn, and each further set goes by its own hash.
+    Requests that differ only in values, word order, case, punctuation or courtesies form a group,
+    and the group's hash decides their side. A group with more than three sets of values is common
+    traffic that the adapter must learn, so each further set is assigned by its own hash.
     """
 
     def __init__(self) -> None:
         self._variants: dict[bytes, set[bytes]] = defaultdict(set)
 
     def holds_out(self, run: Run) -> bool:
-        """Call it with each run, oldest first."""
+        """Whether the run is held out. Runs must be passed oldest first."""
         said = " ".join([*(m.content for m in run.history if m.role == "user"), run.request])
         values = identifiers(said := said.casefold()[-4000:])
         for value in sorted(set(values), key=len, reverse=True):

@@ -13,11 +13,14 @@ from bdi_plugin.extend import Exchange, Thread, leaves, mentions, rewrite_value
 _LEAST_VALUES, _COPIED_SHARE, _LONGEST = 8, 0.6, 60
 
 Role = tuple[str, ...]
-"""A tool, a place in its arguments, and the tool that is called next."""
+"""Where a value is used: the tool, the argument's path, and the tool that is called next."""
 
 
 class ValueSwapper:
-    """Values are swapped only within a role that has many of them, mostly copied from messages."""
+    """Augments conversations by replacing argument values with those of other conversations.
+
+    Values are swapped only within a role that has many of them, mostly copied from messages.
+    """
 
     def __init__(self, threads: Sequence[Thread]) -> None:
         uses: dict[Role, list[tuple[str, bool]]] = defaultdict(list)
@@ -33,7 +36,7 @@ class ValueSwapper:
         }
 
     def swapped(self, thread: Thread, rng: random.Random) -> Thread:
-        """The same conversation about other values, in its messages, arguments and results."""
+        """Return the thread with values replaced alike in its messages, arguments and results."""
         uses, new = list(_first_uses(thread)), dict[str, str]()
         taken = {value.lower() for _, value, _ in uses}
         for role, value, said in uses:
@@ -73,7 +76,7 @@ class ValueSwapper:
 
 
 def _first_uses(thread: Thread) -> Iterator[tuple[Role, str, bool]]:
-    """Each text in the arguments where it first occurs, and whether a message had said it."""
+    """Yield (role, value, whether a message said it) for the first use of each string argument."""
     said, used = "", set[str]()
     for exchange in thread.exchanges:
         said = f"{said}\n{exchange.request}"[-4_000:]
