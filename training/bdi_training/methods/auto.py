@@ -21,7 +21,10 @@ SETTINGS: dict[str, type[Settings]] = {
 
 @Requirements(reads_transcripts=True, scored_runs="to start", chooses_prompt=True)
 def train(job: Job) -> Trained:
-    """The warm start may take all the time. Each later stage keeps its best weights."""
+    """Chain the methods that suit the job's data. On transcripts, that is only `sft`.
+
+    The supervised warm start may use all of the time. Each later stage keeps its best weights.
+    """
     for name, given in job.settings.items():
         if name not in SETTINGS or not isinstance(given, dict):
             raise BDIError(f"with auto, a setting names its method, as in --set sft.{name}=...")
@@ -35,7 +38,7 @@ def train(job: Job) -> Trained:
     experts, new = Ranks().first((len(job.examples) + len(job.references), len(unlearned)))
 
     def stage(name: str, trainer: Trainer, share: float, why: str, **usual: float) -> bool:
-        """Whether there is anything left to gain."""
+        """Run a stage if there is time, and return whether a further stage could still help."""
         if chain.stages and chain.minutes_left < _LEAST_MINUTES:
             job.say(
                 f"auto leaves out the method {name}: under {_LEAST_MINUTES:g} minutes are left."
@@ -58,7 +61,7 @@ def train(job: Job) -> Trained:
         )
     elif new:
         stage("sft", sft.train, 1, f"{new:,} right runs are new to the live adapter", epochs=2)
-    # SRL takes it all if what it left would be too little for the last stage.
+    # SRL gets all of the remaining time if too little would be left for the last stage.
     share = _SRL_SHARE if (1 - _SRL_SHARE) * chain.minutes_left >= _LEAST_MINUTES else 1
     more = not experts or stage(
         "srl", srl.train, share, f"{experts:,} plans can be followed step by step"

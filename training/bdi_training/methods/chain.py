@@ -1,4 +1,4 @@
-"""Trainers one after another, each going on from the last one's adapter."""
+"""Runs trainers in sequence, each continuing from the previous one's adapter."""
 
 import shutil
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ class Chain:
         return self.job.minutes - sum(stage.settings["seconds"] for stage in self.stages) / 60
 
     def run(self, trainer: Trainer, share: float, settings: Mapping[str, Any]) -> Trained:
-        """With that share of the time that is left."""
+        """Run the trainer as the next stage, giving it `share` of the remaining time."""
         whole, minutes = self.job.minutes, max(share * self.minutes_left, 0)
         before = whole - self.minutes_left
         output = self.job.output.with_name(f"{self.job.output.name}-{len(self.stages)}")
@@ -40,6 +40,7 @@ class Chain:
         return trained
 
     def result(self, name: str | None = None) -> Trained:
+        """Copy the last stage's adapter to the job's output, and merge the stages' results."""
         assert self.next.parent is not None
         shutil.copytree(self.next.parent, self.job.output, dirs_exist_ok=True)
         took = [stage for stage in self.stages if stage.settings["steps"]] or self.stages[-1:]
@@ -59,7 +60,10 @@ class Chain:
 
 
 def from_a_warm_start(kind: type[Method[S]], job: Job, settings: S) -> Trained:
-    """An untrained small model is never right, and so has nothing to be rewarded for."""
+    """Run a method, after a supervised warm start if there is no parent but there are examples.
+
+    An untrained small model is never right, so it would earn no reward to learn from.
+    """
     name, trainer = kind.name, partial(loop.run, kind, settings=settings)
     if job.parent:
         return trainer(job)

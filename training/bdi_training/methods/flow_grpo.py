@@ -1,4 +1,4 @@
-"""Flow-GRPO (arXiv 2510.05592): whole episodes, whose advantage is given to every turn."""
+"""Flow-GRPO (arXiv 2510.05592): GRPO on whole episodes; each turn gets its episode's advantage."""
 
 import random
 from statistics import fmean
@@ -14,15 +14,19 @@ from bdi_training.optim.objectives import credited
 from bdi_training.optim.online import Online, OnlineSettings
 from bdi_training.optim.samples import Rollout, TrainingBatch
 
-_MENDED = 0.75
+_RETRY_DISCOUNT = 0.75
 
 
 class FlowGrpoSettings(OnlineSettings):
     beta: float = Field(0.001, ge=0, description="The weight of the KL from the starting adapter.")
-    reward: Literal["outcome", "htdag"] = Field("outcome", description="Or `htdag`.")
+    reward: Literal["outcome", "htdag"] = Field(
+        "outcome", description="The `outcome` alone, or the shaped `htdag` reward."
+    )
     weights: RewardWeights = Field(RewardWeights(), description="The terms of the HTDAG reward.")
     retries: int | None = Field(
-        None, ge=0, description="After a refusal or a failure. Default: 1 once it has learned any."
+        None,
+        ge=0,
+        description="Retries after a refusal or failure. Default: 1 if trained on any, else 0.",
     )
 
 
@@ -54,9 +58,9 @@ class FlowGrpo(Online[FlowGrpoSettings]):
 
     def reward(self, rollout: Rollout) -> float:
         if self.settings.reward == "outcome":
-            # Or else a wrong first plan that a later turn mends would be as good as a right one.
+            # Without a discount, a wrong first plan that is fixed later would score as a right one.
             mended = any(turn.kind in ("retry", "replan") for turn in rollout.run.turns)
-            return rollout.score * (_MENDED if mended else 1)
+            return rollout.score * (_RETRY_DISCOUNT if mended else 1)
         count = getattr(rollout.episode, "unneeded_steps", lambda _: 0)
         return training_reward(
             rollout.run, rollout.score, count(rollout.run), self.settings.weights

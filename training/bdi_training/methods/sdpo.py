@@ -1,4 +1,4 @@
-"""SDPO (arXiv 2601.20802): the model, shown what went wrong or right, teaches itself."""
+"""SDPO (arXiv 2601.20802): self-distillation from a teacher shown feedback or a right plan."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,16 +22,27 @@ from bdi_training.optim.policy import LoraPolicy
 from bdi_training.optim.samples import Rollout, Sample, TrainingBatch, supervised_sample
 from bdi_training.optim.update import Objective
 
-_TRIED_ON = 8
+_TEACHER_TEST_EXAMPLES = 8
 _TEACHING_SHARE = 0.3
 
 
 class SdpoSettings(OnlineSettings):
-    divergence: Divergence = Field("jensen-shannon", description="Or `reverse-kl`.")
-    top_k: int = Field(100, ge=1, le=10_000, description="The student's tokens that are compared.")
-    ema: float = Field(0.01, ge=0, le=1, description="How fast the teacher follows the student.")
+    divergence: Divergence = Field(
+        "jensen-shannon", description="The distillation loss: `jensen-shannon` or `reverse-kl`."
+    )
+    top_k: int = Field(
+        100,
+        ge=1,
+        le=10_000,
+        description="How many of the student's likeliest tokens the divergence covers.",
+    )
+    ema: float = Field(
+        0.01, ge=0, le=1, description="The rate of the teacher's moving average of the student."
+    )
     grpo: float = Field(0.0, ge=0, le=1, description="The share of GRPO in the loss.")
-    lessons: int = Field(24, ge=0, description="Examples that teach the teacher its prompt.")
+    lessons: int = Field(
+        24, ge=0, description="Examples that first train the teacher to use a plan in its prompt."
+    )
 
 
 def with_plan(chat: Chat, plan: str) -> Chat:
@@ -43,8 +54,9 @@ def with_feedback(chat: Chat, notes: Sequence[str]) -> Chat:
 
 
 def hint_for(group: Sequence[Rollout], rollout: Rollout, turn: int) -> str | list[str] | None:
-    """A successful sibling's plan for the same prompt, or else the feedback, or else nothing.
+    """Return what the teacher is shown for a turn: a right plan, a list of feedback, or None.
 
+    A plan from a successful rollout of the same prompt comes first, then the logged right plan.
     The failed attempt itself is never shown.
     """
     chat = rollout.turns[turn].request.chat
@@ -56,7 +68,7 @@ def hint_for(group: Sequence[Rollout], rollout: Rollout, turn: int) -> str | lis
     run, logged = rollout.run, rollout.task.data
     notes = [problem.message for one in run.turns for problem in one.problems]
     if isinstance(logged, Run):
-        # A replay's errors are its own; the run has the real ones, and what people said of it.
+        # A replay's tool errors are artificial. The logged run has the real ones, and comments.
         if rollout.task.reference is not None and not turn:
             return rollout.task.reference.to_text()
         notes += [one.comment for one in logged.feedback if one.comment]
@@ -66,7 +78,10 @@ def hint_for(group: Sequence[Rollout], rollout: Rollout, turn: int) -> str | lis
 
 
 def until_it_strays(sample: Sample, right: Sequence[int]) -> Sample:
-    """Past the first token that leaves the plan, a teacher that was shown it can only guess."""
+    """Cut a sample after its first token that differs from the right plan.
+
+    Beyond that token, a teacher that was shown the right plan can only guess.
+    """
     end = common_length(sample.tokens, right) + 1
     return replace(sample, tokens=sample.tokens[:end], logprobs=(sample.logprobs or ())[:end])
 
@@ -83,35 +98,37 @@ class Sdpo(Online[SdpoSettings]):
         )
         whole = [example for example in job.examples or job.references if example.plan.steps]
         self.shown = random.Random(job.seed).sample(
-            whole, min(len(whole), 4 * settings.lessons + _TRIED_ON)
+            whole, min(len(whole), 4 * settings.lessons + _TEACHER_TEST_EXAMPLES)
         )
         self.taught: Trained | None = None
         self.folder = job.output.with_name(f"{job.output.name}-teacher")
 
     def prepare(self) -> None:
-        """Teach the teacher: a small model cannot use a plan in its prompt until it is shown to.
+        """Fine-tune the teacher to copy a plan from its prompt, which a small model must learn.
 
-        Half the lessons show another request's plan, or it would pass them from memory.
+        Half of the examples show another request's plan, so that they cannot be solved from memory.
         """
         job, count = self.job, self.settings.lessons
-        short = sorted(self.shown[_TRIED_ON:] or self.shown, key=lambda e: len(e.plan.to_text()))
+        short = sorted(
+            self.shown[_TEACHER_TEST_EXAMPLES:] or self.shown, key=lambda e: len(e.plan.to_text())
+        )
         if not (short := short[: max(len(short) * 3 // 4, 1)]) or not count:
             return
-        rng, lessons = random.Random(job.seed), list[PlanExample]()
+        rng, hinted = random.Random(job.seed), list[PlanExample]()
         for at, example in enumerate(rng.choices(short, k=count)):
-            lessons.append(self._hinted(example, rng.choice(short) if at % 2 else example))
+            hinted.append(self._hinted(example, rng.choice(short) if at % 2 else example))
         for fix in job.fixes[: count // 4]:
             notes = [str(problem) for problem in fix.problems]
-            lessons.append(replace(fix, said=with_feedback(fix.said, notes), later=()))
-        batch = replace(
+            hinted.append(replace(fix, said=with_feedback(fix.said, notes), later=()))
+        teacher_job = replace(
             job,
-            examples=lessons,
+            examples=hinted,
             references=(),
             minutes=_TEACHING_SHARE * job.minutes,
             output=self.folder,
             settings={
                 "rank": self.settings.rank,
-                "steps": -(-len(lessons) // 4),
+                "steps": -(-len(hinted) // 4),
                 "warmup_steps": 2,
             },
             checkpoints=job.checkpoints and job.checkpoints / "teacher",
@@ -120,9 +137,10 @@ class Sdpo(Online[SdpoSettings]):
             progress=lambda done, _: job.progress(_TEACHING_SHARE * done, "teaching the teacher"),
             curves=lambda _, *point: job.curves("teacher", *point),
         )
-        self.taught = sft.train(batch)
+        self.taught = sft.train(teacher_job)
 
     def _hinted(self, example: PlanExample, answer: PlanExample) -> PlanExample:
+        """Make an example with `example`'s request, whose hint and target are `answer`'s plan."""
         hint = with_plan([{"role": "user", "content": ""}], answer.text(self.style))[0]["content"]
         if example.goal:
             return replace(answer, said=example.said, goal=example.goal + hint)
@@ -140,7 +158,9 @@ class Sdpo(Online[SdpoSettings]):
 
     def _measure_teacher(self) -> None:
         policy, style = self.policy, self.style
-        if not (tried := [(e.prompt(style), e.text(style)) for e in self.shown[:_TRIED_ON]]):
+        if not (
+            tried := [(e.prompt(style), e.text(style)) for e in self.shown[:_TEACHER_TEST_EXAMPLES]]
+        ):
             self.job.say("Warning: with no right plan logged, the teacher is untaught and untried.")
             return
         student = policy.likelihood(
@@ -169,7 +189,10 @@ class Sdpo(Online[SdpoSettings]):
         return self.rehearsed(batch, rng)
 
     def _samples(self, group: list[Rollout], weight: float) -> Iterator[Sample]:
-        """A small teacher makes little of feedback, so that is given for one attempt a group."""
+        """Yield a group's distillation samples, and its GRPO samples if those are blended in.
+
+        A small teacher gains little from feedback, so only one rollout in a group is given it.
+        """
         blend, tokens, advised = self.settings.grpo, self.policy.tokens, None
         for rollout, advantage in zip(group, advantages([r.score for r in group]), strict=True):
             for at, sampled in enumerate(rollout.turns):

@@ -24,7 +24,9 @@ from bdi_training.optim.samples import (
 class SftSettings(Settings):
     batch: int = Field(4, ge=1, description="Examples in a step, on each rank.")
     epochs: float = Field(4, gt=0, description="The most passes over the examples.")
-    least_steps: int = Field(60, ge=1, description="Even if that takes more epochs.")
+    least_steps: int = Field(
+        60, ge=1, description="The fewest steps, even if they exceed `epochs`."
+    )
     max_tokens: int = Field(MOST_TOKENS, ge=1, description="Longer examples are left out.")
 
 
@@ -45,7 +47,9 @@ class Sft(Method[SftSettings]):
         most = settings.max_tokens
         self.rows = [row for row in self.sources if len(row.prompt) + len(row.tokens) <= most]
         if not self.rows:
-            raise BDIError(f"every run is longer than {most:,} tokens")
+            raise BDIError(
+                f"every run is longer than {most:,} tokens; raise the setting max_tokens"
+            )
         if left_out := len(self.sources) - len(self.rows):
             job.say(f"{left_out:,} runs are over {most:,} tokens: left out.")
         needed = math.ceil(settings.epochs * len(self.rows) / settings.batch / self.ranks.count)

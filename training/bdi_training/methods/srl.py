@@ -1,4 +1,4 @@
-"""SRL (arXiv 2510.25992): one step after an expert's first few, rewarded by its likeness."""
+"""SRL (arXiv 2510.25992): rewards the next step of a plan by its similarity to an expert's."""
 
 import difflib
 import random
@@ -35,14 +35,19 @@ class SrlSettings(OnlineSettings):
     reasoning: bool = Field(
         False, description="Write a comment before each step, also when served."
     )
-    step_weight: float = Field(1.0, ge=0, description="Of the likeness to the expert's step.")
-    outcome_weight: float = Field(0.0, ge=0, description="Of going on to finish the expert's plan.")
+    step_weight: float = Field(
+        1.0, ge=0, description="The reward's weight on similarity to the expert's step."
+    )
+    outcome_weight: float = Field(
+        0.0, ge=0, description="The reward's weight on completing the expert's whole plan."
+    )
 
 
 def step_reward(expert: Plan, done: int, written: str) -> float:
-    """For the first step of `written`, after the expert's first `done`.
+    """Score the first step in `written`, which follows the first `done` steps of the expert.
 
-    Any step of the expert's that is ready will do. Ending the plan too soon or too late halves it.
+    The reward is its text similarity to the closest expert step whose dependencies are met. It is
+    halved if the plan ends too soon or too late, and is -1 if the step cannot be parsed.
     """
     lines = [line for line in written.split("\n") if not line.startswith("#")]
     try:
@@ -89,13 +94,15 @@ class Srl(Online[SrlSettings]):
     def begin(self, policy: LoraPolicy) -> None:
         super().begin(policy)
         failing = self.state["failing"]
-        self.syllabus = Curriculum(self.experts, lambda e: len(e.plan.steps), _category, failing)
+        self.expert_curriculum = Curriculum(
+            self.experts, lambda e: len(e.plan.steps), _category, failing
+        )
 
     def draw(self, step: int, done: float, rng: random.Random) -> TrainingBatch:
         size, batch = self.settings.group, TrainingBatch()
         cuts = [
             (expert, at)
-            for expert in self.syllabus.draw(self.settings.prompts, done, rng)
+            for expert in self.expert_curriculum.draw(self.settings.prompts, done, rng)
             if self.sample_of(expert)
             for count in [max(len(expert.plan.steps), 1)]
             for at in rng.sample(range(count), min(count, _MOST_PREFIXES))
@@ -110,7 +117,7 @@ class Srl(Online[SrlSettings]):
             rewards = [self._reward(expert, at, one) for one in group]
             batch.samples += credited([[one.sample] for one in group], rewards, 1 / len(cuts))
             best = self.settings.step_weight + self.settings.outcome_weight
-            self.syllabus.note(expert, fmean(reward >= best for reward in rewards))
+            self.expert_curriculum.note(expert, fmean(reward >= best for reward in rewards))
             means.append(fmean(rewards))
             batch.runs.add(expert.run_id)
             if not expert.goal:

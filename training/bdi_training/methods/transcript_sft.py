@@ -1,4 +1,4 @@
-"""Supervised fine-tuning on transcripts: one sample a conversation, with loss on its own lines."""
+"""Supervised fine-tuning on conversation transcripts, with loss on the adapter's lines only."""
 
 import math
 import random
@@ -23,12 +23,19 @@ _BLOCK = 32
 
 class TranscriptSftSettings(Settings):
     batch: int | None = Field(None, ge=1, description="Conversations in a step, on each rank.")
-    step_tokens: int = Field(512, ge=1, description="Without `batch`, about so many make a step.")
+    step_tokens: int = Field(
+        512, ge=1, description="Roughly the tokens in a step, if `batch` is not set."
+    )
     epochs: float = Field(6, gt=0, description="The most passes over the conversations.")
-    least_steps: int = Field(60, ge=1, description="Even if that takes more epochs.")
+    least_steps: int = Field(
+        60, ge=1, description="The fewest steps, even if they exceed `epochs`."
+    )
     max_tokens: int = Field(MOST_TOKENS, ge=1, description="Longer samples are left out.")
     swap_share: float = Field(
-        0.5, ge=0, le=1, description="Of conversations seen again, those given other values."
+        0.5,
+        ge=0,
+        le=1,
+        description="The share of conversations whose values are swapped, after epoch 1.",
     )
 
 
@@ -74,7 +81,7 @@ class TranscriptSft(Method[TranscriptSftSettings]):
         return Objective(in_lanes=True)
 
     def _shuffle(self, epoch: int) -> list[Conversation]:
-        """What the parent has not learned comes first, in case the time ends before the epoch."""
+        """Shuffle an epoch. The first favours conversations new to the parent, as time may end."""
         rng, learned = random.Random(f"{self.job.seed}/{epoch}"), self.job.learned
 
         def key(one: Conversation) -> float:
@@ -83,7 +90,7 @@ class TranscriptSft(Method[TranscriptSftSettings]):
         return sorted(self.conversations, key=key)
 
     def _paired(self, epoch: int, first: int) -> list[Conversation]:
-        """A block of an epoch, in which neighbours are about as long, so that no lane waits."""
+        """Return a block of an epoch, shuffled in pairs of similar length so that no lane waits."""
         rng = random.Random(f"{self.job.seed}/{epoch}/{first}")
         block = self._shuffled(epoch)[first : first + _BLOCK]
         block.sort(key=lambda one: sum(len(s.tokens) for s in self._samples(one, rng)))
@@ -91,7 +98,7 @@ class TranscriptSft(Method[TranscriptSftSettings]):
         return [one for pair in rng.sample(pairs, len(pairs)) for one in pair]
 
     def _samples(self, conversation: Conversation, rng: random.Random) -> list[Sample]:
-        """Of a conversation with many windows, a few, so that no step takes minutes."""
+        """Tokenise at most two random windows of a conversation, so that no step takes minutes."""
         windows = list(Transcript(conversation.thread, self.format).samples(conversation.taught))
         samples = []
         for lines in rng.sample(windows, min(len(windows), _MOST_WINDOWS)):

@@ -18,21 +18,21 @@ from bdi_training.optim.online import Online, OnlineSettings
 from bdi_training.optim.samples import Rollout, TrainingBatch
 
 _WINDOW = 5
-_SURE, _ONE_SHAPE, _VARIED = 0.98, 0.9, 0.6
+_FULL_AGREEMENT, _COLLAPSED_SAMENESS, _VARIED_SAMENESS = 0.98, 0.9, 0.6
 
 
 class TtrlSettings(OnlineSettings):
     votes: int = Field(
-        12, ge=2, le=64, description="Samples that vote. A `group` of them is learned from."
+        12, ge=2, le=64, description="Samples that vote. Only `group` of them are trained on."
     )
     group: int = Field(4, ge=2, le=64, description="Samples in a group.")
     vote: Literal["exact", "similar"] = Field(
-        "exact", description="Or by graph similarity: `similar`."
+        "exact", description="How votes are matched: `exact` plans, or `similar` graphs."
     )
 
 
 class Ttrl(Online[TtrlSettings]):
-    """Of a task it reads only the request and tools: no reference, category, score or result."""
+    """TTRL reads only a task's request and tools: no reference, category, score or tool result."""
 
     name = "ttrl"
 
@@ -82,21 +82,29 @@ class Ttrl(Online[TtrlSettings]):
 
 
 def extremes(rewards: Sequence[float], count: int) -> list[int]:
-    """The positions of the lowest and the highest, so that a rare winner is never left out."""
+    """Return the indices of `count` lowest and highest rewards, so that a rare winner is kept."""
     ranked = sorted(range(len(rewards)), key=rewards.__getitem__)
     return ranked[: count // 2] + ranked[len(ranked) - (count - count // 2) :]
 
 
 def collapse(history: list[tuple[float, float]]) -> str | None:
-    """From each step's majority share, and its share of requests won by one sequence of tools."""
+    """Return a reason to stop if the policy has collapsed or its samples all agree.
+
+    For each step, `history` holds the mean agreement with the majority, and the share of requests
+    whose winning plans have the most common sequence of tools.
+    """
     if len(history) < 2 * _WINDOW:
         return None
     (_, was), (majority, sameness) = (
         map(fmean, zip(*steps, strict=True)) for steps in (history[:_WINDOW], history[-_WINDOW:])
     )
-    if sameness >= _ONE_SHAPE and was <= _VARIED:
+    if sameness >= _COLLAPSED_SAMENESS and was <= _VARIED_SAMENESS:
         return "it is collapsing, and writes the same plan for different requests"
-    return "its samples all agree, so a vote can teach no more" if majority >= _SURE else None
+    return (
+        "its samples all agree, so a vote can teach no more"
+        if majority >= _FULL_AGREEMENT
+        else None
+    )
 
 
 @Requirements(scored_runs="never", reference_plans="to start")

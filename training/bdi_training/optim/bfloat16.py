@@ -8,12 +8,15 @@ import torch
 from transformers import AttentionInterface
 
 _ATTENTION = "bdi_bfloat16"
-_MOST_DENSE = 1280
+_MOST_UNFUSED_TOKENS = 1280
 
 
 @cache
 def has_fast_bfloat16() -> bool:
-    """Measured, because without the instructions it is several times slower than float32."""
+    """Time a matrix product to see whether bfloat16 is faster than float32 on this CPU.
+
+    Without native instructions it is several times slower.
+    """
 
     def seconds(dtype: torch.dtype) -> float:
         matrix, times = torch.ones(384, 384, dtype=dtype), []
@@ -27,7 +30,7 @@ def has_fast_bfloat16() -> bool:
 
 
 def frozen_in_bfloat16(model: Any) -> Any:
-    """Its weights, but not its buffers: rotary frequencies need their precision."""
+    """Cast the model's weights to bfloat16, but not its buffers: rotary ones need precision."""
     for weight in model.parameters():
         weight.data = weight.data.bfloat16()
     if model.is_backend_compatible():
@@ -46,13 +49,14 @@ def _attend(
     softcap: float | None = None,
     **_: Any,
 ) -> tuple[torch.Tensor, None]:
-    """torch's fused kernel is slow in bfloat16 on a CPU, so this uses plain products.
+    """Compute attention with plain products, as the fused kernel is slow in bfloat16 on a CPU.
 
-    Those keep every layer's weights for the backward pass, so a long row takes the fused kernel
-    in float32. Inputs are [1, head, token, dim]; the output is [1, token, head, dim].
+    Plain products keep every layer's attention weights for the backward pass, so a long sequence
+    uses the fused kernel in float32 instead. Inputs are [1, head, token, dim]; the output is [1,
+    token, head, dim].
     """
     heads, length, dim = query.shape[1:]
-    if length > _MOST_DENSE and not softcap:
+    if length > _MOST_UNFUSED_TOKENS and not softcap:
         q, k, v, mask = (part.float() for part in (query, key, value, attention_mask))
         output = torch.nn.functional.scaled_dot_product_attention(
             q, k, v, mask, scale=scaling, enable_gqa=True

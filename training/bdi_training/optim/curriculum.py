@@ -1,4 +1,4 @@
-"""Which tasks to practise next."""
+"""The curriculum, which chooses the tasks for each training step."""
 
 import random
 from collections import Counter
@@ -12,10 +12,10 @@ _FLOOR, _MEMORY = 0.15, 0.7
 
 
 class Curriculum(Generic[T]):
-    """The simpler tasks at first, and more and more of the rest. Failing categories get more.
+    """Samples from the smaller tasks at first, and adds larger ones as training goes on.
 
-    So do rare categories, and short tasks, which teach as much in less time. `failing` holds each
-    category's recent share of failures, and is changed in place.
+    Sampling favours failing categories, rare categories, and short tasks, which teach as much in
+    less time. `failing` holds each category's recent failure rate, and is updated in place.
     """
 
     def __init__(
@@ -39,5 +39,6 @@ class Curriculum(Generic[T]):
         return rng.choices(reached, weights, k=count)
 
     def note(self, item: T, success: float) -> None:
+        """Update the failure rate of the item's category with a success rate from 0 to 1."""
         before = self.failing.get(name := self.category(item), 1.0)
         self.failing[name] = _MEMORY * before + (1 - _MEMORY) * (1 - success)

@@ -17,7 +17,10 @@ from bdi_training.optim.policy import LoraPolicy
 
 
 class LocalDecoder(Engine):
-    """The agent's own decoder. The adapter stays unmerged, so no weights are packed again."""
+    """The serving decoder, sampling from the policy's current weights.
+
+    The adapter stays unmerged, so the base weights need not be repacked after each step.
+    """
 
     constrained = True
 
@@ -29,7 +32,7 @@ class LocalDecoder(Engine):
                 model.set_submodule(name, _Adapted(model.get_submodule(name), layer))
 
     def current(self) -> Backend:
-        # The cached prefix was read with the weights of the step before.
+        # Drop the prefix cache, which was computed with the previous step's weights.
         self._batch = Batch(self._batch.model)
         return self
 
@@ -47,7 +50,10 @@ class _Adapted(torch.nn.Module):
 
 
 class VllmDecoder:
-    """Servers that see `folder` at the same path. Each step's adapter gets a new name."""
+    """Samples on vLLM servers, which must see `folder` at the same path.
+
+    Each step's adapter is saved there under a new name.
+    """
 
     constrained = False
 

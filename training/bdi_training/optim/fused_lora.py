@@ -7,7 +7,7 @@ from peft.tuners.lora import Linear
 
 
 def fuse_lora(model: Any) -> None:
-    """PEFT scales, adds and converts each layer's output in passes of their own. This does not."""
+    """Replace each LoRA layer's forward, to avoid PEFT's separate scale, add and cast passes."""
     for layer in model.modules():
         if type(layer) is Linear:
             layer.forward = _Fused(layer)  # type: ignore[method-assign,assignment]

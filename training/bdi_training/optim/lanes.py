@@ -1,6 +1,6 @@
-"""Works out the gradient of two halves of a step at once, each on half of the CPU's cores.
+"""Computes a step's gradient in two threads ("lanes"), each with half of the samples and cores.
 
-A small model's operations are too short to share among cores, which then mostly wait.
+A small model's operations are too short to parallelise across cores, which then mostly wait.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -13,7 +13,7 @@ from bdi_training.optim.samples import Sample
 LANES = 2
 
 Loss = tuple[torch.Tensor, dict[str, torch.Tensor]]
-"""A loss with its figures."""
+"""A loss tensor and its metrics."""
 
 
 def backward_in_lanes(
@@ -36,9 +36,9 @@ def backward_in_lanes(
         with ThreadPoolExecutor(LANES) as pool:
             done = [part for lane in pool.map(work, shares) for part in lane]
     finally:
-        # The last count that any thread set is the one that new threads start with.
+        # Restore torch's thread count, since new threads start with the last one set anywhere.
         torch.set_num_threads(threads)
-    # They are added in a fixed order, so that a seed always gives the same weights.
+    # Gradients are added in a fixed order, so that a seed always gives the same weights.
     for _, gradient in done:
         for weight, part in zip(weights, gradient, strict=True):
             weight.grad = part if weight.grad is None else weight.grad + part
@@ -46,7 +46,7 @@ def backward_in_lanes(
 
 
 def _shares(samples: Sequence[Sample], count: int) -> list[list[Sample]]:
-    """At most `count` lists with about as many tokens each."""
+    """Split the samples into at most `count` lists with about as many tokens each."""
     shares: list[list[Sample]] = [[] for _ in range(count)]
     for sample in sorted(samples, key=lambda sample: -len(sample.tokens)):
         min(shares, key=lambda share: sum(len(one.tokens) for one in share)).append(sample)

@@ -1,4 +1,4 @@
-"""The loop: draw samples, update, check, keep a checkpoint, and stop in time."""
+"""The training loop: draw samples, update, validate, checkpoint, and stop within the time limit."""
 
 import random
 import tempfile
@@ -56,9 +56,10 @@ def run(kind: type[Method[S]], job: Job, settings: S) -> Trained:
 
 
 class _Loop(SFTTrainer):
-    """TRL's trainer steps, clips, casts and reports. A step's data and gradient are the method's.
+    """An `SFTTrainer` that takes each step's samples and loss from a `Method`.
 
-    The learning rate follows the clock, so that training ends annealed on any machine.
+    TRL still steps the optimiser, clips gradients, casts and reports. The learning rate is
+    scheduled by elapsed time, so that training ends annealed on any machine.
     """
 
     def __init__(self, method: Method[Any], policy: LoraPolicy, scratch: str, began: float) -> None:
@@ -98,6 +99,7 @@ class _Loop(SFTTrainer):
         self.checked = self.saved = self.check_seconds = 0.0
 
     def finish(self) -> progress.TrainState:
+        """Train until there is a reason to stop, and restore the best weights if clearly better."""
         reached = self.reached
         if not reached.stopped:
             self.method.begin(self.policy)
@@ -139,7 +141,7 @@ class _Loop(SFTTrainer):
                 self.reached.practised |= practised
             learns |= count > 0
         self.idle = 0 if learns else self.idle + 1
-        # Muon would make a full step out of what is left of its momentum.
+        # With no samples the rate is 0, or Muon would scale leftover momentum up to a full step.
         share = learns * min(
             (step + 1) / settings.warmup_steps, 1, (1 - done) / settings.decay_share
         )
@@ -150,7 +152,7 @@ class _Loop(SFTTrainer):
         return torch.tensor(own["loss"], device=self.args.device)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
-        """The trainer calls this after each step."""
+        """Record metrics, validate, checkpoint and decide whether to stop, after each step."""
         if "grad_norm" not in logs:
             return
         reached, figures = self.reached, {**self.figures, "grad_norm": float(logs["grad_norm"])}
@@ -177,11 +179,12 @@ class _Loop(SFTTrainer):
         super().log(figures, start_time)
 
     def _tick(self) -> float:
-        """Ranks go by the first one's clock, so that they decide alike."""
+        """Update and return the elapsed seconds, by rank 0's clock so that all ranks agree."""
         self.reached.seconds = self.ranks.first(time.monotonic() - self.began)
         return self.reached.seconds
 
     def _done(self) -> float:
+        """Return the fraction of training that is done, by time or by steps, whichever is more."""
         reached, steps = self.reached, self.method.steps
         # A resumed training is already part of the way.
         start = 0 if self.first_step else self.started

@@ -1,4 +1,4 @@
-"""What a training method is: its settings, and a way to draw each step's samples."""
+"""The base classes of a training method and of its settings."""
 
 import random
 from abc import ABC, abstractmethod
@@ -16,20 +16,26 @@ from bdi_training.optim.update import Objective
 
 
 class Settings(BaseModel):
-    """`--set NAME=VALUE` changes any of them."""
+    """The hyperparameters of every method. `--set NAME=VALUE` overrides any of them."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    rank: int = Field(16, ge=1, le=512, description="Of a new adapter.")
-    learning_rate: float = Field(3e-3, gt=0, description="Muon's, at its peak.")
-    momentum: float = Field(0.8, ge=0, lt=1, description="Muon's.")
-    warmup_steps: int = Field(6, ge=1, description="Until the peak rate.")
-    decay_share: float = Field(0.7, gt=0, le=1, description="The last part, in which it falls.")
-    steps: int | None = Field(None, ge=1, description="The most steps, beside the time.")
-    checkpoint_seconds: float = Field(30, ge=0, description="Between checkpoints.")
+    rank: int = Field(16, ge=1, le=512, description="The LoRA rank of a new adapter.")
+    learning_rate: float = Field(3e-3, gt=0, description="Muon's peak learning rate.")
+    momentum: float = Field(0.8, ge=0, lt=1, description="Muon's momentum.")
+    warmup_steps: int = Field(6, ge=1, description="Steps of learning-rate warm-up.")
+    decay_share: float = Field(
+        0.7,
+        gt=0,
+        le=1,
+        description="The final share of training, over which the learning rate decays.",
+    )
+    steps: int | None = Field(None, ge=1, description="A limit on steps, as well as on time.")
+    checkpoint_seconds: float = Field(30, ge=0, description="Seconds between checkpoints.")
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
+        """Validate the given settings, and raise `BDIError` for an unknown name or a bad value."""
         try:
             return cls.model_validate(given)
         except ValidationError as error:
@@ -44,38 +50,52 @@ S = TypeVar("S", bound=Settings)
 
 
 class Method(ABC, Generic[S]):
-    """The constructor gathers the data, and fails before any model is loaded if there is none."""
+    """A training method, which supplies each step's samples and objective to the training loop.
+
+    A subclass gathers its data in the constructor, so that a lack of data raises an error before
+    any model is loaded.
+    """
 
     name: ClassVar[str]
     bfloat16: ClassVar[bool] = False
-    """Whether it may compute in bfloat16 on a CPU. One that compares logprobs may not."""
+    """Whether the method may use bfloat16 on a CPU. A method that compares logprobs must not."""
 
     def __init__(self, job: Job, settings: S) -> None:
         self.job, self.settings, self.style = job, settings, job.style
         self.ranks = Ranks()
         self.steps = settings.steps
         self.state: dict[str, Any] = {}
-        """What a checkpoint keeps: plain data and tensors."""
+        """The method's state that is saved in checkpoints: plain data and tensors only."""
 
     def prepare(self) -> None:
-        """Work that needs a model of its own, and so comes before the policy is loaded."""
+        """Do any work that needs a separate model. It is called before the policy is loaded."""
         return
 
     def begin(self, policy: LoraPolicy) -> None:
-        """Called once `state` and the policy's weights are those of any checkpoint."""
+        """Receive the policy, after its weights and `state` are restored from any checkpoint."""
         self.policy = policy
 
     @abstractmethod
     def draw(self, step: int, done: float, rng: random.Random) -> TrainingBatch:
-        """This rank's samples. `done` is the share of the training that is over."""
+        """Draw this rank's samples for one step.
+
+        Args:
+            step: The number of steps taken so far.
+            done: The fraction of training that is done.
+            rng: A generator seeded for this step and rank.
+
+        Returns:
+            The weighted samples, with their metrics.
+        """
 
     def objective(self, step: int) -> Objective:
+        """Return the loss options for this step."""
         return Objective()
 
     def after_step(self, figures: Mapping[str, float]) -> str | None:
-        """A reason to stop. Every rank is given the same figures, and must say the same."""
+        """Return a reason to stop, or None. All ranks get the same metrics, and must agree."""
         return None
 
     def check(self) -> list[bool]:
-        """This rank's successes on tasks that are not practised, if it can tell."""
+        """Return whether each of this rank's validation tasks is solved, or [] if it has none."""
         return []

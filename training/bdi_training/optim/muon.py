@@ -1,7 +1,8 @@
-"""Muon: momentum whose update is orthogonalised, so that no few directions take all of it.
+"""The Muon optimiser, which orthogonalises its update so that no few directions dominate it.
 
-torch's own works one matrix at a time and in bfloat16. A LoRA adapter has hundreds of thin
-matrices, so on a CPU that would cost more than the backward pass; here equal shapes go together.
+torch's Muon works one matrix at a time and in bfloat16. A LoRA adapter has hundreds of thin
+matrices, so on a CPU that would cost more than the backward pass. This one batches the matrices of
+each shape.
 """
 
 from collections import defaultdict
@@ -38,7 +39,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def orthogonalised(matrices: torch.Tensor) -> torch.Tensor:
-    """Each matrix with its singular values brought near 1."""
+    """Bring each matrix's singular values near 1 by Newton-Schulz iteration."""
     tall = matrices.shape[1] > matrices.shape[2]
     wide: torch.Tensor = matrices.mT if tall else matrices
     wide = wide / (wide.norm(dim=(1, 2), keepdim=True) + 1e-12)

@@ -16,7 +16,7 @@ _TINY = 1e-9
 
 
 def advantages(rewards: Sequence[float]) -> list[float]:
-    """Standardised within a group. A flat group gives zeros."""
+    """Standardise a group's rewards. If they are all equal, every advantage is 0."""
     if len(set(rewards)) < 2:
         return [0.0] * len(rewards)
     mean, spread = statistics.fmean(rewards), statistics.stdev(rewards)
@@ -26,9 +26,10 @@ def advantages(rewards: Sequence[float]) -> list[float]:
 def credited(
     episodes: Sequence[Sequence[Sample]], rewards: Sequence[float], weight: float
 ) -> list[Sample]:
-    """Each turn gets its episode's advantage. Episodes weigh the same, whatever their length.
+    """Give each turn its episode's advantage, and weight episodes equally whatever their length.
 
-    `weight` is the whole group's. Episodes with no advantage are left out, and so flat groups are.
+    `weight` is the total for the group. Episodes with an advantage of 0 are dropped, so a group
+    whose rewards are all equal gives no samples.
     """
     return [
         replace(turn, advantage=advantage, weight=weight / len(episodes) / len(turns))
@@ -39,18 +40,18 @@ def credited(
 
 
 def clipped(ratio: torch.Tensor, advantage: torch.Tensor, clip: float) -> torch.Tensor:
-    """GRPO's loss for each token."""
+    """Return GRPO's clipped surrogate loss for each token."""
     return -torch.minimum(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
 
 
 def kl_estimate(logprobs: torch.Tensor, reference: torch.Tensor) -> torch.Tensor:
-    """From the sampled tokens alone: unbiased, and never negative."""
+    """Estimate each token's KL from the reference with k3, which is unbiased and non-negative."""
     difference = reference - logprobs
     return difference.exp() - difference - 1
 
 
 def divergence(student: torch.Tensor, teacher: torch.Tensor, kind: Divergence) -> torch.Tensor:
-    """For each row of logprobs of the same few tokens, with one more bucket for all the others."""
+    """Return the divergence for each row of top-k logprobs, with a bucket for all other tokens."""
     ours, theirs = _with_rest(student), _with_rest(teacher)
     if kind == "reverse-kl":
         return _kl(ours, theirs)

@@ -1,4 +1,4 @@
-"""What the methods that sample share: a decoder, tasks, rehearsal and checks."""
+"""The base class of on-policy methods, with their sampling, tasks, rehearsal and validation."""
 
 import math
 import random
@@ -39,49 +39,74 @@ _SHORT_MINUTES = 2.0
 
 
 class OnlineSettings(Settings):
-    learning_rate: float = Field(1.2e-3, gt=0, description="Muon's, at its peak.")
-    momentum: float = Field(0.5, ge=0, lt=1, description="Muon's.")
-    warmup_steps: int = Field(1, ge=1, description="Until the peak rate.")
-    decay_share: float = Field(0.5, gt=0, le=1, description="The last part, in which it falls.")
+    learning_rate: float = Field(1.2e-3, gt=0, description="Muon's peak learning rate.")
+    momentum: float = Field(0.5, ge=0, lt=1, description="Muon's momentum.")
+    warmup_steps: int = Field(1, ge=1, description="Steps of learning-rate warm-up.")
+    decay_share: float = Field(
+        0.5,
+        gt=0,
+        le=1,
+        description="The final share of training, over which the learning rate decays.",
+    )
     prompts: int = Field(8, ge=1, le=64, description="Groups in a step, on each rank.")
     group: int = Field(8, ge=2, le=64, description="Samples in a group.")
-    clip: float = Field(0.2, gt=0, lt=1, description="How far a token's ratio may go from 1.")
-    least_tokens: int = Field(32, ge=1, description="A shorter turn is averaged as if so long.")
+    clip: float = Field(
+        0.2, gt=0, lt=1, description="How far a token's probability ratio may go from 1."
+    )
+    least_tokens: int = Field(
+        32, ge=1, description="A shorter turn's loss is averaged as if it had this many tokens."
+    )
     beta: float = Field(0.0, ge=0, description="The weight of the KL from the starting adapter.")
-    max_tokens: int | None = Field(None, ge=1, description="Default: room for the longest example.")
+    max_tokens: int | None = Field(
+        None,
+        ge=1,
+        description="The most tokens in a completion. Default: room for the longest example.",
+    )
     rehearsed: int = Field(1, ge=0, description="Earlier successes mixed into a step.")
-    rehearsal: float = Field(0.2, ge=0, description="Their weight in the loss.")
-    watched: int = Field(24, ge=0, description="Tasks set aside to find the best checkpoint.")
+    rehearsal: float = Field(0.2, ge=0, description="The loss weight of the rehearsed successes.")
+    watched: int = Field(
+        24, ge=0, description="Validation tasks, set aside to find the best checkpoint."
+    )
 
 
 S = TypeVar("S", bound=OnlineSettings)
 
 
 class Online(Method[S]):
+    """A method that learns from its own samples. A subclass must call `gather_tasks`.
+
+    `tasks` are the training tasks, and `watched` are the validation tasks.
+    """
+
     limits = Limits(retries=0, replans=0)
     environment: Environment
     tasks: Sequence[Task] = ()
     watched: Sequence[Task] = ()
 
     def __init__(self, job: Job, settings: S) -> None:
-        if job.minutes < _SHORT_MINUTES:  # A usual step and its checks would take it all.
+        if job.minutes < _SHORT_MINUTES:  # A full-size step and validation would use it up.
             fewer = {"watched": 0, "prompts": math.ceil(settings.prompts * job.minutes / 2) or 1}
             kept = settings.model_fields_set
             settings = settings.model_copy(update={k: fewer[k] for k in fewer.keys() - kept})
         super().__init__(job, settings)
 
     def proven_runs(self) -> list[Run]:
+        """Return the logged runs that the job's examples were made from."""
         right = {example.run_id for example in self.job.examples}
         return [run for run in self.job.traffic if run.id in right]
 
     def gather_tasks(self, runs: Sequence[Run], wanted: str, *, watch: bool = True) -> None:
-        """The environment's training tasks, or without one, these runs replayed."""
+        """Take tasks from the environment, or from a replay of `runs` if there is none.
+
+        With `watch`, some are set aside for validation. `wanted` is the remedy that the error
+        suggests if the logs give no task.
+        """
         job = self.job
         self.environment = job.environment or Replay(runs, (e.run_id for e in job.examples))
         offered = list(islice(self.environment.tasks("train"), MOST_TASKS))
         tasks = [task for task in offered if same_request(task.request) not in job.reserved]
         if shared := len(offered) - len(tasks):
-            job.say(f"{shared:,} training tasks have the words of a dev or test task: left out.")
+            job.say(f"{shared:,} training tasks repeat a dev or test request: left out.")
         if not tasks:
             lack = 'give the environment "train" tasks of their own' if job.environment else wanted
             raise BDIError(f"{self.name} has nothing to practise on: {lack}")
@@ -115,7 +140,7 @@ class Online(Method[S]):
         return task.category
 
     def sample_of(self, example: PlanExample) -> Sample | None:
-        """None if it is too long to train on."""
+        """Tokenise an example as a supervised sample, or return None if it is too long."""
         made = supervised_sample(
             self.policy.tokens, example.prompt(self.style), example.text(self.style)
         )
@@ -123,7 +148,11 @@ class Online(Method[S]):
         return made if len(made.prompt) + len(made.tokens) <= most else None
 
     def objective(self, step: int) -> Objective:
-        """The reference costs a pass, so where it only draws a curve it is read now and then."""
+        """Return the loss options for this step.
+
+        The KL from the reference costs a forward pass, so if `beta` is 0 it is measured only every
+        few steps, for the logs.
+        """
         wanted = self.settings.beta or step % _KL_EVERY == 1
         reference = self.state["reference"] if wanted else None
         chosen = self.settings.model_dump(include={"clip", "beta", "least_tokens"})
@@ -136,6 +165,7 @@ class Online(Method[S]):
         return [rollout.score >= 1 for [rollout] in played]
 
     def practise(self, done: float, rng: random.Random) -> list[list[Rollout]]:
+        """Roll out a group for each task that the curriculum draws, and update the curriculum."""
         tasks = self.curriculum.draw(self.settings.prompts, done, rng)
         groups = self.sampler.groups(self.environment, tasks, self.settings.group, rng)
         for group in groups:
@@ -143,7 +173,7 @@ class Online(Method[S]):
         return groups
 
     def note(self, batch: TrainingBatch, task: Task, best: Rollout | None) -> None:
-        """Record that a lesson draws on a task, and keep the attempt that was right."""
+        """Record the task's logged run in the batch, and keep the `best` rollout for rehearsal."""
         if isinstance(task.data, Run):
             batch.runs.add(task.data.id)
         if best and best.turns:
@@ -152,7 +182,7 @@ class Online(Method[S]):
             self._successes = [*self._successes[-_REMEMBERED:], Sample(first.prompt, first.tokens)]
 
     def rehearsed(self, batch: TrainingBatch, rng: random.Random) -> TrainingBatch:
-        """Mix in logged successes, or without any, this training's own."""
+        """Add supervised samples of logged successes, or else of this training's own successes."""
         count, examples = self.settings.rehearsed, self.job.examples
         if batch.samples and examples:
             chosen = rng.choices(examples, k=count)
@@ -165,5 +195,5 @@ class Online(Method[S]):
 
 
 def _size(task: Task) -> float:
-    """By the request, since not every task has a reference."""
+    """Measure a task by its request's length, since not every task has a reference plan."""
     return len(task.request)

@@ -18,17 +18,19 @@ from bdi_training.optim.trees import Tree
 
 Lora = Mapping[str, torch.Tensor]
 Choices = dict[int, torch.Tensor | None]
-"""The positions in a completion at which the model chose, each with the tokens ruled out there."""
+"""The positions in a completion that the grammar did not force, each with its forbidden tokens."""
 
 
 class ChoiceLogprobs(NamedTuple):
     logprobs: torch.Tensor
-    """A distribution over the vocabulary for each distinct point of choice."""
+    """One row of logprobs over the vocabulary for each distinct position that has a choice."""
     rows: torch.Tensor
-    """For each choice of each sample in turn, its row."""
+    """The index into `logprobs` of each choice of each sample, in order."""
 
 
 class LoraPolicy:
+    """A base model with a trainable LoRA adapter, which is new or loaded from `parent`."""
+
     def __init__(
         self,
         base: str,
@@ -67,7 +69,7 @@ class LoraPolicy:
 
     @contextmanager
     def using_weights(self, weights: Lora) -> Iterator[None]:
-        """Be another adapter for a while, with no gradients: a teacher, or the reference."""
+        """Temporarily use a teacher's or the reference's LoRA weights, without gradients."""
         own = self.weights()
         self.load(weights)
         try:
@@ -80,7 +82,7 @@ class LoraPolicy:
         self.model.save_pretrained(str(folder), save_embedding_layers=False)
 
     def choices(self, sample: Sample) -> Choices:
-        """Follows the grammar as the decoder did. A forced token was no choice, and has no loss."""
+        """Find the positions that have a loss. Tokens that the grammar forced have none."""
         if sample.language is None:
             return dict.fromkeys(sample.learned or range(len(sample.tokens)))
         assert self.grammars is not None
@@ -93,7 +95,7 @@ class LoraPolicy:
         return found
 
     def read(self, samples: Sequence[Sample], choices: Sequence[Choices]) -> ChoiceLogprobs:
-        """One forward pass, with logits only where there was a choice."""
+        """Compute logprobs in one forward pass, with logits only at the positions in `choices`."""
         tree = Tree(sample.prompt + sample.tokens[:-1] for sample in samples)
         points: dict[tuple[int, bool], int] = {}
         rows, masks = [], {}
@@ -114,7 +116,7 @@ class LoraPolicy:
 
     @torch.no_grad()
     def likelihood(self, samples: Sequence[Sample]) -> float:
-        """The mean logprob of a token of given texts."""
+        """Return the mean logprob per token of supervised samples."""
         reading = self.read(samples, [self.choices(sample) for sample in samples])
         tokens = [token for sample in samples for token in sample.tokens]
         return float(reading.logprobs[reading.rows, tokens].mean())

@@ -1,4 +1,4 @@
-"""How far a training has got, kept so that it can go on after a kill."""
+"""The state of a training run, and the checkpoint files from which it resumes."""
 
 import math
 from dataclasses import dataclass, field
@@ -15,15 +15,17 @@ class TrainState:
     step: int = 0
     seconds: float = 0.0
     stopped: str = ""
-    """Why it is over, once it is."""
+    """The reason that training stopped, or "" while it is running."""
     runs: set[str] = field(default_factory=set)
     practised: dict[str, str] = field(default_factory=dict)
     figures: dict[str, float] = field(default_factory=dict)
-    """Moving averages."""
+    """The moving average of each metric."""
     checks: list[float] = field(default_factory=list)
+    """The success rate at each validation check."""
     best: dict[str, torch.Tensor] | None = None
     """The weights at the highest of `checks`."""
     margin: float = 0.0
+    """The standard error of the best check's success rate."""
 
     def note(self, figures: dict[str, float]) -> None:
         for name, value in figures.items():
@@ -41,7 +43,10 @@ class TrainState:
 
     @property
     def has_fallen(self) -> bool:
-        """Later weights have seen more, so they give way only to more than a standard error."""
+        """Whether the last check is more than a standard error below the best one.
+
+        A smaller drop is ignored, because the later weights have seen more data.
+        """
         return bool(self.checks) and self.checks[-1] < max(self.checks) - self.margin
 
 

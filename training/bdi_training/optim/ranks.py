@@ -1,4 +1,4 @@
-"""The processes of an `accelerate launch`. With no launcher there is one, and these do nothing."""
+"""Communication between the processes of an `accelerate launch`. It also works with just one."""
 
 from collections.abc import Iterable
 from typing import Any, TypeVar
@@ -18,16 +18,20 @@ class Ranks:
         self.device = "cpu" if state.device.type == "cpu" else str(state.device)
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's, in order."""
+        """Return the value from every rank, in rank order."""
         return list(gather_object([value]))
 
     def first(self, value: T) -> T:
-        """The first rank's."""
+        """Return rank 0's value on every rank."""
         shared: T = broadcast_object_list([value])[0]
         return shared
 
     def average_gradients(self, weights: Iterable[Any]) -> None:
-        """By hand, because ranks take different numbers of passes, and some may take none."""
+        """Average the gradients across ranks.
+
+        DDP cannot do this, because ranks take different numbers of backward passes, and some may
+        take none.
+        """
         weights = list(weights)
         for weight in weights:
             if weight.grad is None:

@@ -23,13 +23,13 @@ from bdi_training.environments.types import Environment, Episode, Task
 from bdi_training.optim.decoders import LocalDecoder, VllmDecoder
 from bdi_training.optim.samples import Rollout, Sample, SampledTurn
 
-_PATIENCE_SECONDS = 5.0
+_BATCH_WAIT_SECONDS = 5.0
 _CURRENT: ContextVar[Rollout] = ContextVar("bdi_rollout")
 _Slot = Future[list[Future[Completion]]]
 
 
 class _NoRepairs:
-    """A reward is for what the model wrote, so a refused plan goes back to it."""
+    """Disables automatic repairs, so that the reward is for the plan that the model wrote."""
 
     @hookimpl(tryfirst=True)
     def bdi_repair(self, plan: Plan) -> Fix:
@@ -37,10 +37,10 @@ class _NoRepairs:
 
 
 class Sampler(Runnable[Any, BaseMessage]):
-    """The planner of a step's episodes.
+    """The planner during rollouts. It samples from the policy and records every turn.
 
-    It holds each turn until every episode has asked or ended. A group then reaches the decoder
-    together, which computes its prompt, and the tokens on which its samples agree, only once.
+    It holds each request until every episode has made one or has ended. A group then reaches the
+    decoder as one batch, so its prompt and the tokens that its samples share are computed once.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class Sampler(Runnable[Any, BaseMessage]):
         temperature: float = 1.0,
         execute: bool = True,
     ) -> list[list[Rollout]]:
-        """`size` episodes for each task. Without `execute`, nothing is called or scored."""
+        """Roll out `size` episodes for each task. Without `execute`, they plan but run no tool."""
         rollouts = [Rollout(task, rng.getrandbits(48)) for task in tasks for _ in range(size)]
         self._backend, self._temperature = self.decoder.current(), temperature
         self._playing = len(rollouts)
@@ -93,10 +93,10 @@ class Sampler(Runnable[Any, BaseMessage]):
         return [rollouts[at : at + size] for at in range(0, len(rollouts), size)]
 
     def sample_outside_episodes(self, requests: Sequence[Request]) -> list[SampledTurn]:
-        """Samples outside any episode."""
+        """Sample a completion for each request directly, without running an episode."""
         requests = [self._as_decoded(request) for request in requests]
         futures = complete_all(self.decoder.current(), requests)
-        return [self._spoken(r, f.result()) for r, f in zip(requests, futures, strict=True)]
+        return [self._sampled_turn(r, f.result()) for r, f in zip(requests, futures, strict=True)]
 
     def invoke(self, input: Any, config: Any = None, **_: Any) -> BaseMessage:
         return self.batch([input])[0]
@@ -107,14 +107,14 @@ class Sampler(Runnable[Any, BaseMessage]):
             self._request(m, rollout, len(rollout.turns) + at) for at, m in enumerate(inputs)
         ]
         try:
-            made = [future.result() for future in self._together(requests)]
+            made = [future.result() for future in self._complete_batched(requests)]
         except Exception as error:
-            # The loop takes a planner's error for a failed run, which must not hide a dead server.
+            # The planning loop turns this error into a failed run, which would hide a dead server.
             self._failure = error
             raise
         for messages, request, one in zip(inputs, requests, made, strict=True):
             if planning_request_of(messages):  # Only the planner learns, not a model step.
-                rollout.turns.append(self._spoken(request, one))
+                rollout.turns.append(self._sampled_turn(request, one))
         reasons = ({"finish_reason": "length" if one.cut_off else "stop"} for one in made)
         return [AIMessage(m.text, response_metadata=r) for m, r in zip(made, reasons, strict=True)]
 
@@ -128,23 +128,24 @@ class Sampler(Runnable[Any, BaseMessage]):
     def _as_decoded(self, request: Request) -> Request:
         return request if self.decoder.constrained else request._replace(language=None)
 
-    def _spoken(self, request: Request, made: Completion) -> SampledTurn:
+    def _sampled_turn(self, request: Request, made: Completion) -> SampledTurn:
         prompt = tuple(self.tokens.prompt(request.chat, request.opening))
         assert not isinstance(request.language, LineGrammar)
         sample = Sample(prompt, tuple(made.token_ids), tuple(made.logprobs), request.language)
         return SampledTurn(request, made.text, made.cut_off, sample)
 
-    def _together(self, requests: list[Request]) -> list[Future[Completion]]:
+    def _complete_batched(self, requests: list[Request]) -> list[Future[Completion]]:
         slot: _Slot = Future()
         with self._lock:
             self._waiting.append((requests, slot))
             self._release()
-        if not wait([slot], _PATIENCE_SECONDS).done:  # Some episode's tool is slow.
+        if not wait([slot], _BATCH_WAIT_SECONDS).done:  # Some episode's tool is slow.
             with self._lock:
                 self._release(now=True)
         return slot.result()
 
     def _release(self, *, now: bool = False) -> None:
+        """Send the waiting requests to the decoder, once every running episode has one or `now`."""
         if not self._waiting or (len(self._waiting) < self._playing and not now):
             return
         waiting, self._waiting = self._waiting, []

@@ -1,4 +1,4 @@
-"""What a method hands to the update."""
+"""The samples, rollouts and batches that a training method passes to the gradient update."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,7 +11,7 @@ from bdi_plugin import Run
 from bdi_training.environments.types import Episode, Task
 
 MOST_TOKENS = 4096
-"""Of an example's prompt and plan together."""
+"""The limit on the length of an example's prompt and plan together."""
 
 
 @dataclass(frozen=True)
@@ -21,16 +21,17 @@ class Sample:
     prompt: tuple[int, ...]
     tokens: tuple[int, ...]
     logprobs: tuple[float, ...] | None = None
-    """As it was sampled. Without them it is a given text, and is learned by its likelihood."""
+    """The logprobs at sampling time. If None, the sample is supervised and uses cross-entropy."""
     language: GrammarState | None = None
-    """The grammar that it was sampled under, which then also bounds the policy in the update."""
+    """The grammar that constrained sampling. The update masks the policy's logits the same way."""
     weight: float = 1.0
     advantage: float = 1.0
     teacher: tuple[int, ...] | None = None
-    """The teacher's prompt, if it is to be distilled."""
+    """The teacher's prompt, if this sample has a distillation loss."""
     distil: float = 0.0
+    """The weight of the distillation loss."""
     learned: tuple[int, ...] | None = None
-    """Of a given text, the positions that have a loss, if not all do."""
+    """The loss mask of a supervised sample, as positions in `tokens`. None means all of them."""
 
 
 class SampledTurn(NamedTuple):
@@ -52,19 +53,19 @@ class Rollout:
     run: Run = field(default_factory=Run)
     episode: Episode | None = None
     score: float = 0.0
-    """The environment's, and 0 unless the planner's own output was run as written."""
+    """The environment's score, or 0 unless the planner's output was run exactly as written."""
 
 
 @dataclass
 class TrainingBatch:
-    """One step's samples, with the figures for its curves."""
+    """One optimiser step's samples, with the metrics to log for it."""
 
     samples: list[Sample] = field(default_factory=list)
     figures: dict[str, float] = field(default_factory=dict)
     runs: set[str] = field(default_factory=set)
-    """The logged runs that it draws on."""
+    """The ids of the logged runs that the samples come from."""
     practised: dict[str, str] = field(default_factory=dict)
-    """Requests, with the plans that it rewards for them."""
+    """The plan text that this batch teaches or rewards for each request."""
 
 
 def supervised_sample(tokens: Tokens, chat: list[dict[str, str]], text: str) -> Sample:
@@ -72,6 +73,6 @@ def supervised_sample(tokens: Tokens, chat: list[dict[str, str]], text: str) -> 
 
 
 def by_token(samples: Sequence[Sample], weight: float = 1.0) -> list[Sample]:
-    """Weighted so that every token counts the same, and all of them `weight` together."""
+    """Reweight samples so that every token counts equally and the weights sum to `weight`."""
     total = sum(len(sample.tokens) for sample in samples)
     return [replace(s, weight=weight * len(s.tokens) / total) for s in samples]

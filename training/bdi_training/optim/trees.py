@@ -8,13 +8,14 @@ import torch
 from bdi_adapters.tokens import common_length
 from bdi_training.optim.samples import Sample
 
-# Attention is dense over a tree, so one is ended once it is this large, unless that would mean
-# reading a long shared prefix again.
+# Attention is dense over a tree, so a new one is started after _SMALL tokens. The new tree would
+# have to recompute any shared prefix, so each shared token raises that limit by _WORTH_SHARING, up
+# to _LARGE plus the prefix.
 _SMALL, _WORTH_SHARING, _LARGE = 320, 8, 2048
 
 
 class Tree:
-    """One flat row. A token attends to its ancestors, and its position is its depth."""
+    """A prefix tree packed as one sequence. A token attends to its ancestors; position is depth."""
 
     def __init__(self, sequences: Iterable[Sequence[int]]) -> None:
         nodes: dict[tuple[int, int], int] = {}
@@ -50,7 +51,7 @@ class Tree:
 
 
 def forests(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
-    """The samples in batches that each make a tree of a good size."""
+    """Group the samples into batches that each pack into one tree of an efficient size."""
     batch: list[Sample] = []
     size, last = 0, tuple[int, ...]()
     for sample in sorted(samples, key=lambda sample: sample.prompt + sample.tokens):

@@ -1,4 +1,4 @@
-"""The gradient of a step's samples."""
+"""Computes the loss and the gradient of one step's samples."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,23 +19,28 @@ _MOST_RATIO = 2.0
 
 @dataclass(frozen=True, kw_only=True)
 class Objective:
+    """The options of the loss for one step."""
+
     clip: float = 0.2
     least_tokens: int = 1
-    """A shorter sample is averaged as if it had so many."""
+    """A shorter sample's loss is averaged as if it had this many tokens."""
     beta: float = 0.0
     reference: Lora | None = None
-    """With it, the KL from it is measured, and penalised by `beta`."""
+    """The reference adapter. If given, the KL from it is measured, and penalised by `beta`."""
     teacher: Lora | None = None
     top_k: int = 100
     divergence: objectives.Divergence = "jensen-shannon"
     in_lanes: bool = False
-    """Whether a CPU may work on two halves of the samples at once. Not with another adapter."""
+    """Whether a CPU may process two halves of the samples in parallel threads.
+
+    It must be off with a `reference` or a `teacher`, whose weights are swapped into the model.
+    """
 
 
 def backward(
     policy: LoraPolicy, samples: Sequence[Sample], objective: Objective
 ) -> dict[str, float]:
-    """Add the loss's gradient to the policy's weights, a tree at a time, and return its figures."""
+    """Accumulate the loss's gradient, one prefix tree at a time, and return the metrics."""
     measured = defaultdict[str, list[float]](list)
     losses = partial(_losses, policy, objective)
     if objective.in_lanes and policy.device == "cpu":
@@ -77,7 +82,7 @@ def _loss(
     ]
     weight, advantage, distil, old, sampled = torch.tensor(columns, device=policy.device).unbind(1)
 
-    # The other adapters go first: the weights must not change between a pass and its gradient.
+    # The reference and teacher go first: weights must not change between forward and backward.
     reference = taught = None
     if objective.reference is not None:
         with policy.using_weights(objective.reference):
@@ -103,13 +108,13 @@ def _loss(
         losses, figures["kl"] = losses + objective.beta * drift, drift.detach()[sampled > 0]
     loss = (weight * losses).sum()
     if taught is not None:
-        gaps = _gaps(reading, distil > 0, taught, objective)
+        divergences = _teacher_divergences(reading, distil > 0, taught, objective)
         scale = (weight * distil * ratio.detach().clamp(max=_MOST_RATIO))[distil > 0]
-        loss, figures["divergence"] = loss + (scale * gaps).sum(), gaps.detach()
+        loss, figures["divergence"] = loss + (scale * divergences).sum(), divergences.detach()
     return loss, figures
 
 
-def _gaps(
+def _teacher_divergences(
     student: ChoiceLogprobs, wanted: torch.Tensor, teacher: ChoiceLogprobs, objective: Objective
 ) -> torch.Tensor:
     top = student.logprobs.topk(objective.top_k)
