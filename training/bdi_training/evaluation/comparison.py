@@ -26,9 +26,11 @@ COLUMNS = (
 
 
 def compare(trials: Mapping[str, Sequence[Trial]], seconds: Mapping[str, float]) -> dict[str, Any]:
-    """`p` is two-sided, against the first planner. `seconds` is each one's time for them all.
+    """Summarise each planner's trials, overall and by category.
 
-    Logged turns that called no tool are a category of their own, and are not part of the whole.
+    `p` is McNemar's two-sided p-value against the first planner. `seconds` holds each planner's
+    total time. Logged turns that called no tool have their own category, and are left out of the
+    overall figures.
     """
     first = next(iter(trials.values()))
 
@@ -56,7 +58,7 @@ def compare(trials: Mapping[str, Sequence[Trial]], seconds: Mapping[str, float])
 
 
 def rows(results: Mapping[str, Any]) -> list[tuple[Any, ...]]:
-    """For `COLUMNS`."""
+    """Format the results of `compare` as table rows that match `COLUMNS`."""
     return [
         (
             name,

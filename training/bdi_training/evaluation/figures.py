@@ -1,4 +1,4 @@
-"""What a planner achieves on replayed conversations, as figures and in plain words."""
+"""A planner's metrics on replayed conversations, and their summary in words."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -28,7 +28,7 @@ class Figures(NamedTuple):
     big_calls: Share
     """With the cascade: the big model's calls, over the logged agent's."""
     floor: Share
-    """The same, if the big model only ever answered."""
+    """The lowest possible `big_calls`, reached if the big model only writes the answers."""
 
     def as_dict(self) -> dict[str, Any]:
         counts = {name: list(share) for name, share in self._asdict().items()}
@@ -50,7 +50,7 @@ class Figures(NamedTuple):
 
 
 def figures_of(alone: Sequence[ReplayedTurn], cascade: Sequence[ReplayedTurn]) -> Figures:
-    """From the same turns, replayed with the planner alone and behind its cascade."""
+    """Compute the metrics from the same turns replayed without and with the cascade."""
     calling = [turn.matches for turn in alone if turn.logged]
     silent = [turn.matches for turn in alone if not turn.logged]
     # The logged agent made one model call for each tool call, and one to answer.
@@ -65,5 +65,6 @@ def figures_of(alone: Sequence[ReplayedTurn], cascade: Sequence[ReplayedTurn]) -
 
 
 def wrong_writes(turns: Sequence[ReplayedTurn]) -> Share:
+    """Count the turns with a wrong write, out of those in which the planner wrote."""
     writes = [[call.logged for call in turn.planned if call.writes] for turn in turns]
     return Share(sum(not all(own) for own in writes), sum(map(bool, writes)))

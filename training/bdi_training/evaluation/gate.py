@@ -1,4 +1,4 @@
-"""Decides whether a candidate may replace what is live, from both on the same held-out tasks."""
+"""Decides whether a candidate may replace the live adapter, from their trials of the same tasks."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -34,14 +34,17 @@ def within(trials: Sequence[Trial], category: str | None) -> list[Trial]:
 
 
 def with_calls(trials: Sequence[Trial]) -> list[Trial]:
-    """The trials that count as successes, so that a planner earns nothing by always passing."""
+    """Keep the trials that need a tool call, or all of them if none does.
+
+    Success is measured on these, so that a planner earns nothing by never calling a tool.
+    """
     return [trial for trial in trials if trial.needs_call] or list(trials)
 
 
 def gate_verdict(
     candidate: Sequence[Trial], incumbent: Sequence[Trial] | None, floor: float = 0.0
 ) -> dict[str, Any]:
-    """The verdict, from both planners' trials of the same tasks.
+    """Decide whether the candidate passes, from both planners' trials of the same tasks.
 
     `incumbent` is None if no adapter is live. An untrained model solves next to nothing, so it is
     taken to solve nothing, and no time is spent on it.

@@ -19,18 +19,20 @@ _AT_ONCE = 24
 
 @dataclass(frozen=True)
 class GateRun:
+    """Runs the gate's trials for the candidate and for the incumbent, which is the live adapter."""
+
     adapter: Path
-    """The candidate's files."""
+    """The folder with the candidate's files."""
     incumbent: Manifest | None
     registry: Registry
     reporter: ProgressReporter
     seconds: float
-    """No task is begun after so long."""
+    """The time budget, after which no new task is started."""
 
     def trials(
         self, candidate: Manifest, held_out: HeldOut, **options: Any
     ) -> tuple[list[Trial], list[Trial] | None]:
-        """The candidate's trials, and the incumbent's if there is one.
+        """Return the candidate's trials, and the incumbent's or None if there is no incumbent.
 
         The candidate is loaded from its files, just as an agent will load it.
         """
@@ -52,7 +54,7 @@ class GateRun:
 
     @staticmethod
     def paired(new: list[Trial], old: list[Trial] | None) -> tuple[list[Trial], list[Trial] | None]:
-        """Both sides' trials of the tasks that both had time for."""
+        """Keep only the trials of the tasks that both adapters had time for."""
         if old is not None:
             both = {trial.task for trial in new} & {trial.task for trial in old}
             new, old = ([trial for trial in side if trial.task in both] for side in (new, old))

@@ -29,7 +29,7 @@ from bdi_training.job import NO_EXAMPLES
 from bdi_training.reporter import ProgressReporter
 
 _MOST_RESERVED = 100_000
-_FEW, _MOST_TASKS = 5, 200
+_LEAST_SCORED, _MOST_TASKS = 5, 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,12 +41,12 @@ class Selection:
     all_namespaces: bool = False
     unscored: bool = False
     gate_tasks: int | None = None
-    """The most tasks, or conversations. The default is 200 tasks, or every held-out one."""
+    """The limit on held-out tasks or conversations. Default: 200 tasks, or all conversations."""
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """It has an environment's tasks, logged plans, or conversations to replay."""
+    """An evaluation set: an environment's tasks, logged plans, or conversations to replay."""
 
     environment: Environment | None
     tasks: Sequence[Task] = ()
@@ -76,7 +76,7 @@ class HeldOut:
         at_once: int = AT_ONCE,
         deadline: float = math.inf,
     ) -> Iterator[Trial]:
-        """Each task's trial, until a monotonic time.
+        """Yield the planner's trial of each task, until `deadline`, a `time.monotonic()` value.
 
         A planner that never replies is an error, and not a score of 0.
         """
@@ -106,7 +106,7 @@ def from_store(
     *,
     replayed: bool,
 ) -> HeldOut:
-    """What the gate would use: conversations to replay, or else logged plans."""
+    """Return the gate's held-out set: conversations if `replayed`, or else logged plans."""
     if not replayed:
         return divide(chosen, store, registry, reporter)[1]
     runs = newest_runs(store, chosen.namespace)
@@ -119,7 +119,7 @@ def from_store(
 def divide_conversations(
     chosen: Selection, logs: Logs, learned: set[str]
 ) -> tuple[list[Conversation], list[Conversation]]:
-    """The conversations to train on, and the held-out ones that have none of the `learned` runs."""
+    """Split conversations into training and held-out. No held-out one has a `learned` run."""
     if not logs.conversations:
         raise BDIError(f"there is nothing to train on; {NO_EXAMPLES}")
     training, held = split_conversations(logs.conversations)
@@ -133,7 +133,7 @@ def divide_conversations(
 
 
 def learned_by_live(registry: Registry) -> set[str]:
-    """The runs that the live adapter, or any of its ancestors, was trained on."""
+    """Return the ids of the runs that the live adapter or its ancestors were trained on."""
     return {run for manifest in registry.lineage(registry.live()) for run in manifest.runs}
 
 
@@ -145,7 +145,7 @@ def divide(
     *,
     unlabelled: bool = False,
 ) -> tuple[Dataset, HeldOut, set[str]]:
-    """What may be trained on, the gate's tasks, and the requests of all evaluation tasks.
+    """Return the training data, the gate's tasks, and the requests of all dev and test tasks.
 
     `unlabelled` is for methods that can do without a run that is scored as right.
     """
@@ -171,7 +171,7 @@ def divide(
     def fresh(examples: Sequence[PlanExample]) -> list[PlanExample]:
         return [e for e in examples if e.run_id in unseen and not e.goal]
 
-    if len(held := fresh(whole.examples)) < _FEW and unlabelled:
+    if len(held := fresh(whole.examples)) < _LEAST_SCORED and unlabelled:
         runs_by_id = {run.id: run for run in whole.traffic}
         # An ungrounded plan is likely to be the very mistake that training is meant to mend.
         plausible = [

@@ -1,4 +1,4 @@
-"""The planners that `bdi eval` is asked to compare."""
+"""Resolves the planner names that are given to `bdi eval`."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -17,16 +17,17 @@ _NAME = re.compile(r"(.+?)(\+library)?(?:\+vote([1-9][0-9]?))?(\+library)?")
 class NamedPlanner(NamedTuple):
     name: str
     load: Callable[[], Any]
-    """A local model is loaded only for its own turn, and before its time counts."""
+    """Returns the planner. A local model loads only when its turn comes, before timing starts."""
     recalls: bool
+    """Whether the name has `+library`."""
     manifest: Manifest | None = None
-    """If it is an adapter."""
+    """The manifest, if the planner is an adapter."""
 
 
 def named_planners(
     names: Sequence[str], base: str | None, registry: Registry
 ) -> list[NamedPlanner]:
-    """Every name is checked before any planner runs."""
+    """Parse names such as `v0002+vote8`, so that a bad one fails before any planner runs."""
     read = [found for name in dict.fromkeys(names) if (found := _NAME.fullmatch(name))]
     if (live := registry.live()) is None and any(found[1] == "live" for found in read):
         raise BDIError("no adapter is live; train one with --promote, or name a version")
@@ -36,7 +37,7 @@ def named_planners(
     for found in read:
         name, votes = live if live and found[1] == "live" else found[1], int(found[3] or 1)
         if ":" in name and votes > 1:
-            raise BDIError(f"only a local planner can vote, and {name} is none")
+            raise BDIError(f"only a local planner can vote, and {name} is not one")
         if ":" in name:
             load: Callable[[], Any] = partial(lambda made: made, _chat_model(name))
         elif model := bases.get(name, base):

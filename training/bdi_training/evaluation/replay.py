@@ -52,13 +52,15 @@ class PlannedCall(NamedTuple):
 
 
 class ReplayedTurn(NamedTuple):
+    """The result of replaying one logged turn."""
+
     run_id: str
-    """Of the logged run."""
+    """The id of the logged run."""
     logged: int
     """How many calls the logged agent made."""
     planned: tuple[PlannedCall, ...]
     big_calls: int
-    """Calls of any model but the adapter."""
+    """The number of calls to any model other than the adapter."""
     run: Run
 
     @property
@@ -72,7 +74,7 @@ class ReplayedTurn(NamedTuple):
 
 
 def comparable(tool: str, args: Any) -> str:
-    """Equal for two calls that differ only in the letter case and punctuation of their values."""
+    """Return a key for comparing calls that ignores letter case and punctuation in values."""
 
     def plain(value: Any) -> Any:
         if isinstance(value, dict):
@@ -93,7 +95,11 @@ class _LoggedTurn:
         self._lock = threading.Lock()
 
     def result(self, tool: str, args: dict[str, Any]) -> Any:
-        """A call that the log lacks gets its tool's logged result, as a reworded search would."""
+        """Return the logged result for a call.
+
+        If the arguments differ from the log's, as in a reworded search, the result is that of the
+        first logged call of the tool that has not been matched yet.
+        """
         with self._lock:
             same = [call for call in self.missing if call.tool == tool]
             key = comparable(tool, args)
@@ -147,7 +153,10 @@ class ReplayAgent:
         at_once: int = AT_ONCE,
         deadline: float = math.inf,
     ) -> Iterator[list[ReplayedTurn]]:
-        """The right turns of each conversation. None starts after `deadline`, a monotonic time."""
+        """Replay each conversation's turns that were scored as right, and yield their results.
+
+        No turn starts after `deadline`, which is a `time.monotonic()` value.
+        """
 
         def whole(conversation: Conversation) -> list[ReplayedTurn]:
             thread, turns = conversation.thread, conversation.taught.items()
@@ -174,7 +183,7 @@ class ReplayAgent:
 
 
 def _number(step: str | None) -> int:
-    """An adapter's steps are s1, s2 and so on, in the order that it wrote them."""
+    """Return a step's number, or 0. An adapter names its steps s1, s2, … as it writes them."""
     return int(step[1:]) if step and step[1:].isdecimal() else 0
 
 

@@ -34,11 +34,11 @@ def evaluate_logs(
     at_once: int,
     reporter: ProgressReporter,
 ) -> dict[str, Any]:
-    """Each planner's figures. An adapter is replayed twice: alone, and behind its cascade."""
+    """Return each planner's metrics. An adapter is replayed both alone and behind its cascade."""
     logs = read_files(files, tools, reporter)
     conversations, at_once = logs.conversations[:most], min(at_once, AT_ONCE)
     catalog = logs.catalog if tools else _with_learned_reads(logs, entered)
-    # Turns that are replayed together wait for each other, so only those of the first are timed.
+    # Concurrent turns wait for each other, so the first conversations are timed one at a time.
     turns = [len(one.taught) for one in conversations]
     first = next((n for n in range(len(turns)) if sum(turns[:n]) >= _TIMED_TURNS), len(turns))
 
@@ -82,7 +82,7 @@ def read_files(files: Sequence[str], tools: str | None, reporter: ProgressReport
 
 
 def _with_learned_reads(logs: Logs, entered: Iterable[NamedPlanner]) -> Catalog:
-    """A chat log does not say which tools only read, but an adapter's training did."""
+    """Build a catalog whose read-only marks come from the adapters, since chat logs have none."""
     formats = [one.manifest.transcript for one in entered if one.manifest]
     learned = {name: tool for f in formats if f for name, tool in f.tools.items()}
     schemas = [tool.to_dict() for tool in logs.catalog]

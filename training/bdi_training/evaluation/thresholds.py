@@ -15,14 +15,14 @@ CONFIDENCE_LEVEL = 0.9
 
 _READS = (0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1, 0.05)
 _WRITES = (0.1, 0.3, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.97, 0.99, 0.995)
-# In big-model calls. The host makes the right call anyway, but reads one more result.
+# The cost is in big-model calls. The host makes the right call anyway, but reads one more result.
 _COST_OF_A_WRONG_READ = 0.25
 
 
 def behind_cascade(
     turns: Sequence[ReplayedTurn], min_confidence: MinConfidence
 ) -> list[ReplayedTurn]:
-    """The turns as they would have gone with these thresholds.
+    """Simulate how the replayed turns would have gone with these confidence thresholds.
 
     Decoding is greedy, so a threshold only ever cuts a turn short, and one replay serves for all.
     """
@@ -42,7 +42,11 @@ def behind_cascade(
 
 
 def calibrate_thresholds(turns: Sequence[ReplayedTurn], rate: float) -> Thresholds:
-    """From a replay of the adapter alone. `rate` is the share of wrong writes that is allowed."""
+    """Choose the read threshold, and bound the wrong-write rate at each write threshold.
+
+    `turns` is a replay of the adapter without the cascade. `rate` is the share of writing turns
+    that may have a wrong write.
+    """
 
     def gain(reads: float) -> float:
         kept = [
@@ -59,12 +63,12 @@ def calibrate_thresholds(turns: Sequence[ReplayedTurn], rate: float) -> Threshol
 
 
 def upper_bound(wrong: int, trials: int) -> float:
-    """Clopper and Pearson's one-sided bound on the true share."""
+    """Return the one-sided Clopper-Pearson upper bound on the true error rate."""
     return float(beta.ppf(CONFIDENCE_LEVEL, wrong + 1, trials - wrong)) if wrong < trials else 1.0
 
 
 def explain(thresholds: Thresholds) -> str:
-    """What the cascade will let the adapter do, and why."""
+    """Tell the user what the cascade will let the adapter do, and why."""
     rate, writes = thresholds.wrong_writes, thresholds.for_writes()
     if writes < math.inf:
         return (

@@ -19,6 +19,8 @@ _ONE_SHOT = Limits(retries=0, replans=0)
 
 
 class Trial(NamedTuple):
+    """The result of one planner's attempt at one task."""
+
     category: str
     success: bool
     request: str = ""
@@ -26,7 +28,7 @@ class Trial(NamedTuple):
     confidence: float = 0.0
     shape: PlanShape = PlanShape()
     cycle: bool = False
-    """Whether the planner wrote one, even if a repair then removed it."""
+    """Whether the planner wrote a dependency cycle, even if a repair then removed it."""
     model_calls: int = 0
     tokens: int = 0
     silence: str | None = None
@@ -34,7 +36,7 @@ class Trial(NamedTuple):
     needs_call: bool = True
     """False for a logged turn that called no tool, which any planner solves by doing nothing."""
     task: str = ""
-    """The same in every planner's trial of one task."""
+    """The task's id, which pairs the trials of different planners."""
     replayed: ReplayedTurn | None = None
 
 

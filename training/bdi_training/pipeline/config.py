@@ -1,4 +1,4 @@
-"""What `bdi train` was asked for."""
+"""The options of `bdi train`."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ PromptKind = Literal["transcript", "plan"]
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(Selection):
-    """Each field is an option of the command."""
+    """The configuration of one training. Each field but `began` is an option of `bdi train`."""
 
     method: str
     base: str

@@ -18,6 +18,8 @@ from bdi_training.reporter import ProgressReporter
 
 
 class PlanTraining:
+    """Prepares the examples for training on whole plans, and gates the trained adapter."""
+
     def __init__(
         self,
         config: TrainConfig,
@@ -40,7 +42,7 @@ class PlanTraining:
             self.held_out = HeldOut.of_runs(self.dataset.held_runs, config)
 
     def supply(self, job: Job) -> Job:
-        """The job with its examples, and the prompt style that suits them."""
+        """Return the job with its examples added, and a prompt format that suits them."""
         config, parent, dataset = self.config, self.parent, self.dataset
         withheld = self.needs.reference_plans == "to start" and parent
         environment = None if withheld else config.environment
@@ -63,7 +65,7 @@ class PlanTraining:
     def judged(
         self, job: Job, trained: Trained, candidate: Manifest, gate_run: GateRun
     ) -> Manifest:
-        """The candidate with its gate's verdict and its calibration."""
+        """Run the gate, and return the candidate's manifest with the verdict and calibration."""
         known = [*job.examples, *job.references, *self.held_out.examples]
         longest = token_limit_for(known, candidate.style, tokens_of(job.base, job.revision).encode)
         new, old = gate_run.trials(candidate, self.held_out, max_tokens=longest)
@@ -80,5 +82,5 @@ class PlanTraining:
         return candidate.model_copy(update={"gate": gate, "calibration": calibration})
 
     def outcome(self, manifest: Manifest) -> list[str]:
-        """What to tell the user beside the gate's verdict."""
+        """Return the sentences to print after the gate's verdict. Whole plans have none."""
         return []

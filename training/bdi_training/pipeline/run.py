@@ -36,16 +36,17 @@ from bdi_training.pipeline.plans import PlanTraining
 from bdi_training.pipeline.transcripts import TranscriptTraining
 from bdi_training.reporter import ProgressReporter
 
-# The command ends within three minutes of its `minutes`, which leaves time to start and to publish.
+# The command may overrun `minutes` by three minutes. The gate gets that, less time to publish.
 _GATE_SECONDS, _LEAST_GATE_SECONDS = 155, 45
 
 
 def run_training(
     config: TrainConfig, store: Store, registry: Registry, reporter: ProgressReporter
 ) -> Manifest | None:
-    """The candidate is published whatever the gate says, with the verdict in its manifest.
+    """Train an adapter, gate it, publish it and, if it passes and `config` asks, promote it.
 
-    Of several ranks, only the first gates and publishes. The others return None.
+    The adapter is published even if the gate refuses it, and its manifest holds the verdict. With
+    several ranks, only the first gates, publishes and returns the manifest. The others return None.
     """
     trainer = choose_offer(
         make_manager(OFFLINE).hook.bdi_trainers(), config.method, "training method"
@@ -167,7 +168,11 @@ def _checkpoint_folder(
     registry: Registry,
     ranks: Ranks,
 ) -> Iterator[tuple[Path, str]]:
-    """The folder for checkpoints, and the training's id. The same order finds both again."""
+    """Lock and yield the checkpoint folder, with the training's id.
+
+    The folder is named by a hash of the configuration, so the same command resumes with the same
+    folder and id. It is deleted when the training ends without an error.
+    """
     parent = training.parent
     environment = repr(type(config.environment))
     same = (config.method, model_name(config.base), parent and fingerprint(parent), environment)

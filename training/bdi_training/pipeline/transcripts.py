@@ -20,6 +20,8 @@ from bdi_training.reporter import ProgressReporter
 
 
 class TranscriptTraining:
+    """Prepares the conversations for training on transcripts, and gates the trained adapter."""
+
     def __init__(
         self,
         config: TrainConfig,
@@ -42,7 +44,7 @@ class TranscriptTraining:
         self.figures: Figures | None = None
 
     def supply(self, job: Job) -> Job:
-        """The job with its conversations, and the format that is learned from them."""
+        """Return the job with its conversations, and a transcript format learned from them."""
         config, before = self.config, self.parent.transcript if self.parent else None
         learned = learn_format(self.conversations, self.catalog, before, config.host_only)
         for name in (name for name in config.host_only if name not in learned.tools):
@@ -68,7 +70,7 @@ class TranscriptTraining:
     def judged(
         self, job: Job, trained: Trained, candidate: Manifest, gate_run: GateRun
     ) -> Manifest:
-        """The candidate with its gate's verdict and its thresholds."""
+        """Run the gate, and return the candidate's manifest with the verdict and thresholds."""
         seen = set(trained.runs)
         requests = [
             (one.thread.exchanges[turn].request, "")
@@ -87,14 +89,14 @@ class TranscriptTraining:
         thresholds = calibrate_thresholds(turns, self.config.wrong_writes)
         min_confidence = MinConfidence(thresholds.reads, thresholds.for_writes())
         self.figures = figures_of(turns, behind_cascade(turns, min_confidence))
-        # The incumbent of a fresh adapter may have been trained on some of the held-out turns.
+        # If the candidate has no parent, the live adapter may have trained on held-out turns.
         old = old and ([trial for trial in old if trial.task not in self.live_runs] or old)
         gate = gate_verdict(*gate_run.paired(new, old), self.config.min_success)
         gate["figures"] = self.figures.as_dict()
         return candidate.model_copy(update={"gate": gate, "thresholds": thresholds})
 
     def outcome(self, manifest: Manifest) -> list[str]:
-        """What to tell the user beside the gate's verdict."""
+        """Return the sentences to print after the gate's verdict."""
         assert self.figures is not None
         right, quiet = self.figures.right, self.figures.quiet
         alone = f"Alone, it makes just the logged calls in {right} of the held-out turns with calls"
