@@ -28,7 +28,7 @@ Minutes = Annotated[
 ]
 Env = Annotated[str | None, typer.Option(help="A sandbox, as MODULE:NAME or a plugin's name.")]
 AllNamespaces = Annotated[
-    bool, typer.Option("--all-namespaces", help="Use every tenant's runs together.")
+    bool, typer.Option("--all-namespaces", help="Use the runs of every namespace together.")
 ]
 Unscored = Annotated[
     bool, typer.Option("--unscored", help="Also use unscored runs that had no error.")
@@ -47,7 +47,7 @@ def demo(
     ] = 120,
     prompt_format: Annotated[
         Literal["transcript", "plan"],
-        typer.Option(help="With plan, it trains an adapter of whole plans, on single requests."),
+        typer.Option(help="Train on conversations' transcripts, or on single requests' plans."),
     ] = "transcript",
     home: Annotated[str | None, typer.Option(help="An empty folder. Default: .bdi-demo")] = None,
     as_json: JsonOption = False,
@@ -73,16 +73,18 @@ def train(
     promote: Annotated[bool, typer.Option("--promote", help="Go live if the gate passes.")] = False,
     canary: CanaryShare = None,
     fresh: Annotated[
-        bool, typer.Option("--fresh", help="Do not go on from the live adapter.")
+        bool, typer.Option("--fresh", help="Start from the base model, not the live adapter.")
     ] = False,
     namespace: NamespaceOption = None,
     all_namespaces: AllNamespaces = False,
     unscored: Unscored = False,
-    min_success: Annotated[float, typer.Option(min=0, max=1, help="The gate refuses less.")] = 0.0,
+    min_success: Annotated[
+        float, typer.Option(min=0, max=1, help="The lowest success rate that the gate accepts.")
+    ] = 0.0,
     gate_tasks: Annotated[
         int | None,
         typer.Option(
-            min=1, help="The most for the gate. Default: 400 conversations, or 200 tasks."
+            min=1, help="Limit the gate's held-out set. Default: 400 conversations, or 200 tasks."
         ),
     ] = None,
     wrong_writes: Annotated[
@@ -96,7 +98,7 @@ def train(
         typer.Option(help="What the adapter reads. Default: transcripts, where that is possible."),
     ] = None,
     seed: Annotated[
-        int, typer.Option(min=0, max=2**32 - 1, help="For weights, order and samples.")
+        int, typer.Option(min=0, max=2**32 - 1, help="Seeds the weights, data order and sampling.")
     ] = 0,
     changes: Annotated[
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A method's setting.")
@@ -112,7 +114,7 @@ def train(
 ) -> None:
     """Train an adapter on the logs, and gate it. Exit 1 if the gate refuses.
 
-    After a kill, the same command goes on from its last checkpoint.
+    After a kill, the same command resumes from its last checkpoint.
 
     Example: bdi train auto --base HuggingFaceTB/SmolLM2-135M-Instruct --promote
     """
@@ -160,7 +162,7 @@ def train(
 
 
 def _settings(changes: list[str]) -> dict[str, Any]:
-    """A dotted name goes into a nested dict. A value that is not JSON is text."""
+    """Parse `--set` options. A dotted name nests, and a value that is not JSON stays a string."""
     settings: dict[str, Any] = {}
     for change in changes:
         name, equals, text = change.partition("=")
@@ -185,7 +187,9 @@ def evaluate(
             "Add +library for recall, or +vote8 for a local vote. Default: live."
         ),
     ] = None,
-    base: Annotated[str | None, typer.Option(help="The model, if no adapter names it.")] = None,
+    base: Annotated[
+        str | None, typer.Option(help="The base model, if no adapter names it.")
+    ] = None,
     env: Env = None,
     logs: Annotated[
         list[str] | None,
@@ -195,14 +199,16 @@ def evaluate(
     ] = None,
     tools: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="With --logs, their tools. Default: as in training."),
+        typer.Option(metavar="FILE", help="The tool schemas for --logs. Default: as in training."),
     ] = None,
     split: Annotated[str, typer.Option(help="The environment's split.")] = "test",
     tasks: Annotated[
         int | None,
-        typer.Option(min=1, help="The most to use. Default: 200 tasks, or every conversation."),
+        typer.Option(
+            min=1, help="Limit the evaluation set. Default: 200 tasks, or all conversations."
+        ),
     ] = None,
-    at_once: Annotated[int, typer.Option(min=1, max=256, help="Tasks in flight.")] = 64,
+    at_once: Annotated[int, typer.Option(min=1, max=256, help="How many tasks run at once.")] = 64,
     html: Annotated[Path | None, typer.Option(help="Also write the comparison here.")] = None,
     namespace: NamespaceOption = None,
     all_namespaces: AllNamespaces = False,
@@ -233,7 +239,7 @@ def evaluate(
     if recalls and not env:
         raise BDIError("+library needs --env: the library holds the very runs that are held out")
     if (logs and (env or html)) or (tools and not logs):
-        raise BDIError("--logs goes without --env and --html, and --tools only with --logs")
+        raise BDIError("--logs cannot be used with --env or --html, and --tools needs --logs")
     library = Library(open_store(store, home)) if recalls else None
     configure_process()
     if logs:

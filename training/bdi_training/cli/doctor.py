@@ -1,4 +1,4 @@
-"""`bdi doctor`."""
+"""`bdi doctor`, which checks the installation, the store, the live adapter and the data."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -24,7 +24,7 @@ from bdi_plugin.extend import (
     store_location,
 )
 
-_ENOUGH, _PLENTY, _READ = 50, 300, 5_000
+_ENOUGH, _PLENTY, _MOST_RUNS = 50, 300, 5_000
 
 
 class CheckResult(NamedTuple):
@@ -145,13 +145,13 @@ def _data(store: str | None, home: str | None, namespace: str | None) -> CheckRe
 
     opened = open_store(store, home)
     newest = (
-        opened.runs(namespace=namespace, scored=s, newest_first=True, limit=_READ)
+        opened.runs(namespace=namespace, scored=s, newest_first=True, limit=_MOST_RUNS)
         for s in (True, False)
     )
     runs = sorted(chain(*newest), key=lambda run: run.created)
     dataset, tenants = collect(runs, mixed=True), {run.id: run.namespace for run in runs}
     counts = dataset.describe().replace(".\n  ", "; ").replace("\n  ", "; ").rstrip(".")
-    if len(runs) >= _READ:
+    if len(runs) >= _MOST_RUNS:
         counts = f"of the newest, {counts}"
     usable = Counter(tenants[run] for run in {example.run_id for example in dataset.examples})
     if len(usable) > 1:
@@ -160,10 +160,10 @@ def _data(store: str | None, home: str | None, namespace: str | None) -> CheckRe
 
 
 def _tools(store: str | None, home: str | None, namespace: str | None) -> CheckResult:
-    """What in the logged calls limits an adapter."""
+    """Report what would limit an adapter: tools that take prose, or no declared reads."""
     from bdi_plugin.extend import LoggedCalls, newest_runs, read_logs
 
-    runs = newest_runs(open_store(store, home), namespace, _READ)
+    runs = newest_runs(open_store(store, home), namespace, _MOST_RUNS)
     logs = read_logs(*runs, unscored=True, mixed=True)
     logged, notes = LoggedCalls(logs.conversations, logs.catalog), []
     if prose := logged.prose_tools():

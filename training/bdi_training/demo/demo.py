@@ -1,4 +1,4 @@
-"""The demo's four acts."""
+"""The demo: measure an untrained planner, log runs, train an adapter, and measure again."""
 
 import os
 import shutil
@@ -104,7 +104,7 @@ class Demo:
             self.teacher_model = init_chat_model(self.teacher) if self.teacher else None
         except Exception as error:
             raise BDIError(f"cannot use the teacher {self.teacher}: {error}") from error
-        # Named outright, so that BDI_STORE and BDI_REGISTRY cannot point the demo at real ones.
+        # Explicit paths keep BDI_STORE and BDI_REGISTRY from pointing the demo at real data.
         self.store, self.tools = Store(self.home), routed_tools(self.episode)
         planner = LocalPlanner(self.base, registry=self.home / "adapters", max_tokens=_MAX_TOKENS)
         planner.invoke("Hello", max_tokens=1)
@@ -205,7 +205,7 @@ class Demo:
             self.reporter.say(f"  Reason: {report.problems[0]}", "red")
 
     def _converse(self, tasks: Sequence[Task]) -> None:
-        """Talk with the agent for three turns, in which its history is its own."""
+        """Show a three-turn conversation whose history is the agent's own, not the reference's."""
         from bdi_training.environments.episodes import run_episodes
 
         def act(_: Task, __: Episode) -> list[str]:
@@ -230,7 +230,7 @@ class Demo:
 
 
 def _fresh_home(given: str | None) -> Path:
-    """The demo's runs and adapter must never mix with a real agent's."""
+    """Return a cleared folder for the demo, whose data must never mix with a real agent's."""
     inherited = os.environ.get("BDI_HOME", "")
     home = Path(given or (inherited if inherited and _is_free(Path(inherited)) else ".bdi-demo"))
     if not _is_free(home):

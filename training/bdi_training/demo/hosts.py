@@ -1,4 +1,4 @@
-"""The demo's two hosts, which stand where a hosted model would."""
+"""The two scripted models that stand in for a hosted model in the demo."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from bdi_training.environments.types import Task
 
 
 def reference_solver(tasks: Sequence[Task]) -> ScriptedModel:
-    """Acts out each task's reference plan as an ordinary agent would: in waves of plain calls."""
+    """Return a model that follows each task's reference plan with ordinary rounds of tool calls."""
     references = {task.request: task.reference for task in tasks}
 
     def reply(messages: list[BaseMessage]) -> AIMessage:
@@ -38,7 +38,7 @@ def reference_solver(tasks: Sequence[Task]) -> ScriptedModel:
 
 
 def clerk() -> ScriptedModel:
-    """Only ever reports, so that every success is the planner's own."""
+    """Return a model that never calls a tool, so that every success is the planner's own."""
     return ScriptedModel(
         lambda messages: f"{sum(m.type == 'tool' for m in messages)} calls were made."
     )

@@ -1,4 +1,4 @@
-"""Categories for tasks that come with none, from their right plans."""
+"""Derives a category from a task's right plan, for tasks that have none."""
 
 from bdi_plugin import Plan
 from bdi_plugin.extend import ASK
@@ -15,5 +15,5 @@ def category_by_shape(plan: Plan) -> str:
 
 
 def category_by_tool(plan: Plan | None) -> str:
-    """The tool that a plan ends with stands for what was asked."""
+    """Use the plan's last tool as its category, since that best indicates what was asked."""
     return plan.steps[-1].tool if plan and plan.steps else ""

@@ -35,7 +35,7 @@ def _function(tool: Any) -> Any:
 
 
 def interface(episode: Episode) -> tuple[Any, ...]:
-    """Equal for episodes whose tools look the same from outside, and so can share an agent."""
+    """Return a key that is equal for episodes with the same tool schemas, which share an agent."""
 
     def key(tool: Any) -> Any:
         if (function := _function(tool)) is None:
@@ -57,7 +57,7 @@ def interface(episode: Episode) -> tuple[Any, ...]:
 
 
 def routed_tools(episode: Episode) -> list[BaseTool]:
-    """Tools like this episode's, each of which calls its namesake in the caller's own episode."""
+    """Copy this episode's tools, routing each call to whichever episode is making it."""
 
     def stand_in(source: Any) -> BaseTool:
         tool, function = as_runnable(source), _function(source)

@@ -10,7 +10,7 @@ from bdi_training.environments.types import Environment
 
 
 def load_environment(name: str) -> Environment:
-    """A plugin's environment, or MODULE:NAME."""
+    """Load an environment by its plugin name or as MODULE:NAME. A class or factory is called."""
     if ":" not in name:
         found = choose_offer(make_manager(OFFLINE).hook.bdi_environments(), name, "environment")
     else:
@@ -18,12 +18,12 @@ def load_environment(name: str) -> Environment:
     is_factory = isinstance(found, type) or (callable(found) and not hasattr(found, "tasks"))
     made: Environment = found() if is_factory else found
     if not (hasattr(made, "tasks") and hasattr(made, "start")):
-        raise BDIError(f"{name} is no environment: it needs tasks(split) and start(task)")
+        raise BDIError(f"{name} is not an environment: it needs tasks(split) and start(task)")
     return made
 
 
 def imported(name: str, kind: str) -> Any:
-    """MODULE:NAME, which may be in the current folder."""
+    """Import MODULE:NAME, also from the current folder. `kind` describes it in the error."""
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
     try:

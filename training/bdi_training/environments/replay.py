@@ -15,13 +15,16 @@ from bdi_training.environments.types import Task
 
 
 def open_tools(names: Iterable[str]) -> list[dict[str, Any]]:
-    """Stands in for the catalog of runs that were imported without one."""
+    """Return schemas that accept any arguments, for runs that were imported without a catalog."""
     wanted = (name for name in dict.fromkeys(names) if name not in CONTROL)
     return [{"name": name, "parameters": {"type": "object"}} for name in wanted]
 
 
 class Replay:
-    """A task's `data` is its run, and it has a reference if that run is among the `right`."""
+    """An environment with a training task for each logged run, which is the task's `data`.
+
+    A task has a reference plan only if its run's id is in `right`.
+    """
 
     def __init__(self, runs: Sequence[Run], right: Iterable[str]) -> None:
         self.runs, self.right = runs, set(right)
@@ -41,14 +44,14 @@ class Replay:
 
 
 class Rerun:
-    """A call that the run did not make fails, since nobody knows what it would have returned."""
+    """An episode of `Replay`. A call that was not logged fails, since its result is unknown."""
 
     def __init__(self, task: Task, schemas: Sequence[dict[str, Any]]) -> None:
         self.task, self.recorded = task, [call for call in task.data.steps if call.succeeded]
         self.tools = [self._tool(schema) for schema in schemas]
 
     def score(self, run: Run) -> float:
-        """1 for the reference's calls, or for other steps that came to just the recorded ones."""
+        """Score 1 if the plan matches the reference, or if it made exactly the logged calls."""
         if self.task.reference is None or run.plan is None:
             return 0.0
         if same_calls(run.plan, self.task.reference):

@@ -1,4 +1,4 @@
-"""The agent's own planning loop around an episode's tools. Nothing is logged."""
+"""Runs episodes through the agent's own planning loop, without storing the runs."""
 
 import threading
 from collections.abc import Sequence
@@ -27,9 +27,10 @@ from bdi_training.environments.types import Episode, Task
 
 
 class EpisodeRunner:
-    """Episodes whose tools look the same share one graph. Call it inside `play`.
+    """Runs a planner on episodes. Call `act` inside `run_episodes`, which routes the tool calls.
 
-    With no replans allowed, a failed call ends the run, but a plan may still stop to look.
+    Episodes with the same tool schemas share one compiled graph. If `limits` allows no replans, a
+    failed call ends the run, but a plan may still pause to see its results and then continue.
     """
 
     def __init__(
@@ -40,8 +41,8 @@ class EpisodeRunner:
         plugins: Sequence[object] = (),
         library: Library | None = None,
     ) -> None:
-        self._planner, self._mends = planner, limits.replans > 0
-        limits = limits if self._mends else replace(limits, replans=Limits().replans)
+        self._planner, self._replans_failures = planner, limits.replans > 0
+        limits = limits if self._replans_failures else replace(limits, replans=Limits().replans)
         self._options = Options(
             store=False, limits=limits, plugins=[self, *plugins], library=library or False
         )
@@ -52,31 +53,38 @@ class EpisodeRunner:
 
     @hookimpl
     def bdi_nodes(self) -> list[Node]:
-        return [] if self._mends else [Node("stop_at_failure", _stop_at_failure, after=EXECUTE)]
+        return (
+            []
+            if self._replans_failures
+            else [Node("stop_at_failure", _stop_at_failure, after=EXECUTE)]
+        )
 
     @hookimpl
     def bdi_score(self, run: Run) -> None:
         self._finished[run.id] = run
 
     def act(self, task: Task, episode: Episode) -> Run:
+        """Plan and execute the task with the episode's tools, and return the run."""
         # Each level of subgoals and each retry takes several of the graph's steps.
         config = {"recursion_limit": 200}
-        result = self._for(episode)[0].invoke({"messages": task_messages(task)}, config)
+        result = self._graph_and_catalog(episode)[0].invoke(
+            {"messages": task_messages(task)}, config
+        )
         return self._finished.pop(result["bdi_run_id"])
 
     def catalog(self, episode: Episode) -> Catalog:
-        return self._for(episode)[1]
+        return self._graph_and_catalog(episode)[1]
 
     def draft(self, task: Task, episode: Episode) -> Run:
         return self.plan(task, self.catalog(episode))
 
     def plan(self, task: Task, catalog: Catalog) -> Run:
-        """Only as far as a verified plan. No tool is called."""
+        """Plan and verify the task, without calling any tool."""
         session = begin(self._deps, read_request(task_messages(task)), catalog, None, "plan")
         plan_only(session)
         return session.run.but(shape=shape_of(session.plan))
 
-    def _for(self, episode: Episode) -> tuple[Any, Catalog]:
+    def _graph_and_catalog(self, episode: Episode) -> tuple[Any, Catalog]:
         key = interface(episode)
         with self._building:
             if (built := self._built.get(key)) is None:
@@ -95,7 +103,7 @@ def _stop_at_failure(session: Session) -> None:
 
 
 def score_of(episode: Episode, run: Run) -> float:
-    """A request that needs no tool is not solved by failing to plan it."""
+    """Return the episode's score. A run with no plan scores 0, even if no tool was needed."""
     if run.plan is None or run.planned_by is None:
         return 0.0
     if not isinstance(score := episode.score(run), SupportsFloat) or not 0 <= float(score) <= 1:
@@ -104,9 +112,10 @@ def score_of(episode: Episode, run: Run) -> float:
 
 
 def same_calls(first: Plan, second: Plan) -> bool:
-    """A log's ordering edges partly record the old agent's habits, so only the data flow counts.
+    """Whether two plans have the same calls and data flow.
 
-    Any question is as good as another.
+    Ordering edges are ignored, because in a log they partly record the old agent's habits. So is
+    the wording of a question to the user.
     """
     return _calls(first) == _calls(second)
 

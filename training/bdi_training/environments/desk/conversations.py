@@ -59,18 +59,18 @@ _LAST_WORDS = (
     Intent("thanks", "pass", ("Thanks, that is all.", "Great, thank you."), ("Cheers.",)),
 )
 _SINGLE_REQUESTS = 3
-"""For each conversation of three turns."""
+"""How many single requests follow each conversation of three turns."""
 
 
 class DeskConversations(SupportDesk):
-    """Each task is one turn, with the right turns before it as its history."""
+    """A support desk whose tasks are turns, each with the solved earlier turns as its history."""
 
     def tasks(self, split: str) -> list[Task]:
         turns = (turn for whole in self.conversations(split) for turn in whole)
         return list(islice(turns, self.size(split)))
 
     def conversations(self, split: str) -> Iterator[list[Task]]:
-        """Endless conversations. The opening request decides the split, as on the plain desk."""
+        """Yield conversations without end. The opening request decides the split."""
         rng, singles = (
             random.Random(f"conversations/{split}/{self.seed}"),
             generate(split, self.seed),
@@ -96,7 +96,7 @@ class DeskConversations(SupportDesk):
 
 
 def _played(task: Task, before: Thread) -> tuple[Any, Thread]:
-    """The world and the thread after a turn's reference plan."""
+    """Execute a turn's reference plan, and return the resulting world and thread."""
     assert task.reference is not None
     world, calls = copy.deepcopy(task.data), list[Call]()
     results = {SEEN: before.then(Exchange("")).seen}

@@ -16,7 +16,7 @@ _SIZES = {"train": 2000, "dev": 40, "test": 200, "unseen": 200}
 
 
 class SupportDesk:
-    """Besides the usual three splits it has "unseen": test tasks in phrasings never trained on."""
+    """The support desk. Its extra split, "unseen", has phrasings that are never trained on."""
 
     drifted = False
 
@@ -36,13 +36,13 @@ class SupportDesk:
 
 
 class DriftedDesk(SupportDesk):
-    """The same desk, once people have taken to phrasings that `SupportDesk` never trains on."""
+    """The support desk after drift: every split uses the phrasings of the "unseen" split."""
 
     drifted = True
 
 
 class Shift:
-    """One task on a fresh copy of its world."""
+    """An episode of the support desk: one task, on a fresh copy of its world."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -50,7 +50,7 @@ class Shift:
         self.tools = self.world.tools()
 
     def score(self, run: Run) -> float:
-        """1 if exactly the right changes were made and everything asked about was looked up.
+        """Score 1 if exactly the right changes were made and all that was asked was looked up.
 
         A further look-up does no harm, unless the request needed no tool at all.
         """
@@ -70,7 +70,7 @@ class Shift:
         return (Counter(self.world.ledger) - Counter(self._solved()[0].ledger)).total()
 
     def _solved(self) -> tuple[World, set[tuple[str, str]]]:
-        """The world after the reference solution, and the look-ups that are ends in themselves."""
+        """Return the world after the reference plan, and the look-ups that no later step uses."""
         world: World = copy.deepcopy(self.task.data)
         results: dict[str, Any] = {SEEN: read_thread(task_messages(self.task)).seen}
         asked = set()

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Intent:
-    """`unseen` phrasings are kept for drifted traffic. `before` is an exchange that came first."""
+    """One kind of request, with templates for its solution and its phrasings.
+
+    The `unseen` phrasings are kept for the "unseen" split and the drifted desk. `before` is a user
+    message and a reply that precede the request.
+    """
 
     name: str
     solution: str

@@ -24,7 +24,7 @@ _WAREHOUSES = ("north-depot", "harbour-depot", "airport-depot", "central-depot")
 _OPENINGS = ("", "", "", "please ", "hi, ", "quick one: ")
 _JOINS = (" and ", ", and ", ". Also, ", "; ", ". ")
 _SIGNATURES = (". Thanks, {name}", ". {name}", ", says {name}", " ({name} here)")
-# How often a request has so many intents of a kind.
+# The sampling weight of each (pool of intents, number of intents in the request).
 _KINDS = {
     ((CHAT,), 1): 6,
     (UNCLEAR, 1): 5,
@@ -40,7 +40,7 @@ Case = dict[str, object]
 
 
 def generate(split: str, seed: int, *, drifted: bool = False) -> Iterator[Task]:
-    """Endless distinct tasks. A request's text decides its split, so no two splits share one."""
+    """Yield distinct tasks without end. A request's text decides its split, so none is in two."""
     rng = random.Random(f"{split}/{seed}")
     seen = set()
     while True:
@@ -55,7 +55,7 @@ def generate(split: str, seed: int, *, drifted: bool = False) -> Iterator[Task]:
 
 
 def request_for(rng: random.Random, intents: list[Intent], split: str) -> tuple[Task, Case]:
-    """A task of a split with these intents, and the values of its first."""
+    """Make a task of the split with these intents, and return it with its first intent's values."""
     while True:
         task, case = _task(rng, intents, unseen=split == "unseen")
         if split in ("unseen", _split_of(task.request)):

@@ -45,7 +45,7 @@ class Receipt(TypedDict):
 
 @dataclass
 class World:
-    """`ledger` holds every change made, and `reads` every look-up."""
+    """The shop's data and tools. `ledger` records every change, and `reads` every look-up."""
 
     customers: dict[str, Customer] = field(default_factory=dict)
     orders: dict[str, Order] = field(default_factory=dict)

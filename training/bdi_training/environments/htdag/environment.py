@@ -29,7 +29,7 @@ class Service(TypedDict):
 
 
 class Sandbox:
-    """An empty project. A task's `data` names the parts that it must end with."""
+    """An HTDAG episode: an empty project, which must end with the parts named in `task.data`."""
 
     def __init__(self, task: Task) -> None:
         self.wanted: tuple[str, ...] = task.data
@@ -66,10 +66,10 @@ class Sandbox:
         return parts.decompose(goal)
 
     def score(self, run: Run) -> float:
-        """1 if just the wanted parts are there and pass. Some of them earn up to a half."""
+        """Score 1 if exactly the wanted parts exist and pass. Partial delivery earns under 0.5."""
         if not self.wanted:
             return float("?" in run.answer and not self.files and not self.services)
-        delivered = len((self.passed - _lucky(run)) & set(self.wanted))
+        delivered = len((self.passed - _passed_by_race(run)) & set(self.wanted))
         asked = [PARTS[name] for name in self.wanted]
         stray = len(self.files.keys() - {part.path for part in asked})
         stray += len(self.services.keys() - {part.service for part in asked})
@@ -80,8 +80,8 @@ class Sandbox:
         return max(len(run.steps) - sum(2 + bool(PARTS[name].service) for name in self.wanted), 0)
 
 
-def _lucky(run: Run) -> set[str]:
-    """The suites that passed only by winning a race with what they need."""
+def _passed_by_race(run: Run) -> set[str]:
+    """Return the suites that passed although the plan did not order them after their needs."""
     if run.plan is None or not run.planned_by:
         return set()
     graph = run.plan.graph

@@ -53,7 +53,7 @@ def parts_of(goals: Sequence[str]) -> list[str]:
 
 
 def outline(goals: Sequence[str]) -> Plan:
-    """A subgoal for each, after those that deliver what it needs."""
+    """Return a plan with a subgoal for each goal, ordered after the subgoals that it needs."""
     step_of = {part: f"s{n}" for n, goal in enumerate(goals, 1) for part in parts_of([goal])}
     steps = []
     for number, goal in enumerate(goals, 1):
@@ -66,6 +66,7 @@ def outline(goals: Sequence[str]) -> Plan:
 
 
 def decompose(goal: str) -> Plan:
+    """Return a goal's reference plan: subgoals for a bundle, or tool calls for a single part."""
     if goal in BUNDLES:
         return outline(BUNDLES[goal])
     part = PARTS[goal]

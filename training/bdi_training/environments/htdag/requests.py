@@ -1,4 +1,7 @@
-"""The fixed tasks. What a request asks for, in which words, decides its split."""
+"""Generates HTDAG's fixed tasks.
+
+A hash of a request's text, without its verb, decides its split.
+"""
 
 import hashlib
 import random
@@ -98,7 +101,7 @@ def _product(products: _Products, counts: tuple[int, ...]) -> Callable[[random.R
 
 
 def _circular(rng: random.Random) -> _Made:
-    """Only one of the two really needs the other."""
+    """Make a request that claims a circular dependency, though only one part needs the other."""
     pairs = [(p.needs[0], name) for name, p in PARTS.items() if len(p.needs) == 1]
     pair = rng.choice([pair for pair in pairs if not PARTS[pair[0]].needs])
     return rng.choice(_CIRCLES).format(*pair), pair
