@@ -13,7 +13,11 @@ _NOTHING_LEARNED: dict[str, Any] = {}
 
 
 def briefing_for(session: Session, *, host: bool, wider: bool = False) -> Work[str]:
-    """The stable start of the system message."""
+    """Return the briefing: the cacheable start of the system message, which lists the tools.
+
+    `host` picks the wording for a host model that plans through `submit_plan`. A catalog larger
+    than `max_tools` is narrowed to that many tools, or to three times as many with `wider`.
+    """
     deps, namespace = session.deps, session.run.namespace
     views = deps.catalogs.views(session.catalog)
     learned = deps.run_writer.learned(namespace) if deps.run_writer else _NOTHING_LEARNED
@@ -40,6 +44,7 @@ def briefing_for(session: Session, *, host: bool, wider: bool = False) -> Work[s
 
 
 def run_details(session: Session, instructions: str) -> str:
+    """Return the per-run end of the system message: instructions, examples, facts and goal."""
     state = session.state
     facts = {
         "Facts at the start": [show_fact(fact) for fact in state.beliefs[: prompts.MOST_FACTS]],

@@ -1,4 +1,4 @@
-"""Keeps what is worked out from an agent's tools, so that no run works it out again."""
+"""Caches the catalogs built from an agent's tools, and the values derived from them."""
 
 import threading
 from collections.abc import Iterable, Mapping
@@ -48,7 +48,7 @@ class CatalogCache:
         self.views = lru_cache(maxsize=64)(lambda catalog: CatalogViews(catalog, embeddings))
 
     def of(self, sources: Iterable[Any]) -> Catalog:
-        """Return the same catalog for the same tools, whose schemas are read only once."""
+        """Return the catalog of these tools. It is cached, and each schema is read only once."""
         tools = []
         for source in sources:
             if (known := self._tools.get(id(source))) is None:

@@ -1,4 +1,4 @@
-"""`Dependencies`: what all runs of one `BDI` or one `BDIMiddleware` are given."""
+"""`Dependencies`: the objects that all runs of one `BDI` or one `BDIMiddleware` share."""
 
 import inspect
 import logging
@@ -37,7 +37,7 @@ class Dependencies:
         plugins = options.get("plugins", ())
         self.manager = make_manager(RUNNING, plugins)
         self.step_hooks = StepHooks(self.manager)
-        self.nodes = _arranged(self.manager.hook.bdi_nodes())
+        self.nodes = _arrange_nodes(self.manager.hook.bdi_nodes())
 
         store, home, limits = options.get("store"), options.get("home"), self.settings.limits
         self.run_writer = (
@@ -51,7 +51,7 @@ class Dependencies:
         embeddings = self.library._embeddings if self.library else None
         self.catalogs = CatalogCache(self.settings.declare, embeddings)
         self.reached: LRU[tuple[str, str], bool] = LRU(10_000)
-        """By run id and call id, the calls that got to their tool, and whether each timed out."""
+        """Whether each call that reached its tool timed out, keyed by (run id, call id)."""
         self._warned: set[str] = set()
 
     def warn_once(self, topic: str, message: str) -> None:
@@ -72,8 +72,8 @@ def _chat_model(model: Any) -> Any:
     return model
 
 
-def _arranged(offers: list[Iterable[Node]]) -> dict[str, list[Node]]:
-    """List each built-in node, or its replacement, with the nodes that plugins add after it."""
+def _arrange_nodes(offers: list[Iterable[Node]]) -> dict[str, list[Node]]:
+    """Map each built-in node's name to that node (or its replacement) and those added after it."""
     nodes = {node.name: node for offer in reversed(offers) for node in offer}
     arranged = {name: [nodes[name]] for name in BUILT_IN_NODES}
     for node in nodes.values():

@@ -1,4 +1,4 @@
-"""Fits a draft into the run's plan. A draft joins it only once the whole has been verified."""
+"""Merges a draft into the run's plan. The merged plan is adopted only once it is verified."""
 
 from collections.abc import Sequence
 
@@ -15,12 +15,14 @@ from bdi_plugin.runtime.state import Draft
 
 
 def draft_text(draft: Draft) -> str:
+    """Return a draft's text. Raises `PlanSyntaxError` if the planner's reply was unusable."""
     if draft.fault:
         raise PlanSyntaxError(draft.fault)
     return draft.text or ""
 
 
 def spliced(session: Session, draft: Draft, part: Plan) -> Plan:
+    """Return the run's plan with `part` merged in, as a subgoal's steps or as a revision."""
     if draft.subgoal:
         return expanded(session.plan, draft.subgoal, part)
     if session.run.plan is None:
@@ -39,7 +41,7 @@ def _new(session: Session, draft: Draft, whole: Plan) -> list[str]:
 
 
 def run_problems(session: Session, draft: Draft, whole: Plan) -> list[Problem]:
-    """What is wrong only at this point of the run."""
+    """Return the problems that depend on the run's state: the stepwise and subgoal depth limits."""
     new, deepest = _new(session, draft, whole), session.settings.limits.depth
     staged = draft.turn is not None and session.run.turns[draft.turn].kind == "stage"
     if session.settings.stepwise and len(new) > 1 and not staged:
@@ -52,10 +54,11 @@ def run_problems(session: Session, draft: Draft, whole: Plan) -> list[Problem]:
 
 
 def accept(session: Session, draft: Draft, whole: Plan) -> None:
+    """Make the verified plan `whole` the run's plan, and close the draft that it came from."""
     state, new = session.state, _new(session, draft, whole)
     state.levels |= dict.fromkeys(new, _level(session, draft))
     if draft.subgoal:
-        # Whatever was waiting on a subgoal is decided afresh.
+        # Steps that were blocked by the subgoal lose their outcomes, and are scheduled again.
         state.outcomes = {n: o for n, o in state.outcomes.items() if o in ("done", "skipped")}
     else:
         state.outcomes = dict.fromkeys(session.finished, "done")
@@ -75,6 +78,7 @@ def accept(session: Session, draft: Draft, whole: Plan) -> None:
 
 
 def findings(found: Sequence[Problem | Edit], plan: Plan) -> list[Finding]:
+    """Convert the first 100 problems or edits to the form in which a run stores them."""
     tools = {step.id: step.tool for step in plan.steps}
     return [
         Finding(code=f.code, step=f.step, message=f.message, tool=tools.get(f.step or ""))

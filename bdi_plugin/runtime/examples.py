@@ -13,7 +13,7 @@ from bdi_plugin.verification.drivers import check_plan
 
 T = TypeVar("T")
 
-_REST_SECONDS = 60.0
+_BACKOFF_SECONDS = 60.0
 
 # An example's values are made up, so only its tools, parameters and wiring can be out of date.
 _STALE = frozenset(
@@ -29,7 +29,7 @@ _STALE = frozenset(
 
 
 def examples_of_fixes(session: Session, problems: Sequence[Finding]) -> list[tuple[str, str]]:
-    """Successes that once overcame these kinds of fault."""
+    """Return up to two successful runs that recovered from such problems, as (request, plan)."""
     faults = [(problem.code, problem.tool or "") for problem in problems]
     found = with_library(
         session, lambda library: library._fixers(session.run.request, session.run.namespace, faults)
@@ -40,23 +40,26 @@ def examples_of_fixes(session: Session, problems: Sequence[Finding]) -> list[tup
 
 
 def with_library(session: Session, use: Callable[[Library], T]) -> T | None:
+    """Return `use(library)`, or None if there is no library or it failed in the last minute."""
     deps = session.deps
     if deps.library is None or time.monotonic() < deps.library_resting_until:
         return None
     try:
         return use(deps.library)
     except Exception as error:
-        deps.library_resting_until = time.monotonic() + _REST_SECONDS
+        deps.library_resting_until = time.monotonic() + _BACKOFF_SECONDS
         deps.warn_once("library", f"Planning without the success library: {error}")
         return None
 
 
 def for_prompt(examples: Sequence[Example], session: Session) -> list[tuple[str, str]]:
+    """Return examples as (request, plan text), and note their made-up values in the run's state."""
     session.state.made_up.update(*(example._made_up for example in examples))
     return [(example.request, example.plan.to_text()) for example in examples]
 
 
 def fits_tools(plan: Plan, session: Session) -> bool:
+    """Return whether an example's plan still matches the current tools and policy."""
     context = Context(catalog=session.catalog, policy=session.settings.policy)
     report = check_plan(plan, context, session.deps.manager.hook.bdi_check)
     return _STALE.isdisjoint(problem.code for problem in report.problems)

@@ -33,7 +33,7 @@ def _returned_by(node: Node) -> tuple[str, ...]:
 
 
 SUCCESSORS = {node.name: _returned_by(node) for node in BUILT_IN}
-"""What each built-in node can return. The first is taken if it raises or a plugin replaces it."""
+"""The successors of each built-in node. The first is used if the node raises or is replaced."""
 
 
 def begin(
@@ -80,7 +80,11 @@ def begin(
 
 
 def run_node(node: Node, session: Session) -> Work[None]:
-    """Run one node, and advance to its successor. If it raises, only the plan is given up."""
+    """Run one node, and advance to its successor.
+
+    If the node raises, the run gives up its plan but the agent carries on. An exception during
+    recall or recording is only logged.
+    """
     successor = SUCCESSORS[node.name][0] if node.name in SUCCESSORS else session.state.next
     try:
         returned = node.run(session)
@@ -103,7 +107,7 @@ def run_node(node: Node, session: Session) -> Work[None]:
 
 
 def advance(session: Session, successor: str) -> None:
-    """Record where the run goes next. Nothing else sets that."""
+    """Set the node that runs next. This is the only place that assigns `RunState.next`."""
     session.state.next = successor
 
 

@@ -40,7 +40,7 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """The options that are plain values, checked and with their defaults."""
+    """The options that are plain values, validated and with defaults filled in."""
 
     limits: Limits = DEFAULT_LIMITS
     policy: Policy | None = None

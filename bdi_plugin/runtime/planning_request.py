@@ -1,4 +1,4 @@
-"""What a planning call is for, given apart from its prompt to planners that can use it."""
+"""`PlanningRequest`: the inputs of a planning call as typed values, sent beside its prompt."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -13,10 +13,10 @@ from bdi_plugin.store.store import Store
 PLANNING_KEY = "bdi_planning"
 
 NEXT_KEY = "bdi_next"
-"""In the `response_metadata` of a planner that works in stages: who acts after this plan has run.
+"""The `response_metadata` key in which a planner that works in stages says who acts next.
 
-It is "stage" if the planner is to be asked again, "answer" if the turn needs nothing more, and
-"host" if the planner leaves the rest to another model.
+Its value is "stage" if the planner is to be asked again after this plan has run, "answer" if the
+turn needs no more calls, and "host" if the planner leaves the rest to another model.
 """
 
 
@@ -60,7 +60,7 @@ class PlanningRequest:
 
 
 def planning_request_of(given: object) -> PlanningRequest | None:
-    """Return the request that a chat model's input carries, if that is a planning prompt."""
+    """Return the `PlanningRequest` attached to a chat model's input messages, or None."""
     first = given[0] if isinstance(given, Sequence) and given else None
     found = first.response_metadata.get(PLANNING_KEY) if isinstance(first, BaseMessage) else None
     return found if isinstance(found, PlanningRequest) else None

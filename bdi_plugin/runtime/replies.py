@@ -26,7 +26,7 @@ _CUT_OFF = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens")
 def take_reply(
     session: Session, draft: Draft, reply: BaseMessage, model: Any, seconds: float, **fields: Any
 ) -> None:
-    """Make a reply the draft's next attempt, and log the turn."""
+    """Store a planner's reply as the draft's next attempt, and log the model call as a turn."""
     draft.text, draft.fault = plan_in(reply, session.settings.limits)
     fields = {"kind": "retry" if draft.attempts else draft.kind, **fields}
     output = draft.text[: session.settings.limits.plan_bytes]
@@ -36,7 +36,7 @@ def take_reply(
 
 
 def turn_of(reply: BaseMessage, model: Any, seconds: float, **fields: Any) -> Turn:
-    """The record of one model call."""
+    """Build the `Turn` that records one model call, from its reply."""
     usage, about = getattr(reply, "usage_metadata", None) or {}, reply.response_metadata
     logprobs = about.get("logprobs")
     if isinstance(logprobs, dict):
@@ -58,7 +58,7 @@ def turn_of(reply: BaseMessage, model: Any, seconds: float, **fields: Any) -> Tu
 
 
 def plan_in(reply: BaseMessage, limits: Limits) -> tuple[str, str | None]:
-    """A planner's reply as plan text, and the reason if it cannot be trusted to be whole."""
+    """Return the plan text in a planner's reply, and why it is unusable (None if it is usable)."""
     text, calls = text_of(reply), getattr(reply, "tool_calls", [])
     submitted = [call["args"].get("plan", "") for call in calls if call["name"] == SUBMIT]
     if submitted:
@@ -82,6 +82,7 @@ def plan_in(reply: BaseMessage, limits: Limits) -> tuple[str, str | None]:
 
 
 def _with_native(text: str, calls: list[Any], limits: Limits) -> str:
+    """Return the plan in `text` with a step added for each native tool call that it lacks."""
     try:
         written = Plan.parse(text, limits=limits).steps
     except PlanSyntaxError:

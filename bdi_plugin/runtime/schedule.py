@@ -1,4 +1,4 @@
-"""Decides, from what has happened so far, what becomes of a step. Both executors ask here."""
+"""Decides whether each step runs, and with which arguments. Both executors use it."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -16,12 +16,18 @@ from bdi_plugin.plans.values import ITEM, SEEN, Ref, UnresolvedError, as_text, r
 from bdi_plugin.records.run import Call, Run
 
 Outcome = Literal["done", "skipped", "failed", "blocked", "reached"]
-"""Skipped: its condition was false, or it needs the result of a skipped step. Blocked: it follows
-a step that failed or is still open. Reached: it is the planner's or the user's turn."""
+"""How a step ended.
+
+"skipped": its condition was false, or it needs the result of a skipped step. "blocked": it is held
+for review, or follows a step that failed or is still open. "reached": it is a control step that
+passes the turn to the planner or the user.
+"""
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """A snapshot of a run, from which the calls of the plan's steps are worked out."""
+
     run: Run
     plan: Plan
     catalog: Catalog
@@ -29,20 +35,20 @@ class Schedule:
     held: frozenset[str] = frozenset()
     earlier: Sequence[Call] = ()
     seen: Mapping[str, Any] = field(default_factory=dict)
-    """By tool, the results of earlier turns."""
+    """Each tool's latest good result from earlier turns, for `seen.TOOL` references."""
 
     def arguments(self, step: Step, results: Mapping[str, Any]) -> dict[str, Any]:
-        """The real arguments of a step that is not a loop. Raises `UnresolvedError`."""
+        """Resolve the arguments of a step that is not a loop. Raises `UnresolvedError`."""
         args: dict[str, Any] = resolve(step.args, {**results, SEEN: self.seen})
         return args
 
     def prepare(
         self, step: Step, outcomes: Mapping[str, Outcome], results: Mapping[str, Any], fanned: int
     ) -> Outcome | list[Call]:
-        """The step's outcome, or the calls that will decide it. Its parents must be settled.
+        """Return the step's calls, or its outcome if it has none. Its parents must have outcomes.
 
-        `fanned` counts the calls that loops have made so far. A call that comes back with any
-        status but "pending" needs no tool.
+        `fanned` counts the calls that loops have made so far. Only the returned calls whose status
+        is "pending" need to be sent to a tool.
         """
         if step.id in self.held or any(
             outcomes[n] not in ("done", "skipped") for n in step.depends_on
@@ -64,7 +70,10 @@ class Schedule:
         return "reached" if step.tool in STOPS else calls
 
     def _check_reports(self, step: Step, results: Mapping[str, Any]) -> None:
-        """A stage has no conditions, so it was written on the premise that every call works."""
+        """In a stage, raise `UnresolvedError` if a parent's result reports an error.
+
+        A stage has no conditions, so it was written on the premise that every call works.
+        """
         if self.run.turns and self.run.turns[-1].kind == "stage":
             for name in (name for name in step.depends_on if reports_failure(results.get(name))):
                 raise UnresolvedError(f"`{self.plan.by_id[name].tool}` reported an error")
@@ -72,6 +81,7 @@ class Schedule:
     def _scopes(
         self, step: Step, results: Mapping[str, Any], fanned: int
     ) -> list[tuple[int | None, Any]]:
+        """Return the item index and the values in scope for each call that the step makes."""
         inputs = {SEEN: self.seen, **{name: results[name] for name in step.inputs}}
         if step.each is None:
             return [(None, inputs)]
@@ -114,7 +124,7 @@ class Schedule:
         return call.but(status="reused", result=made.result)
 
     def _made(self, tool: str, args: dict[str, Any]) -> Call | None:
-        """The same call, if an earlier revision, the host or another agent has made it."""
+        """Find an identical call that an earlier revision, the host or another agent has made."""
         for call in (*self.earlier, *self.run.steps):
             before = call.step is None or call.revision < self.run.revisions
             reached = call.tool == tool and call.status in ("ok", "withheld", "unknown")
@@ -123,7 +133,7 @@ class Schedule:
         return None
 
     def _wants_a_fresh_result(self, step: Step, results: Mapping[str, Any]) -> bool:
-        """Whether its result is used, and it follows a new write that may have changed that."""
+        """Return whether the step's result is used, and a new write before it may change it."""
         steps, graph = self.plan.steps, self.plan.graph
         if not any(step.id in other.inputs for other in steps):
             return False
@@ -137,7 +147,7 @@ class Schedule:
 
 
 def _fitted(tool: Tool, name: str, value: Any, written: Any) -> Any:
-    """An undeclared result may arrive in another type than the next tool takes."""
+    """Coerce a referenced result to the parameter's type, which an undeclared result may lack."""
     shape = tool.takes.at(name)
     if (
         shape
@@ -156,7 +166,10 @@ def outcome_of(calls: Sequence[Call]) -> Outcome:
 def unreviewed_writes(
     plan: Plan, catalog: Catalog, settled: Mapping[str, Outcome]
 ) -> frozenset[str]:
-    """The writes that would run before the planner has seen the reads that could come first."""
+    """Return the ids of the writes to hold until the planner has seen the pending reads.
+
+    A write is held if the plan has a read that has not run and does not depend on that write.
+    """
     reads = sum(
         1 << index
         for index, step in enumerate(plan.steps)

@@ -1,4 +1,4 @@
-"""`Session`: what a node is given, which is a run's state together with its dependencies."""
+"""`Session`: a run's state together with its dependencies. Every node is called with one."""
 
 import logging
 from collections.abc import Iterable
@@ -24,12 +24,15 @@ log = logging.getLogger(__name__)
 
 
 class Session:
-    """A run in progress. Plugins may use `run`, `catalog`, `examples`, `propose` and `give_up`."""
+    """A run in progress, as a node of the planning loop sees it.
+
+    Plugins may use `run`, `catalog`, `examples`, `propose` and `give_up`. The rest is internal.
+    """
 
     def __init__(self, deps: Dependencies, state: RunState, catalog: Catalog) -> None:
         self.deps, self.settings = deps, deps.settings
         self.state = state
-        # The shell sets the rest each time that it is called, so none of it is checkpointed.
+        # The middleware or graph sets the rest on every call, so none of it is checkpointed.
         self.catalog = catalog
         self.planner: Any = deps.planner
         self.answer_model: Any = deps.answer_model
@@ -51,20 +54,31 @@ class Session:
 
     @property
     def run(self) -> Run:
-        """The record so far, with the request and the accepted plan."""
+        """The run's record so far, with the request and the accepted plan."""
         return self.state.run
 
     @property
     def examples(self) -> list[tuple[str, str]]:
-        """The requests and plans for the prompt. Change the list in place."""
+        """The (request, plan text) examples for the planner's prompt. Edit the list in place."""
         return self.state.examples
 
     def propose(self, plan: Plan | str) -> None:
-        """Offer a plan in place of the planner's. It is verified like any other."""
+        """Supply a plan, so that the planner is not called. It is verified like any other.
+
+        Args:
+            plan: A plan, or its text.
+
+        Raises:
+            IndexError: If the run is not waiting for a plan, as when one has just been accepted.
+        """
         self.state.drafts[0].text = str(plan)
 
     def give_up(self, cause: str) -> None:
-        """Run no more of the plan. The host takes over, and the cause is logged."""
+        """Stop planning and run no more of the plan. The host agent, if any, takes over.
+
+        Args:
+            cause: The reason, which is logged and stored as `run.error`.
+        """
         log.warning("Run %s is not planned any further: %s", self.run.id, cause)
         self.amend(error=(cause or "a node gave up").encode(errors="replace").decode())
         self.state.drafts = []
@@ -92,12 +106,12 @@ class Session:
         return frozenset(name for name, outcome in self.state.outcomes.items() if outcome == "done")
 
     def results(self) -> dict[str, Any]:
-        """By step, for the steps that are done."""
+        """Return the results of the steps that are done, by step id."""
         done, results = self.finished, results_by_step(self.plan, self.run.steps)
         return {name: result for name, result in results.items() if name in done}
 
     def thread(self, calls: Iterable[Call] | None = None) -> Thread:
-        """The conversation, with this run's calls that have ended, or else the given ones."""
+        """Return the conversation, ending with this run's finished calls (or those of `calls`)."""
         made = (*self.state.earlier, *(self.run.steps if calls is None else calls))
         ended = tuple(call for call in made if call.status != "pending")
         past = replace(self._past, instructions=self.run.instructions)
@@ -120,6 +134,7 @@ class Session:
         )
 
     def context(self, **changes: Any) -> Context:
+        """Build the `Context` that hooks are given. `changes` override its fields."""
         given: dict[str, Any] = {
             "catalog": self.catalog,
             "beliefs": frozenset(self.state.beliefs),
@@ -136,5 +151,5 @@ class Session:
         return Context(**{**given, **changes})
 
     def show_results(self) -> None:
-        """Note that a model that writes calls is about to read the results so far."""
+        """Mark the tools called so far as seen, before a model that writes calls reads results."""
         self.state.seen.update(call.tool for call in self.run.steps if call.attempted)

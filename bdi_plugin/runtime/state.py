@@ -24,15 +24,16 @@ BUILT_IN_NODES = (RECALL, PLAN, VERIFY, REPAIR, EXECUTE, ANSWER, RECORD)
 
 
 class Draft(BaseModel):
-    """A plan, a revision or a subgoal that the planner is asked for until a reply is accepted."""
+    """A plan, revision or subgoal that has been asked of the planner and not yet accepted."""
 
     kind: Literal["plan", "replan", "subgoal"] = "plan"
     subgoal: str | None = None
     exchange: list[Message] = Field(default_factory=list)
-    """What follows the request in the prompt."""
+    """The messages that follow the user's request in the planner's prompt."""
     attempts: int = 0
     text: str | None = None
     fault: str | None = None
+    """Why the planner's latest reply is unusable, for example because it was cut off."""
     turn: int | None = None
 
 
@@ -45,15 +46,18 @@ class RunState(BaseModel):
     beliefs: list[tuple[str, ...]] = Field(default_factory=list)
     goal: list[tuple[tuple[str, ...], bool]] = Field(default_factory=list)
     seen: set[str] = Field(default_factory=set)
+    """The tools whose results the planning model has read."""
     examples: list[tuple[str, str]] = Field(default_factory=list)
     made_up: set[str] = Field(default_factory=set)
     motifs: list[str] = Field(default_factory=list)
     drafts: list[Draft] = Field(default_factory=lambda: [Draft()])
     outcomes: dict[str, Outcome] = Field(default_factory=dict)
     levels: dict[str, int] = Field(default_factory=dict)
+    """The subgoal depth of each step. The top level is 1."""
     held: frozenset[str] = frozenset()
+    """The ids of the writes that `review_writes` is holding back."""
     tried: list[str] = Field(default_factory=list)
-    """What was left to do each time that a step failed."""
+    """The steps that remained at each failure, to detect the same plan failing twice."""
     replans: int = 0
     reasoning: str = ""
     concluded: bool = False
@@ -64,7 +68,7 @@ class RunState(BaseModel):
     question: str | None = None
     waves: int = 0
     earlier: list[Call] = Field(default_factory=list)
-    """What another agent had done about the request before this run began."""
+    """The successful calls that another agent made for this request before this run began."""
 
     def save(self) -> str:
         """Return the JSON for the graph's state. This object must not be changed afterwards."""
@@ -73,7 +77,7 @@ class RunState(BaseModel):
 
     @staticmethod
     def load(text: str, *, own: bool = True) -> RunState:
-        """Read a saved state. With `own=False` it may be shared, and must not be changed."""
+        """Parse a saved state. With `own=False` the result may be shared, so do not change it."""
         kept = _SAVED.pop(text, None) if own else _SAVED.get(text)
         return kept or RunState.model_validate_json(text)
 

@@ -15,7 +15,7 @@ from bdi_plugin.library.embedder import Vectors, unit
 
 log = logging.getLogger(__name__)
 
-# By how many look-ups away a tool is from one that the request names.
+# The score bonus for a tool that is one, two or three look-ups away from a top-ranked tool.
 _LOOK_UP_BONUS = (0.4, 0.3, 0.2)
 
 
@@ -24,7 +24,7 @@ def _words(text: str) -> set[str]:
 
 
 class ToolSelector:
-    """Ranks by shared words, weighted by rarity, and by meaning where there is an embedder."""
+    """Ranks tools by IDF-weighted word overlap with a request, plus embedding similarity if any."""
 
     def __init__(self, catalog: Catalog, embeddings: Embeddings | None) -> None:
         self.tools = list(catalog)
@@ -43,6 +43,7 @@ class ToolSelector:
     def choose(
         self, request: str, count: int, known_useful: Collection[str], among: Collection[Tool]
     ) -> list[Tool]:
+        """Return the best `count` tools of `among` in catalog order, favouring `known_useful`."""
         names = {tool.name for tool in among}
         allowed = [at for at, tool in enumerate(self.tools) if tool.name in names]
         asked = _words(request)
@@ -50,7 +51,9 @@ class ToolSelector:
         best = max(shared) or 1.0
         scores = [
             0.5 * overlap / best + near + 10 * (tool.name in known_useful)
-            for tool, overlap, near in zip(self.tools, shared, self._nearness(request), strict=True)
+            for tool, overlap, near in zip(
+                self.tools, shared, self._similarities(request), strict=True
+            )
         ]
         # A request rarely names the look-ups that its actions need; their parameters do.
         top = sorted(allowed, key=lambda at: -scores[at])[: max(count // 8, 1)]
@@ -65,11 +68,11 @@ class ToolSelector:
         chosen = sorted(allowed, key=lambda at: -scores[at])[:count]
         return [self.tools[at] for at in sorted(chosen)]
 
-    def _nearness(self, request: str) -> list[float]:
+    def _similarities(self, request: str) -> list[float]:
         if self.embeddings is not None:
             try:
                 return list(self._vectors @ unit(self.embeddings.embed_query(request)))
             except Exception as error:
-                log.warning("Tools are narrowed by their words alone: %s", error)
+                log.warning("Embedding failed, so tools are selected by words alone: %s", error)
                 self.embeddings = None
         return [0.0] * len(self.tools)

@@ -13,21 +13,23 @@ from bdi_plugin.records.tool_results import with_outcome
 
 
 class UserRequest(NamedTuple):
+    """The user's latest request, with the system prompt and the conversation around it."""
+
     instructions: str
     history: list[Message]
     request: str
     seen: list[str]
-    """The tools whose results are in it."""
+    """The names of the tools whose results appear in the messages."""
     content: Any = None
-    """The request as sent, if that was more than text."""
+    """The request's content blocks, or None if it was a plain string."""
     since: str = ""
-    """What has been said and done after the request, by another agent."""
+    """The messages that another agent added after the request, as text."""
     calls: Sequence[Call] = ()
-    """The calls in that which succeeded."""
+    """The successful tool calls in those later messages."""
 
 
 def read_request(messages: Sequence[BaseMessage]) -> UserRequest:
-    """The last human message is the request. Earlier calls and results become text."""
+    """Take the last human message as the request. Earlier calls and results become text."""
     last = max((at for at, m in enumerate(messages) if m.type == "human"), default=len(messages))
     names = {c["id"]: c["name"] for m in messages if isinstance(m, AIMessage) for c in m.tool_calls}
     request, later = messages[last] if last < len(messages) else None, messages[last + 1 :]

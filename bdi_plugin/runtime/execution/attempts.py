@@ -18,11 +18,11 @@ _POLL_SECONDS = 0.002
 
 
 class OverdueError(TimeoutError):
-    """The call was given up. A synchronous tool may still be running."""
+    """A call passed its tool's timeout. A synchronous tool may still be running."""
 
 
 def holding(slots: Iterable[threading.Semaphore], work: Work[Any]) -> Work[Any]:
-    """The same slots serve threads and any number of event loops."""
+    """Run `work` while holding the semaphores, which threads and event loops can all share."""
     held = []
     try:
         for slot in slots:
@@ -40,6 +40,7 @@ async def _acquire(slot: threading.Semaphore) -> None:
 
 
 def attempt(tool: BaseTool, traits: Traits, given: Any, config: Any) -> Work[Any]:
+    """Call a tool with its declared timeout and retries. A timed-out write is never retried."""
     for number in range(traits.retries):
         try:
             result = yield _once(tool, traits.timeout, given, config)
@@ -56,7 +57,10 @@ def attempt(tool: BaseTool, traits: Traits, given: Any, config: Any) -> Work[Any
 
 
 def is_timeout(error: BaseException) -> bool:
-    """HTTP clients each have their own class for it, and tools often wrap that in another."""
+    """Return whether an exception, or one in its chain of causes, is a timeout.
+
+    It goes by class name, because each HTTP client has its own class and tools often wrap it.
+    """
     chain: list[BaseException] = [error]
     while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
         chain.append(cause)

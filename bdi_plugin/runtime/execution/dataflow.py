@@ -72,6 +72,8 @@ def run_steps(session: Session) -> Work[None]:
 
 
 class _Job:
+    """One execution of a plan's remaining steps, and the state that their tasks share."""
+
     def __init__(self, session: Session) -> None:
         self.session = session
         self.schedule = session.schedule()
@@ -89,11 +91,13 @@ class _Job:
         self.tools = _tool_node(session.catalog)
 
     def run(self, start: Any) -> Work[list[Any]]:
+        """Submit a task for each step, level by level, and return the tasks' reports."""
         left = Graph([step.id for step in self.steps], [step.depends_on for step in self.steps])
         by_level = sorted(range(left.size), key=left.levels.__getitem__)
         started: list[Any] = []
         for _, level in groupby(by_level, left.levels.__getitem__):
-            # None of a level can start before one of the last has ended, so it need not compete.
+            # No step of this level can start until one of the previous level has ended, so it is
+            # not submitted to compete with them before that.
             if started:
                 yield Effect(
                     partial(wait, started, return_when=FIRST_COMPLETED),
@@ -105,6 +109,7 @@ class _Job:
         return (yield from _gather(list(self.futures.values())))
 
     def step(self, name: str, start_call: Any) -> Work[dict[str, Any]]:
+        """Run one step's task: wait for its parents, make its calls, and return its report."""
         step = self.schedule.plan.by_id[name]
         parents = [self.futures[parent] for parent in step.depends_on if parent in self.futures]
         try:
@@ -136,7 +141,10 @@ class _Job:
         return {"step": name, "outcome": outcome, "made": made, "task": info and info.task_id}
 
     def _note(self, report: dict[str, Any]) -> None:
-        """A replayed task runs none of this module's code, so its children take note of it."""
+        """Record a finished step's report.
+
+        Its children call this, because a task replayed from a checkpoint runs none of this code.
+        """
         if (name := report["step"]) not in self.outcomes:
             calls = [Call.model_validate_json(one["call"]) for one in report["made"]]
             self.calls |= {call.id: call for call in calls}
@@ -199,6 +207,7 @@ class _Job:
         return [other for other in self.calls.values() if other.id != call.id]
 
     def _admit(self, call: Call) -> str | None:
+        """Return the `bdi_before_step` hooks' reason to veto a call, or else register the call."""
         # Under the lock, so that parallel steps cannot both take the last of a budget.
         with self.lock:
             reason = self.session.deps.step_hooks.before(
@@ -217,7 +226,7 @@ class _Job:
         self.outer.copy().run(partial(emit_event, self.session.run.id, event, **details))
 
     def absorb(self, reports: Sequence[dict[str, Any]]) -> None:
-        """Add what ran to the run, and to the history as one exchange a level."""
+        """Add the calls to the run, and to the messages as one AI message and results per level."""
         session, graph = self.session, self.schedule.plan.graph
         levels: dict[int, list[_Made]] = defaultdict(list)
         for report in reports:
@@ -259,7 +268,7 @@ class _Job:
 
 @lru_cache(maxsize=64)
 def _tool_node(catalog: Catalog) -> ToolNode:
-    """LangGraph's own node makes the calls, so state, store and runtime are injected as usual."""
+    """Build the `ToolNode` that makes the calls, so state, store and runtime are injected."""
     return ToolNode(
         [tool.runnable for tool in catalog if tool.runnable],
         wrap_tool_call=lambda request, handler: run_sync(
@@ -272,7 +281,7 @@ def _tool_node(catalog: Catalog) -> ToolNode:
 
 
 def _gather(futures: list[Any]) -> Work[list[Any]]:
-    """Wait for all, and raise their interrupts as one, so that a person sees them together."""
+    """Wait for all futures, and raise their interrupts as one, so a person sees them together."""
     results, paused = [], False
     interrupts: list[Any] = []
     for future in futures:
@@ -287,7 +296,7 @@ def _gather(futures: list[Any]) -> Work[list[Any]]:
 
 
 def _named(name: str) -> Callable[[Any], Any]:
-    """A task's sync and async forms share a name, so that either can resume the other's run."""
+    """Name a task. Its sync and async forms share the name, so either can resume the other."""
     return task(name=name)
 
 

@@ -1,4 +1,4 @@
-"""Stands around every tool call, in the middleware and in the plugin's own nodes."""
+"""Wraps every tool call with the step hooks, approval, timing and capture of its result."""
 
 import functools
 import threading
@@ -30,13 +30,19 @@ Veto = Callable[[Call], str | None]
 
 
 def idempotency_key() -> str | None:
-    """Inside a tool: a key that is the same if this very call is retried or resumed."""
+    """Return a key for the current tool call that stays the same if it is retried or resumed.
+
+    Call it inside a tool, and pass the key to the service that the tool calls.
+
+    Returns:
+        The key, or None outside a tool call that `BDI` or `BDIMiddleware` is handling.
+    """
     return _KEY.get()
 
 
 @dataclass
 class ToolCallGuard:
-    """One call's guard. With no `before`, it only watches."""
+    """Wraps one tool call. With no `before` hook, it neither vetoes nor asks for approval."""
 
     call: Call
     tool: Tool
@@ -44,13 +50,14 @@ class ToolCallGuard:
     after: Veto | None = None
     slots: Sequence[threading.Semaphore] = ()
     edited: bool = False
-    """Whether the call is no longer the one that was asked for."""
+    """Whether middleware or a person changed the call after it was requested."""
     reached: Callable[[bool], None] = lambda timed_out: None
-    """Told when the call gets to its tool. Wrappers can hide that in the message."""
+    """Called when the call reaches its tool, because wrappers can hide that in the message."""
 
     def around(
         self, request: ToolCallRequest, handle: Callable[[ToolCallRequest], Effect]
     ) -> Work[Any]:
+        """Make the call through `handle`. A veto or rejection returns an error `ToolMessage`."""
         if self.before is not None:
             if reason := self.before(self.call):
                 return self._refusal("vetoed", f"Not run: {reason}")
@@ -90,14 +97,18 @@ class ToolCallGuard:
         )
 
     def _failure(self, error: Exception) -> ToolMessage:
-        """A planned call's exception must not end the run, yet outer wrappers must still see it.
+        """Report a planned call's exception so that outer wrappers see it but the run goes on.
 
-        So it is raised on as the same type, and also as the one type that `ToolNode` turns into
-        an error message if nothing else handles it first.
+        It is re-raised as a subclass of both its own type and `ToolInvocationError`, which
+        `ToolNode` turns into an error message if nothing else handles it first. If no such subclass
+        can be made, or a write timed out and so must not be retried, the error message is returned
+        instead.
         """
         text = f"{TIMED_OUT if is_timeout(error) else FAILED}: {type(error).__name__}: {error}"
         try:
-            kind: Any = type(type(error).__name__, (type(error), ToolInvocationError), _as(error))
+            kind: Any = type(
+                type(error).__name__, (type(error), ToolInvocationError), _mimic_attributes(error)
+            )
             twin = kind.__new__(kind, *error.args)
             twin.__dict__.update(error.__dict__, message=text)
             twin.args = error.args
@@ -109,7 +120,7 @@ class ToolCallGuard:
         raise twin from error
 
     def _proxy(self, tool: BaseTool) -> BaseTool:
-        """Wrappers may edit a call on its way in. Only the tool sees what is really asked of it."""
+        """Copy the tool so that `_call` sees the final arguments, which wrappers may edit."""
         return tool.model_copy(
             update={
                 "invoke": lambda given, config=None: run_sync(self._call(tool, given, config)),
@@ -124,7 +135,7 @@ class ToolCallGuard:
         if edited and self.before and (reason := self.before(call.but(args=jsonable(args)))):
             return self._refusal("vetoed", f"Not run: {reason}")
         raw: list[Any] = []
-        # LangChain swallows an argument that is named `config`, so it is handed on apart.
+        # LangChain swallows an argument that is named `config`, so it is passed separately.
         capture = _CAPTURE.set((raw, {"config": args["config"]} if "config" in args else {}))
         tool = _capturing(tool)
         token, started, clock = _KEY.set(call.id), time.time(), time.perf_counter()
@@ -153,7 +164,9 @@ class ToolCallGuard:
         return result
 
 
-def _as(error: Exception) -> dict[str, Any]:
+def _mimic_attributes(error: Exception) -> dict[str, Any]:
+    """Return the class attributes that make a new exception class look like `error`."""
+
     def borrowed(_: Any, name: str) -> Any:
         return getattr(error, name)
 
@@ -165,7 +178,7 @@ def _as(error: Exception) -> dict[str, Any]:
 
 
 def replies_to(result: Any, call_id: str) -> Iterator[ToolMessage]:
-    """The messages that answer a call, in whatever a tool returned."""
+    """Yield the `ToolMessage`s for a call from a tool's output: a message, `Command` or list."""
     if isinstance(result, ToolMessage):
         if result.tool_call_id == call_id:
             yield result
@@ -177,7 +190,7 @@ def replies_to(result: Any, call_id: str) -> Iterator[ToolMessage]:
 
 
 def _capturing(tool: BaseTool) -> BaseTool:
-    """A copy that keeps the function's own return value, before LangChain makes text of it."""
+    """Copy a tool so that its raw return value is captured before LangChain turns it into text."""
     if type(tool) is not StructuredTool:
         return tool
     functions = {"func": tool.func, "coroutine": tool.coroutine}
@@ -190,7 +203,7 @@ def _capturing(tool: BaseTool) -> BaseTool:
 
 @functools.lru_cache(maxsize=1024)
 def _wrapped(function: Any, synchronous: bool) -> Any:
-    """One for each function, because LangChain caches signatures by function."""
+    """Wrap a function to capture its result. Cached, as LangChain caches signatures by function."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
         raw, restored = _CAPTURE.get()
@@ -206,7 +219,7 @@ def _wrapped(function: Any, synchronous: bool) -> Any:
 
 
 def _value_note(message: ToolMessage, raw: list[Any]) -> dict[str, Any]:
-    """What is needed to get the value back, even if a notice is later put before the content."""
+    """Return the metadata that recovers a tool's value, even if text is later put before it."""
     text = message.text
     note = {"length": len(text), "check": zlib.crc32(text.encode(errors="replace"))}
     if raw and isinstance(message.content, str) and not isinstance(raw[0], ToolOutputMixin):

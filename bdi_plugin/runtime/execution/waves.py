@@ -1,4 +1,4 @@
-"""The middleware's executor: the plan goes through the host, one message of calls at a time.
+"""The middleware's executor: sends a plan through the host in waves, each one message of calls.
 
 That is slower than starting each step by itself, but it is the only way that the host's approvals
 and tool wrappers see every call.
@@ -20,13 +20,13 @@ from bdi_plugin.runtime.session import Session
 
 
 def next_wave(session: Session) -> Work[list[Call]]:
-    """The calls to hand to the host now. None are left once every step has an outcome."""
+    """Return the calls for the host to make next, or none once every step has an outcome."""
     state, plan = session.state, session.plan
     while len(state.outcomes) < len(plan.steps):
         ready = _prepare(session)
-        thinking = [call for call in ready if call.tool == LLM]
+        model_calls = [call for call in ready if call.tool == LLM]
         # The host stops after a wave of nothing but `return_direct` tools, so they go last.
-        wave = thinking or [call for call in ready if not _is_direct(session, call)] or ready
+        wave = model_calls or [call for call in ready if not _is_direct(session, call)] or ready
         if not wave:
             continue
         state.waves += 1
@@ -37,8 +37,8 @@ def next_wave(session: Session) -> Work[list[Call]]:
         state.reasoning = ""
         for call in calls:
             emit_event(session.run.id, "step_started", step=call.step, tool=call.tool)
-        if thinking:
-            calls = yield from _think(session, calls)
+        if model_calls:
+            calls = yield from _run_model_steps(session, calls)
         session.add_calls(calls)
         if pending := [call for call in calls if call.status == "pending"]:
             return pending
@@ -78,7 +78,7 @@ def _is_direct(session: Session, call: Call) -> bool:
     return bool(tool and tool.runnable and tool.runnable.return_direct)
 
 
-def _think(session: Session, calls: list[Call]) -> Work[list[Call]]:
+def _run_model_steps(session: Session, calls: list[Call]) -> Work[list[Call]]:
     vetted: list[Call] = []
     for call in calls:
         context = session.context(calls=[*session.run.steps, *vetted])
@@ -95,7 +95,7 @@ def _think(session: Session, calls: list[Call]) -> Work[list[Call]]:
 
 
 def collect_results(session: Session, messages: Sequence[BaseMessage]) -> None:
-    """Take in the results of the last wave, whether the plan or the host asked for it."""
+    """Read the last wave's results from the messages, whether the plan or the host made it."""
     waiting = [call for call in session.run.steps if call.status == "pending"]
     if not waiting:
         return

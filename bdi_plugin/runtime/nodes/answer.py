@@ -52,7 +52,10 @@ def answer(session: Session) -> Work[Literal["bdi_record"]]:
 
 
 def notes_for_answer(session: Session) -> list[BaseMessage]:
-    """What the author of the answer should know, and the history of calls does not show."""
+    """Return a note for the answering model on what the tool messages do not show, if anything.
+
+    It lists the unused results of model steps, calls that could not be built, and skipped steps.
+    """
     used = {name for step in session.plan.steps for name in step.inputs}
     lines = [
         f"- {call.args['prompt']}: {as_text(call.result)}"
@@ -75,7 +78,7 @@ def notes_for_answer(session: Session) -> list[BaseMessage]:
 
 
 def _only_chatted(session: Session) -> bool:
-    """Whether the planner took the request for conversation, and never tried to call anything."""
+    """Return whether the planner replied only in prose, and never tried to call a tool."""
     outputs = [turn.output for turn in session.run.turns]
     prose = bool(outputs) and all(
         text.strip() and not re.search(r"\w\(|[={]", text) for text in outputs

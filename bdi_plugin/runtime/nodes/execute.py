@@ -20,7 +20,7 @@ def execute(session: Session) -> Work[Literal["bdi_answer", "bdi_plan"]]:
 
 
 def review(session: Session) -> Literal["bdi_answer", "bdi_plan"]:
-    """Once no step can run, open the drafts that are needed: a revision, or subgoals.
+    """Once no step can run, open a draft for a revision or for each subgoal, or go on to answer.
 
     The middleware calls this itself, after the host has made the plan's calls.
     """
@@ -37,7 +37,7 @@ def review(session: Session) -> Literal["bdi_answer", "bdi_plan"]:
     elif subgoals := [step for step in reached if step.tool == SUBGOAL]:
         state.drafts = [_decompose(session, step) for step in subgoals]
     elif state.staged or (session.settings.stepwise and not state.concluded):
-        _go_on(session)
+        _open_revision(session)
     elif open_steps:
         _replan(session, "the planner kept stopping to look")
     elif state.goal:
@@ -53,7 +53,7 @@ def _after_failure(session: Session, failed: set[str], open_steps: list[Step]) -
     cause = "; ".join(f"`{call.tool}`: {call.error}" for call in calls[:3])
     left = "\n".join(sorted(map(step_label, open_steps)))
     if any(call.status == "rejected" for call in calls):
-        # A person has said no. Looking for another way round is not the planner's business.
+        # A person rejected the call, so the planner must not look for a way around that.
         session.give_up(f"a call was rejected: {cause}")
     elif left in session.state.tried:
         session.give_up(f"the same plan failed again: {cause}")
@@ -67,11 +67,11 @@ def _replan(session: Session, cause: str) -> None:
         session.give_up(f"the limit of {most} replans is used up: {cause}")
     else:
         session.state.replans += 1
-        _go_on(session)
+        _open_revision(session)
 
 
-def _go_on(session: Session) -> None:
-    asked = prompts.continuation(_so_far(session), stepwise=session.settings.stepwise)
+def _open_revision(session: Session) -> None:
+    asked = prompts.continuation(_describe_progress(session), stepwise=session.settings.stepwise)
     accepted = (t for t in reversed(session.run.turns) if t.accepted and t.kind != "stage")
     last = next((turn.output for turn in accepted if not turn.subgoal), "")
     exchange = [
@@ -87,13 +87,14 @@ def _decompose(session: Session, step: Step) -> Draft:
     exchange = [
         Message(role="assistant", content=session.plan.to_text()),
         Message(
-            role="user", content=prompts.decomposition(_so_far(session), step.id, args, last=last)
+            role="user",
+            content=prompts.decomposition(_describe_progress(session), step.id, args, last=last),
         ),
     ]
     return Draft(kind="subgoal", subgoal=step.id, exchange=exchange)
 
 
-def _so_far(session: Session) -> str:
+def _describe_progress(session: Session) -> str:
     session.show_results()
     return prompts.describe_calls(
         session.run.steps,

@@ -23,7 +23,7 @@ def plan(session: Session) -> Work[Literal["bdi_verify"]]:
             f"the run has reached its limit of {session.settings.limits.turns} model calls"
         )
         return VERIFY
-    # A tool that narrowing left out may be why the last attempt failed.
+    # A retry lists more tools, in case the last attempt failed for lack of one.
     briefing = yield from briefing_for(
         session, host=False, wider=any(draft.attempts for draft in drafts)
     )
@@ -48,7 +48,7 @@ def plan(session: Session) -> Work[Literal["bdi_verify"]]:
     for draft, reply in zip(drafts, replies, strict=True):
         fields: dict[str, Any] = {"briefing": briefing, "prompt": [*opening, *draft.exchange]}
         if following := reply.response_metadata.get(NEXT_KEY):
-            fields = {"kind": "stage"}  # It did not read this prompt.
+            fields = {"kind": "stage"}  # A staged planner did not read this prompt.
         take_reply(session, draft, reply, planner, time.perf_counter() - started, **fields)
         session.state.staged = following == "stage"
         if following == "host" and draft.subgoal:
@@ -61,7 +61,7 @@ def plan(session: Session) -> Work[Literal["bdi_verify"]]:
 def take_host_plan(
     session: Session, draft: Draft, reply: BaseMessage, seconds: float, briefing: str
 ) -> Literal["bdi_verify"]:
-    """Stand in for `plan` when the host's own model has submitted a plan."""
+    """Do the plan node's work when the host's own model has submitted a plan."""
     state = session.state
     state.replans += not state.drafts and session.run.plan is not None
     state.drafts = [draft]
@@ -73,13 +73,13 @@ def take_host_plan(
 
 
 def skip_planning(session: Session) -> Literal["bdi_answer"]:
-    """Stand in for `plan` when the host has no tools, or has replied without a plan."""
+    """Go straight to the answer, when the host has no tools or has replied without a plan."""
     session.state.drafts = []
     return ANSWER
 
 
 def _hand_over(session: Session, reason: str | None) -> None:
-    """With no host agent, the answer model plans whatever the planner leaves."""
+    """Make the answer model plan the rest of the run, since there is no host agent to take over."""
     if session.answer_model is session.planner:
         session.give_up(f"the planner cannot go on ({reason}), and there is no answer_model")
     else:

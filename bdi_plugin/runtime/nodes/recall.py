@@ -22,7 +22,7 @@ def recall(session: Session) -> Work[Literal["bdi_plan", "bdi_verify"]]:
 
 
 def _reads_examples(session: Session) -> bool:
-    """An adapter with only the host behind it is shown none, so none is looked for."""
+    """Return whether any planner will read examples. An adapter backed only by the host won't."""
     return not session.has_host or getattr(session.planner, "reads_examples", True)
 
 
@@ -51,7 +51,7 @@ def _recall(session: Session, library: Library) -> bool:
 
     examples = library._similar(run.request, run.namespace, library.examples, usable)
     session.examples[:] = for_prompt(examples, session)
-    # A motif earns its tokens only if it shows a tool that the examples do not.
+    # A motif (a recurring plan fragment) is added only if it shows a tool that is not yet shown.
     shown = {step.tool for example in examples for step in example.plan.steps}
     for motif in library._motifs_near(run.namespace, shown):
         tools = {step.tool for step in motif.steps}

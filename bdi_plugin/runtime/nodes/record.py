@@ -26,7 +26,7 @@ def record(session: Session) -> Work[Literal[""]]:
 
 
 def _unrecovered(run: Run) -> str | None:
-    """The error of a call that failed, if nothing was done about it afterwards."""
+    """Return the error of the first failed call that no later revision or host call followed up."""
     for failed in (call for call in run.steps if not call.succeeded):
         later = (call for call in run.steps if call.succeeded and call.wave > failed.wave)
         if not any(call.step is None or call.revision > failed.revision for call in later):
@@ -54,7 +54,7 @@ def _finish(session: Session) -> None:
 
 
 def _scores(session: Session, run: Run) -> list[Feedback]:
-    """Each scorer is asked by itself, so that one that raises costs only its own score."""
+    """Call each `bdi_score` hook separately, so that one that raises loses only its own score."""
     given = []
     for scorer in session.deps.manager.hook.bdi_score.get_hookimpls():
         try:

@@ -1,4 +1,4 @@
-"""The repair node: mends a refused draft without a model, or else asks the planner again."""
+"""The repair node: fixes a refused draft without a model, or else asks the planner again."""
 
 from functools import partial
 from typing import Literal
