@@ -1,1 +1,1 @@
-"""The two ways in: nodes for a graph, and middleware for an agent."""
+"""The two entry points: `BDI` for a LangGraph graph, and `BDIMiddleware` for `create_agent`."""

@@ -34,9 +34,15 @@ class BDI:
         model: The planner: a LangChain chat model, or its name.
         tools: LangChain tools or functions.
         system_prompt: Instructions for the planner and for the answer.
-        answer_model: Writes answers and carries out model steps, if not the planner.
-        request: Gets the request from a state that has no `messages`.
-        options: Those that `BDIMiddleware` also takes.
+        answer_model: The model for answers and `bdi.llm` steps. By default, the planner.
+        request: A function from the graph's state to the request, for a state with no `messages`.
+        options: The options shared with `BDIMiddleware`, which `docs/agents.md` lists.
+
+    Raises:
+        TypeError: If `model` is not a chat model or a name, or an option is unknown.
+        ValueError: If an option has an invalid value.
+        BDIError: If a tool cannot be called, `declare` or the policy names an unknown tool, a
+            plugin is invalid, or a cascade has neither a big model nor an `answer_model`.
     """
 
     def __init__(
@@ -50,7 +56,7 @@ class BDI:
         **options: Unpack[Options],
     ) -> None:
         if model is None:
-            raise TypeError("BDI needs a model to plan with")
+            raise TypeError("BDI needs a model to plan with; pass a chat model or its name")
         self._deps = Dependencies(model, answer_model, options)
         if answer_model is None and not getattr(model, "reads_examples", True):
             raise BDIError("a cascade with no big model needs an answer_model to hand over to")
@@ -68,17 +74,34 @@ class BDI:
     def register(
         self, builder: StateGraph[Any, Any, Any, Any], after: str = START, then: str = END
     ) -> None:
-        """Add the loop's nodes to a graph, between two of its own.
+        """Add the planning loop's nodes to a graph, between two of the graph's own nodes.
 
         The calls and their results are added to `messages`. If the state declares `bdi_results` or
         `bdi_error`, those get the results by step, and the reason if the plan did not finish.
+
+        Args:
+            builder: The graph to add the nodes to.
+            after: The node that runs before the loop.
+            then: The node that runs after the loop.
+
+        Raises:
+            BDIError: If the state has no field for the request, and `request=` was not given.
+            TypeError: If the state is not a TypedDict, a pydantic model or a dataclass.
         """
         self._add(builder, after, then, answers=False)
 
     def compile(
         self, checkpointer: Checkpointer = None, **options: Any
     ) -> CompiledStateGraph[Any, Any, Any, Any]:
-        """A whole agent: messages in, messages out. The options go to `StateGraph.compile`."""
+        """Build a complete agent, which takes messages and adds its calls and answer to them.
+
+        Args:
+            checkpointer: A LangGraph checkpointer, with which interrupted runs can resume.
+            options: Further arguments for `StateGraph.compile`.
+
+        Returns:
+            The compiled graph, whose state is `MessagesState`.
+        """
         builder = StateGraph(MessagesState)
         self._add(builder, START, END, answers=True)
         return builder.compile(checkpointer, **options)
@@ -111,12 +134,12 @@ class BDI:
 
 
 def _destinations(name: str) -> tuple[str, ...]:
-    """Return a built-in node's successors. Until the answer, a run can also give up."""
+    """Return a built-in node's successors, plus the answer node, where a run that gives up goes."""
     return SUCCESSORS[name] if name == ANSWER else tuple(dict.fromkeys([*SUCCESSORS[name], ANSWER]))
 
 
 class _Runner:
-    """One node: loads the session from the state, does the node's work, and saves it again."""
+    """Runs one node in a graph: loads the session from the state, runs the node, and saves it."""
 
     def __init__(
         self, bdi: BDI, node: Node, onward: str | None, declared: dict[str, Any], answers: bool
@@ -159,10 +182,10 @@ class _Runner:
             outputs = {"bdi_results": session.results(), "bdi_error": session.run.error}
             update |= {name: value for name, value in outputs.items() if name in self.declared}
         onward: Command[Any] = Command(update=update, goto=self.onward or session.next_node)
-        return [onward, *self._folded(session.commands)] if session.commands else onward
+        return [onward, *self._without_conflicts(session.commands)] if session.commands else onward
 
-    def _folded(self, commands: list[Any]) -> list[Any]:
-        """They apply in one superstep, where a field with no reducer can take only one value."""
+    def _without_conflicts(self, commands: list[Any]) -> list[Any]:
+        """Keep only the last write to each field with no reducer; a superstep allows only one."""
         folded, written = [], set[str]()
         for command in reversed(commands):
             if isinstance(command.update, dict):

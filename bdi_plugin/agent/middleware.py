@@ -55,19 +55,25 @@ def _latest(_: str | None, new: str | None) -> str | None:
 
 
 class BDIState(AgentState[Any]):
-    # Parallel subagents each hand their own id back.
+    # Parallel subagents each return their own id, so this field needs a reducer.
     bdi_run_id: NotRequired[Annotated[str | None, OmitFromInput, _latest]]
     bdi_progress: NotRequired[Annotated[str | None, PrivateStateAttr]]
 
 
 class BDIMiddleware(AgentMiddleware[BDIState, Any]):
-    """Plans, verifies and logs the runs of any `create_agent` agent.
+    """Plans, verifies and logs the runs of any `create_agent` agent, which is called the host.
 
     Args:
-        model: A separate planner. Without one, the agent's own model plans, through one more tool.
+        model: A separate planner. Without one, the host's model plans, through a `submit_plan`
+            tool.
         mode: "plan", "observe" (only log), "shadow" (plan but do not run) or "off"; or a function
             that picks one from a run's first `ModelRequest`.
-        options: Those that `BDI` also takes.
+        options: The options shared with `BDI`, which `docs/agents.md` lists.
+
+    Raises:
+        TypeError: If `model` is not a chat model or a name, or an option is unknown.
+        ValueError: If `mode` or an option has an invalid value.
+        BDIError: If a plugin is invalid.
     """
 
     state_schema = BDIState
@@ -85,7 +91,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         self._mode = mode
         self._deps = Dependencies(model, None, options)
         self._shadows = Shadows()
-        # By run, the tools and the model of its last call, for hooks that are not given them.
+        # The catalog and model of each run's latest model call, for hooks that are not given them.
         self._last: LRU[str, tuple[Catalog, Any]] = LRU(10_000)
         self._tools = HostTools(self._deps)
 
@@ -207,7 +213,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         if checkpointer() is not None and deps.run_writer:
             yield blocking(partial(deps.run_writer.resumed, session.run.id))
 
-        # Calls later in the same wave come after this one, as far as budgets go.
+        # For budgets, only the calls before this one in its wave count as already made.
         steps = session.run.steps
         at = next(
             (at for at, c in enumerate(steps) if c.status == "pending" and c.id == asked["id"]),
@@ -251,7 +257,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         return result
 
     def _hand_off(self, request: ToolCallRequest, catalog: Catalog, command: Any) -> Work[None]:
-        """The agent ends here, and `after_agent` will not run."""
+        """Record the run when a tool hands off to the parent graph, as `after_agent` won't run."""
         run_state = RunState.model_validate_json(request.state[PROGRESS])
         session, call_id = Session(self._deps, run_state, catalog), request.tool_call["id"] or ""
         session.messages = request.state["messages"]

@@ -1,4 +1,4 @@
-"""One model call of the host agent, taken by the planning loop."""
+"""Intercepts one model call of the host agent, and runs the planning loop in its place."""
 
 import re
 import time
@@ -38,11 +38,14 @@ _OPENS_A_PLAN = re.compile(rf"\s*+(?:```\w*+\s*+)?s[0-9]+ = \[?({TOOL.pattern})\
 
 
 class _HostError(BaseException):
-    """Carries the host's own exception past the loop, which handles only its own."""
+    """Carries an exception from the host's model past the loop's `except Exception` handlers."""
 
 
 class HostModelCall:
-    """The outcome is a wave of planned calls, a question for the user, or the host's own reply."""
+    """One intercepted model call of the host agent.
+
+    Its response is a wave of planned calls, a question for the user, or the host's own reply.
+    """
 
     def __init__(
         self, session: Session, request: ModelRequest[Any], handler: Callable[[Any], Any]
@@ -51,7 +54,7 @@ class HostModelCall:
         self.host_plans = session.deps.planner is None and session.deps.nodes[PLAN][0] in BUILT_IN
         session.planner = session.deps.planner or request.model
         session.answer_model = request.model
-        self.looked = False
+        self.probed = False
         self.submitted: AIMessage | None = None
 
     def respond(self) -> Work[Response]:
@@ -70,7 +73,7 @@ class HostModelCall:
         raise failure
 
     def _planned(self) -> Work[Response | None]:
-        """None if it is the host's turn."""
+        """Run the loop until it has a response. Return None if the host should reply instead."""
         session, state = self.session, self.session.state
         while not session.run.error:
             node = session.next_node
@@ -85,8 +88,8 @@ class HostModelCall:
                 response = yield from self._offer()
             elif node == ANSWER:
                 return None
-            elif not self.looked and not (self.host_plans and node == RECALL):
-                response = yield from self._look()
+            elif not self.probed and not (self.host_plans and node == RECALL):
+                response = yield from self._probe()
             elif node == EXECUTE:
                 response = yield from self._execute()
             else:
@@ -103,16 +106,17 @@ class HostModelCall:
         request = self.request.override(messages=[*self.request.messages, note])
         return self._host_replied(*(yield from self._call_host(request)))
 
-    def _look(self) -> Work[Response | None]:
+    def _probe(self) -> Work[Response | None]:
+        """Update the session with the tools and messages that inner middleware lets through."""
         session, started = self.session, time.perf_counter()
-        self.looked = True
-        sight = yield from probe_model_input(self.request, self.handler)
-        if not isinstance(sight, ModelInput):
+        self.probed = True
+        model_input = yield from probe_model_input(self.request, self.handler)
+        if not isinstance(model_input, ModelInput):
             session.give_up(_BYPASSED)
-            return self._host_replied(sight, time.perf_counter() - started)
-        session.catalog = HostTools(session.deps).catalog(sight.tools)
+            return self._host_replied(model_input, time.perf_counter() - started)
+        session.catalog = HostTools(session.deps).catalog(model_input.tools)
         if session.next_node in (RECALL, PLAN):
-            said = read_request(sight.messages)
+            said = read_request(model_input.messages)
             session.content = said.content
             if not session.run.turns and said.request:
                 session.amend(
@@ -130,7 +134,7 @@ class HostModelCall:
         return None
 
     def _offer(self) -> Work[Response | None]:
-        """Call the host with one more tool, through which it may plan."""
+        """Call the host's model with the extra `submit_plan` tool, through which it may plan."""
         session, state = self.session, self.session.state
         if SUBMIT in session.catalog:
             session.give_up(f"the agent has a tool of its own named {SUBMIT}")
@@ -190,7 +194,7 @@ class HostModelCall:
         turn = turn_of(reply, self.request.model, seconds, kind="host")
         session.add_turn(turn)
         session.state.waves += 1
-        # A call that is answered already is how a structured response is given.
+        # A call that already has its result is a structured response, not a tool call to log.
         answered = {m.tool_call_id for m in response.result if isinstance(m, ToolMessage)}
         session.add_calls(
             Call(
@@ -215,7 +219,7 @@ def _submits(reply: AIMessage) -> bool:
 
 
 def _copies_the_examples(reply: AIMessage, session: Session) -> bool:
-    """Shown plans for its own tools, a small model may write one where its answer should be."""
+    """Return whether the reply is a plan in plain text, as when a small model imitates examples."""
     found = session.examples and not reply.tool_calls and _OPENS_A_PLAN.match(reply.text)
     return bool(found and session.catalog.get(found[1]))
 
@@ -229,7 +233,7 @@ def _appended(system: SystemMessage | None, text: str) -> SystemMessage:
 
 
 def _refusals(draft: Draft) -> list[Any]:
-    """The refused attempts, as the calls of `submit_plan` that they were. They are never stored."""
+    """Rebuild the refused attempts as `submit_plan` calls and errors, for the prompt only."""
     exchange = draft.exchange[len(draft.exchange) - 2 * draft.attempts :]
     messages: list[BaseMessage] = []
     for number, (attempt, problems) in enumerate(zip(exchange[::2], exchange[1::2], strict=True)):
@@ -240,7 +244,10 @@ def _refusals(draft: Draft) -> list[Any]:
 
 
 def _wave(asked: list[Any], submitted: AIMessage | None) -> list[BaseMessage]:
-    """The first wave takes the place of the `submit_plan` call, and keeps what came with that."""
+    """Build the messages for a wave of calls.
+
+    The first wave replaces the `submit_plan` message, and keeps its text, thinking and token usage.
+    """
     if submitted is None:
         return [AIMessage("", tool_calls=asked)]
     blocks = submitted.content if isinstance(submitted.content, list) else []

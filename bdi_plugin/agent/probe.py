@@ -1,7 +1,7 @@
-"""Finds out what the host's model would really be sent.
+"""Finds out which tools and messages the host's model would really be sent.
 
 Middleware listed after ours may hide tools or rewrite the prompt. So the request is passed on with
-a probe as its model, which stops everything at the moment that it would be called.
+a probe as its model, which raises `ModelInput` at the moment that it is called.
 """
 
 from collections.abc import Callable, Sequence
@@ -17,7 +17,7 @@ from bdi_plugin.langgraph_compat import calls_model_directly
 
 
 class ModelInput(BaseException):
-    """What the model would see. Not an `Exception`, so that no middleware retries or handles it."""
+    """The model's tools and messages. A `BaseException`, so no middleware retries or handles it."""
 
     def __init__(self, tools: Sequence[Any], messages: Sequence[BaseMessage]) -> None:
         self.tools, self.messages = tools, messages
@@ -30,7 +30,10 @@ def as_given(request: ModelRequest[Any]) -> ModelInput:
 def probe_model_input(
     request: ModelRequest[Any], handler: Callable[[Any], Any]
 ) -> Work[ModelInput | ModelResponse[Any]]:
-    """A response comes back if inner middleware put in another model, or answered by itself."""
+    """Return the model's input, or the response if inner middleware bypassed the probe.
+
+    That happens when it swaps in another model, or answers by itself.
+    """
     if calls_model_directly(handler):
         return as_given(request)
     probe = _Probe(host=request.model, profile=getattr(request.model, "profile", None))
@@ -38,8 +41,8 @@ def probe_model_input(
     probing = request.override(model=probe, response_format=None)
     try:
         response: ModelResponse[Any] = yield calling(handler)(probing)
-    except ModelInput as sight:
-        return sight
+    except ModelInput as model_input:
+        return model_input
     return response
 
 
@@ -55,7 +58,7 @@ class _Bound:
 
 
 class _Probe(BaseChatModel):
-    """Middleware that uses the model for its own ends, such as choosing tools, gets the host's."""
+    """The stand-in model. Middleware's own calls, such as tool selection, go to the real one."""
 
     host: Any
 

@@ -19,7 +19,7 @@ _BACKLOG = 64
 
 
 class Shadows:
-    """Runs that arrive faster than the planner can plan go without a shadow."""
+    """Plans finished runs on background threads. A run is skipped if the backlog is full."""
 
     def __init__(self) -> None:
         self._pool = ThreadPoolExecutor(4, "bdi-shadow")
@@ -53,7 +53,7 @@ class Shadows:
 
 
 def agreement(plan: Plan, run: Run, session: Session) -> float:
-    """Play the plan against the host's recorded results, and compare the calls that each makes."""
+    """Return the Jaccard overlap of the plan's calls and the host's, using the host's results."""
     unmatched = [call for call in run.steps if call.status == "ok"]
     made = len(unmatched)
     schedule, outcomes = session.schedule(), session.state.outcomes

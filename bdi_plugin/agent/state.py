@@ -16,7 +16,7 @@ def field(state: Any, name: str) -> Any:
 
 
 def extended(schema: Any, name: str) -> Any:
-    """A schema with one more field, which holds a string or None."""
+    """Return a subclass of a state schema with one more field, which holds a string or None."""
     kind: Any = str | None
     if isinstance(schema, type) and issubclass(schema, BaseModel):
         fields: Any = {name: (kind, None)}

@@ -1,4 +1,4 @@
-"""The host's tools as catalogs. They can change from call to call, and some may be unreadable."""
+"""Builds catalogs from the host's tools, which can change between calls or be unreadable."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -17,10 +17,13 @@ class HostTools:
     def __init__(self, deps: Dependencies) -> None:
         self.deps = deps
         self.everything = Catalog()
-        """The tools that the agent was made with, once one has been called."""
+        """All the tools that the agent was made with. Empty until the first tool call."""
 
     def catalog(self, given: Iterable[Any]) -> Catalog:
-        """Of two tools with one name, the later is the one that LangGraph calls."""
+        """Build a catalog of the readable tools. Of two with one name, the later wins.
+
+        LangGraph calls the later one too.
+        """
         tools = {tool.name: tool for tool in given if isinstance(tool, BaseTool)}
         try:
             return self.deps.catalogs.of(tools.values())
@@ -36,7 +39,11 @@ class HostTools:
         return True
 
     def called(self, request: ToolCallRequest) -> tuple[Catalog, Tool]:
-        """A tool that was added at run time, or cannot be read, still needs its approval."""
+        """Return the catalog and the tool for a call.
+
+        A tool that was added at run time, or whose schema cannot be read, still keeps its
+        `approval` declaration.
+        """
         name, catalog = request.tool_call["name"], self.catalog(request.runtime.tools)
         if catalog is not self.everything:
             self.everything = catalog
