@@ -1,4 +1,4 @@
-"""What a hook knows besides the plan or call in front of it."""
+"""`Context`: the information that a hook is given beside the plan or call that it checks."""
 
 from __future__ import annotations
 
@@ -16,25 +16,28 @@ from bdi_plugin.records.thread import Thread
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
+    """The tools, facts, policy and run history against which a hook checks a plan or a call."""
+
     catalog: Catalog
     beliefs: frozenset[Fact] = frozenset()
-    """The facts that held at the start. Anything else did not."""
+    """The facts that held at the start. Any fact not listed is taken to be false."""
     goal: tuple[FactLiteral, ...] = ()
     request: str | None = None
+    """The text that values may come from. In an agent: instructions, history and request."""
     policy: Policy | None = None
     limits: Limits = DEFAULT_LIMITS
     connected: bool = False
-    """Whether a plan in several parts is an error."""
+    """Whether a plan whose graph has several disconnected parts is an error."""
     in_agent: bool = False
-    """Whether a repaired plan would really be run."""
+    """Whether the plan would really be run. If so, repairs may not add or drop a write."""
     calls: Sequence[Call] = ()
-    """This run's calls so far, those under way included."""
+    """This run's calls so far, including those still running."""
     finished: frozenset[str] = frozenset()
     """The ids of the plan's steps that have already run."""
     seen: frozenset[str] = frozenset()
-    """The tools whose results the author of this plan or call has read."""
+    """The tools whose results have been read by the model that wrote this plan or call."""
     made_up: frozenset[str] = frozenset()
-    """The stand-ins in the examples that its author was shown."""
+    """The made-up values in the examples that the model was shown, which it should not copy."""
 
     read_thread: Callable[[], Thread] | None = None
     """Builds `thread`, which most checks never need. None if there is no conversation."""
@@ -45,7 +48,7 @@ class Context:
         return self.read_thread() if self.read_thread else Thread()
 
     def facts_now(self) -> set[Fact]:
-        """The beliefs, updated by the declared effects of the calls that have succeeded."""
+        """Return the beliefs, updated by the declared effects of the calls that succeeded."""
         facts = set(self.beliefs)
         done = [call for call in self.calls if call.status == "ok"]
         for call in sorted(done, key=lambda call: call.started + call.seconds):
@@ -57,5 +60,5 @@ class Context:
 
 
 def believed(beliefs: object) -> frozenset[Fact]:
-    """Beliefs as given by a user. A negative one is only the default, said aloud."""
+    """Return the positive facts among a user's beliefs. An unlisted fact is false anyway."""
     return frozenset(one.fact for one in fact_literals(beliefs) if one.positive)

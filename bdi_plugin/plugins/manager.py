@@ -1,4 +1,4 @@
-"""Builds plugin managers. Each `BDI` has its own."""
+"""Builds pluggy plugin managers. Each `BDI` or `BDIMiddleware` has its own."""
 
 import importlib
 import inspect
@@ -38,7 +38,7 @@ OFFLINE = ("bdi_adapters.plugin", "bdi_training.plugin", "bdi_dashboard.plugin")
 def make_manager(
     built_in: Iterable[str], plugins: Sequence[object] = (), *, installed: bool = True
 ) -> pluggy.PluginManager:
-    """The built-ins, then installed plugins if wanted, then the given ones."""
+    """Build a manager with the built-in modules, entry points (if `installed`), then `plugins`."""
     manager = _Manager(specs.PROJECT)
     manager.add_hookspecs(specs)
     for name in built_in:
@@ -57,7 +57,7 @@ def make_manager(
 
 
 def checking_manager(plugins: Sequence[object]) -> pluggy.PluginManager:
-    """For `verify` and `repair`, whose verdict never depends on what else is installed."""
+    """Return the manager for `verify` and `repair`, which ignores installed entry points."""
     return make_manager(CHECKING, plugins, installed=False) if plugins else _built_in_checks()
 
 
@@ -67,7 +67,10 @@ def _built_in_checks() -> pluggy.PluginManager:
 
 
 def choose_offer(offers: Iterable[Mapping[str, Any]], name: str, kind: str) -> Any:
-    """What plugins offer under a name. The plugin loaded last wins."""
+    """Return the object that plugins offer under a name, importing it if it is "module:name".
+
+    If several plugins offer the name, the one loaded last wins.
+    """
     known = {key: value for offer in reversed(list(offers)) for key, value in offer.items()}
     if name not in known:
         raise BDIError(f"there is no {kind} `{name}`; choose from {', '.join(sorted(known))}")
@@ -75,7 +78,7 @@ def choose_offer(offers: Iterable[Mapping[str, Any]], name: str, kind: str) -> A
 
 
 class _Manager(pluggy.PluginManager):
-    """Refuses at start what would otherwise silently never run."""
+    """Rejects a misspelt, unmarked or async hook at start, since it would silently never run."""
 
     def parse_hookimpl_opts(self, plugin: object, name: str) -> Any:
         options = super().parse_hookimpl_opts(plugin, name)

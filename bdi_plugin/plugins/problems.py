@@ -1,4 +1,4 @@
-"""What checks and repairs report."""
+"""The values that checks and repairs return."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,14 @@ from bdi_plugin.plans.plan import Plan
 
 @dataclass(frozen=True)
 class Problem:
-    """Something wrong with a plan, put so that a model can act on it. A notice refuses nothing."""
+    """Something wrong with a plan, as reported by a check.
+
+    Args:
+        code: A short name for the kind of problem, such as "unknown_tool".
+        step: The id of the step at fault, or None for the whole plan.
+        message: The explanation. The planner reads it, so it should say what would be right.
+        notice: Whether this is only a warning, which does not stop the plan from running.
+    """
 
     code: str
     step: str | None
@@ -20,7 +27,12 @@ class Problem:
 
 @dataclass(frozen=True)
 class Report:
-    """The verdict on a plan."""
+    """The result of verifying a plan. It is truthy if the plan may run.
+
+    Args:
+        problems: The problems that stop the plan from running.
+        notices: The warnings, which do not.
+    """
 
     problems: list[Problem]
     notices: list[Problem]
@@ -36,7 +48,13 @@ class Report:
 
 @dataclass(frozen=True)
 class Edit:
-    """One change that a repair made."""
+    """One change that a repair made.
+
+    Args:
+        code: A short name for the kind of change.
+        step: The id of the step that changed, or None for the whole plan.
+        message: A description of the change.
+    """
 
     code: str
     step: str | None
@@ -48,7 +66,12 @@ class Edit:
 
 @dataclass(frozen=True)
 class Fix:
-    """What a `bdi_repair` hook returns."""
+    """The result of a `bdi_repair` hook.
+
+    Args:
+        plan: The whole plan after the repair.
+        edits: The changes that were made.
+    """
 
     plan: Plan
     edits: list[Edit]

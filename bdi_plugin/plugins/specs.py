@@ -1,4 +1,4 @@
-"""Every hook. An implementation may leave out arguments that it does not use."""
+"""The hook specifications. An implementation may leave out arguments that it does not use."""
 
 # mypy: disable-error-code="empty-body"
 
@@ -25,83 +25,110 @@ hookimpl = pluggy.HookimplMarker(PROJECT)
 
 @hookspec
 def bdi_nodes() -> Iterable[Node]:
-    """Contribute nodes to the planning loop. Fires once, at start.
+    """Return nodes to add to the planning loop. Fires once, when the agent is built.
 
-    A node with a built-in's name replaces it. Any other says which node it runs `after`.
+    Every plugin is asked. A node with a built-in node's name replaces that node. Any other node
+    names the built-in node that it runs `after`.
     """
 
 
 @hookspec
 def bdi_check(plan: Plan, catalog: Catalog, context: Context) -> Iterable[Problem] | None:
-    """Report what is wrong with a whole plan, before any of it runs. Every plugin is asked.
+    """Return or yield the problems with a whole plan. Fires before any of the plan runs.
 
-    A check that raises has failed. In plan mode, a problem that names a step also stops that
-    call when the host agent makes it itself.
+    `catalog` holds the tools, and `context` the facts, the policy and the run so far. Every plugin
+    is asked, and if one raises, the plan is refused. In plan mode, a problem that names a step also
+    stops that call when the host agent makes it itself.
     """
 
 
 @hookspec(firstresult=True)
 def bdi_repair(plan: Plan, catalog: Catalog, context: Context, report: Report) -> Fix | None:
-    """Mend a plan that failed verification, or return None. The first result wins.
+    """Return a `Fix` for a plan that failed verification, or None. The first result wins.
 
-    The result is verified, and the hook fires again for as long as problems remain. If it raises,
-    the plan stays as it is.
+    `report` lists the problems, and the other arguments are those of `bdi_check`. The fixed plan is
+    verified, and the hook fires again while problems remain. If it raises, the plan stays as it is.
     """
 
 
 @hookspec(firstresult=True)
 def bdi_before_step(call: Call, context: Context) -> str | None:
-    """See a call with its real arguments, just before it is made. Return a reason to veto it.
+    """Return a reason to veto a call, or None to allow it. Fires just before the call is made.
 
-    The first reason wins, and raising is a veto. In plan mode it fires for the host's calls too.
+    `call` has the real arguments, and `context` the run so far. The first reason wins, and raising
+    counts as a veto. In plan mode it fires for the host agent's own calls too.
     """
 
 
 @hookspec(firstresult=True)
 def bdi_after_step(call: Call, context: Context) -> str | None:
-    """See a call with its result. Return a reason to keep the result from later steps and models.
+    """Return a reason to withhold a call's result, or None. Fires after a tool call succeeds.
 
-    The first reason wins, and raising is a veto. The call itself has been made.
+    `call` has the result, and `context` the run so far. The call has already been made, but later
+    steps and models never see a withheld result. The first reason wins, and raising withholds the
+    result too.
     """
 
 
 @hookspec
 def bdi_score(run: Run) -> float | Feedback | None:
-    """Say how right a finished run was, from 0 to 1, or return None. The lowest score counts.
+    """Return a score from 0 to 1 or a `Feedback` for a run, or None. Fires when the run ends.
 
-    One that raises is left out.
+    Every plugin is asked, and the lowest score counts unless a person scores the run. A hook that
+    raises gives no score.
     """
 
 
 @hookspec
 def bdi_redact(run: Run, key: bytes) -> Run | None:
-    """Return a copy of a run that is fit to store, or None. Fires before every write.
+    """Return a copy of a run that is safe to store, or None to leave it. Fires before each write.
 
-    Each plugin gets the one before's result. If one raises, only the run's metadata is stored.
-    `key` is the secret behind stand-ins, where the run asks for them.
+    Every plugin is asked, and each gets the previous one's result. If one raises, only the run's
+    metadata is stored. `key` is the secret from which stand-in values are derived, and is empty
+    unless the run's privacy is "stand-ins".
     """
 
 
 @hookspec
 def bdi_run_finished(run: Run) -> None:
-    """Observe a run as it was stored. An exception is logged, and goes no further."""
+    """Observe a finished run, redacted as it was stored. Fires after the write to the store.
+
+    Every plugin is called, and results are ignored. An exception is logged and not raised. It does
+    not fire in an agent with `store=False`.
+    """
 
 
 @hookspec
 def bdi_trainers() -> Mapping[str, Callable[..., Any] | str]:
-    """Offer methods to `bdi train`, by name. A "module:name" string is imported when needed."""
+    """Return training methods for `bdi train`, by name. Fires when methods are looked up.
+
+    Each is a function from a `Job` to a `Trained`, or a "module:name" string that is imported when
+    needed. Every plugin is asked, and the one loaded last wins a name.
+    """
 
 
 @hookspec
 def bdi_environments() -> Mapping[str, Callable[[], Any] | str]:
-    """Offer environments to `--env`, by name. A "module:name" string is imported when needed."""
+    """Return environments for `--env`, by name. Fires when an environment is looked up.
+
+    Each is a function that builds the environment, or a "module:name" string that is imported when
+    needed. Every plugin is asked, and the one loaded last wins a name.
+    """
 
 
 @hookspec
 def bdi_backends() -> Mapping[str, Callable[..., Any] | str]:
-    """Offer ways for `LocalPlanner` to run a model, by name."""
+    """Return inference back ends for `LocalPlanner`, by name. Fires when a planner is built.
+
+    Each is a callable that builds a `Backend` from the weights and the planner's `options`, or a
+    "module:name" string that is imported when needed. Every plugin is asked, and the one loaded
+    last wins a name.
+    """
 
 
 @hookspec
 def bdi_commands(app: Any) -> None:
-    """Add commands to `bdi`, which is a Typer application. Import heavy libraries inside them."""
+    """Add commands to `app`, the Typer application of `bdi`. Fires when the command line starts.
+
+    Every plugin is called, and results are ignored. Import heavy libraries inside the commands.
+    """
