@@ -1,4 +1,4 @@
-"""Lifts the calls that an agent made into the plan that would have made them."""
+"""Lifting: reconstructs, from the calls that an agent made, a plan that would have made them."""
 
 import json
 import re
@@ -24,19 +24,21 @@ _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_]+")
 
 
 class _Place(NamedTuple):
+    """A position in an earlier result where a value occurs."""
+
     ref: Ref
     wave: int
     tool: str
     chosen: bool
-    """Whether it is in one of several items, so that whoever used it had picked that item."""
+    """Whether it is inside one of several items, so that using it means picking that item."""
 
 
 def lift(run: Run, thread: Thread | None = None) -> Plan:
-    """The plan that would have made a run's calls. Failed attempts are left out.
+    """Return the plan that would have made a run's calls. Failed attempts are left out.
 
-    An argument that came from an earlier result becomes a reference, and with the run's `thread`
-    that goes for earlier turns too. A value picked from a list stays as it is, after a
-    `bdi.replan` that shows the list: its position would mean nothing in another run.
+    An argument that came from an earlier result becomes a reference. Given the run's `thread`, so
+    does one from an earlier turn's result. A value picked from a list stays a literal, after a
+    `bdi.replan` step that shows the list, because its index would mean nothing in another run.
     """
     read_only = {tool["name"] for tool in run.tools if tool.get("bdi", {}).get("read_only")}
     said = "\n".join([*(message.content for message in run.history), run.request])
@@ -79,6 +81,7 @@ def lift(run: Run, thread: Thread | None = None) -> Plan:
 
 
 def shape_of(plan: Plan, levels: int = 1) -> PlanShape:
+    """Measure a plan's depth, width and parallelism. `levels` is its subgoal depth."""
     graph, everything = plan.graph, (1 << len(plan.steps)) - 1
     ordered = zip(graph.ancestors, graph.descendants, strict=True)
     beside = sum(
@@ -97,7 +100,7 @@ def _wave(call: Call) -> int:
 
 
 class _Sources:
-    """Every value that the results so far hold, and where."""
+    """An index of the values in the results so far, for turning arguments into references."""
 
     def __init__(self, said: str) -> None:
         self.said = said
@@ -108,6 +111,7 @@ class _Sources:
         """The latest wave from whose lists a value has been picked."""
 
     def add_seen(self, thread: Thread) -> None:
+        """Index each tool's latest good result from earlier turns, as `seen.TOOL`."""
         earlier = Thread(thread.exchanges[:-1])
         latest = [call for call in earlier.calls if call is earlier.latest(call.tool)]
         for age, call in enumerate(reversed(latest), 1):
@@ -126,9 +130,10 @@ class _Sources:
                     self.quotable[as_text(value)] = key
 
     def arguments(self, call: Call) -> dict[str, Any]:
+        """Return a call's arguments, with values from earlier results replaced by references."""
         if not self.places:
             return call.args
-        # A value that only one step returned tells which steps this call was looking at.
+        # A value that only one step returned shows that this call read that step's result.
         options = (self.places.get(_key(leaf), ()) for _, leaf in leaves(call.args))
         sure = {places[0].ref.step for places in options if len(places) == 1}
         return {name: self._value(value, name, sure) for name, value in call.args.items()}
@@ -165,7 +170,7 @@ class _Sources:
         ranked = [
             (
                 (not place.chosen, place.ref.step in sure),
-                _kinship(name, place),
+                _name_match(name, place),
                 place.wave,
                 -len(place.ref.path),
                 -at,
@@ -190,14 +195,14 @@ def _key(value: Any) -> str:
 
 
 def _is_distinctive(value: Any) -> bool:
-    """Whether finding it inside a longer text is more than chance."""
+    """Return whether a value is unlikely to occur inside a longer text by chance."""
     if isinstance(value, str):
         return len(value) >= 3 and not (value.isalpha() and value.islower()) and len(value) < 10_000
     return type(value) in (int, float) and len(as_text(value)) >= 3
 
 
 def _evidence_needed(value: Any) -> int:
-    """How closely the names must agree before a common value is believed to be a reference."""
+    """Return the lowest `_name_match` at which a value counts as a reference, not a coincidence."""
     if isinstance(value, bool) or value in (0, 1):
         return 3
     small = (
@@ -206,8 +211,11 @@ def _evidence_needed(value: Any) -> int:
     return int(small)
 
 
-def _kinship(name: str, place: _Place) -> int:
-    """3: the same specific name. 2: the same name. 1: a word in common. 0: nothing."""
+def _name_match(name: str, place: _Place) -> int:
+    """Score how well a parameter's name matches the name of a result's field.
+
+    3 is the same specific name, 2 the same name, 1 a word in common, and 0 no match.
+    """
     field = next((key for key in reversed(place.ref.path) if isinstance(key, str)), "")
     ours, theirs, tool = ({w.lower() for w in _WORDS.findall(t)} for t in (name, field, place.tool))
     if (ours == theirs and len(ours) > 1) or (theirs == {"id"} and (ours - theirs) & tool):

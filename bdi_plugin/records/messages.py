@@ -22,7 +22,7 @@ def text_of(message: BaseMessage) -> str:
 
 
 def read_thread(messages: Sequence[BaseMessage], catalog: Catalog | None = None) -> Thread:
-    """The thread that these messages hold. The catalog says which results are plain text."""
+    """Build a `Thread` from messages. The catalog says which tools return plain text."""
     exchanges: list[Exchange] = []
     for at, message in enumerate(messages):
         if message.type == "human":
@@ -37,7 +37,7 @@ def read_thread(messages: Sequence[BaseMessage], catalog: Catalog | None = None)
 
 
 def _calls_of(messages: Sequence[BaseMessage], at: int, catalog: Catalog | None) -> list[Call]:
-    """The calls of one reply. Ids can recur, so only the results that follow it are its own."""
+    """Return one AI message's calls. Ids can recur, so only results before the next one count."""
     results: list[ToolMessage] = []
     for index in range(at + 1, len(messages)):
         if isinstance(message := messages[index], AIMessage):
@@ -54,7 +54,7 @@ def _calls_of(messages: Sequence[BaseMessage], at: int, catalog: Catalog | None)
 
 
 def messages_of(thread: Thread) -> list[BaseMessage]:
-    """Messages that hold a thread, as an agent that made its calls would have left them."""
+    """Convert a `Thread` to the messages that an agent making its calls would have left."""
     messages: list[BaseMessage] = [SystemMessage(thread.instructions)] * bool(thread.instructions)
     for exchange in thread.exchanges:
         messages.append(HumanMessage(exchange.request))

@@ -1,4 +1,4 @@
-"""A run and its parts, as stored. Fields may be added with a default, and never taken away."""
+"""`Run` and its parts, as stored. Fields may be added with a default, and never removed."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from bdi_plugin.limits import Limits
 from bdi_plugin.plans.plan import Plan
 
 SUCCESS = 0.8
-"""A run scored this high or higher is learned from."""
+"""The lowest score at which a run counts as right, and is learned from."""
 
 Status = Literal["running", "waiting", "crashed", "completed", "fallback", "failed"]
 Privacy = Literal["full", "stand-ins", "metadata"]
@@ -20,19 +20,19 @@ CallStatus = Literal[
     "pending", "ok", "reused", "error", "timeout", "vetoed", "withheld", "rejected", "unknown"
 ]
 
-_FREE = ("shadow", "stage")
+_UNCOUNTED_KINDS = ("shadow", "stage")
 
 # A plan that was accepted under the user's own limits must always be read back.
-_STORED = Limits(plan_bytes=10**9, nesting=100, steps=10**6)
+_STORED_LIMITS = Limits(plan_bytes=10**9, nesting=100, steps=10**6)
 StoredPlan = Annotated[
     Plan,
-    PlainValidator(lambda value: Plan.parse(value, limits=_STORED)),
+    PlainValidator(lambda value: Plan.parse(value, limits=_STORED_LIMITS)),
     PlainSerializer(lambda plan: plan.to_dict()),
 ]
 
 
 def new_id() -> str:
-    """Ids sort by time, which keeps an index's writes on its last page."""
+    """Return a random id that sorts by time, so that inserts go to the last page of an index."""
     return f"{time.time_ns() // 1_000_000:012x}{secrets.token_hex(8)}"
 
 
@@ -40,7 +40,7 @@ class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     def but(self, **changes: Any) -> Self:
-        """A copy with these fields changed."""
+        """Return a copy with the given fields changed. The new values are not validated."""
         return self.model_copy(update=changes)
 
 
@@ -57,12 +57,14 @@ class Call(Record):
     args: dict[str, Any] = Field(default_factory=dict)
     step: str | None = None
     item: int | None = None
+    """The index of the item, if the step is a loop."""
     revision: int = 0
     wave: int = 0
-    """Calls that were asked for together share a wave."""
+    """The number of its batch. Calls that were requested together share a wave."""
     status: CallStatus = "pending"
     result: Any = None
     cut: bool = False
+    """Whether `result` was truncated for storage."""
     error: str | None = None
     started: float = 0.0
     seconds: float = 0.0
@@ -74,15 +76,16 @@ class Call(Record):
 
     @property
     def attempted(self) -> bool:
-        """Whether it reached its tool, or is about to."""
+        """Whether the call reached its tool, or is about to."""
         return self.status not in ("reused", "vetoed", "rejected")
 
     def same_as(self, tool: str, args: dict[str, Any]) -> bool:
+        """Return whether this call has exactly the given tool name and arguments."""
         return self.tool == tool and self.args == args
 
 
 class Finding(Record):
-    """A problem or an edit."""
+    """A verification `Problem` or a repair `Edit`, as stored."""
 
     code: str
     step: str | None = None
@@ -91,10 +94,10 @@ class Finding(Record):
 
 
 class Turn(Record):
-    """One model call. Its whole prompt is `briefing` put in front of `prompt`."""
+    """One model call. Its full prompt is `briefing` followed by `prompt`."""
 
     kind: Literal["plan", "retry", "replan", "subgoal", "stage", "shadow", "llm", "host", "answer"]
-    """A `stage` is an adapter's, or a cascade's decision to leave the turn to the host."""
+    """A "stage" is an adapter's output, or a cascade's decision to leave the turn to the host."""
     subgoal: str | None = None
     briefing: str = ""
     prompt: list[Message] = Field(default_factory=list)
@@ -118,40 +121,43 @@ class Turn(Record):
 
 
 class Feedback(Record):
-    """A judgement of a run. A person's outranks a hook's or a model's."""
+    """A score, comment or corrected plan for a run. A person's outranks a hook's or a model's."""
 
     id: str = Field(default_factory=new_id)
     created: float = Field(default_factory=time.time)
     score: Annotated[float, Field(ge=0, le=1)] | None = None
     comment: str | None = None
     plan: StoredPlan | None = None
-    """What should have been done."""
+    """The corrected plan, which the run should have followed."""
     source: Literal["user", "hook", "model"] = "user"
 
 
 class PlanShape(Record):
-    """The size of what ran."""
+    """The dimensions of the plan that a run executed."""
 
     depth: int = 0
-    """Steps on the longest chain."""
+    """The number of steps on the longest dependency chain."""
     width: int = 0
     """The most steps on one level."""
     parallelism: float = 0.0
-    """The share of steps that can run beside another."""
+    """The share of steps that can run in parallel with another."""
     levels: int = 1
-    """Levels of decomposition."""
+    """The depth of subgoal nesting, which is 1 with no subgoals."""
 
 
 class Shadow(Record):
-    """What the planner would have done."""
+    """The plan that the planner wrote in shadow mode, which was not run."""
 
     plan: StoredPlan | None = None
     agreement: float = 0.0
-    """The calls that both would make, as a share of those that either would."""
+    """The calls in both this plan and the host's run, as a share of those in either."""
 
 
 class Run(Record):
-    """One request and its answer. `status` says how it ran; `score`, whether it was right."""
+    """The record of one request: its model calls, plan, tool calls, answer and feedback.
+
+    `status` says how the run ended, and `score` whether it was right.
+    """
 
     id: str = Field(default_factory=new_id)
     created: float = Field(default_factory=time.time)
@@ -174,7 +180,7 @@ class Run(Record):
     turns: list[Turn] = Field(default_factory=list)
     plan: StoredPlan | None = None
     planned_by: Literal["planner", "adapter", "host", "library"] | None = None
-    """None if the plan was lifted from calls that the host made by itself."""
+    """Who wrote the plan. None if it was lifted from calls that the host made by itself."""
     revisions: int = 0
     steps: list[Call] = Field(default_factory=list)
     answer: str = ""
@@ -184,25 +190,25 @@ class Run(Record):
 
     @property
     def said(self) -> str:
-        """All the text that its plan can have taken values from."""
+        """The instructions, history and request: all the text that a plan can take values from."""
         texts = [self.instructions, *(message.content for message in self.history), self.request]
         return "\n".join(filter(None, texts))
 
     @property
     def verdict(self) -> Feedback | None:
-        """The latest score from a person, or else the lowest from a scorer."""
+        """The feedback that counts: a person's latest score, or else the lowest of the others."""
         scored = [one for one in self.feedback if one.score is not None]
         by_people = [one for one in scored if one.source == "user"]
         return by_people[-1] if by_people else min(scored, key=lambda f: f.score or 0, default=None)
 
     @property
     def score(self) -> float | None:
-        """None until it is scored. Unscored is not failed."""
+        """The score of `verdict`, or None if the run is unscored, which does not mean wrong."""
         return verdict.score if (verdict := self.verdict) else None
 
     @property
     def correction(self) -> Plan | None:
-        """The latest corrected plan, unless the run was found right after all."""
+        """The latest corrected plan, or None if a person later scored the run as right."""
         for one in reversed(self.feedback):
             if one.plan is not None or (one.source == "user" and (one.score or 0) >= SUCCESS):
                 return one.plan
@@ -218,9 +224,12 @@ class Run(Record):
 
     @property
     def model_calls(self) -> int:
-        """Calls of a chat model. An adapter's stages and a shadow's plans are not among them."""
-        return sum(turn.kind not in _FREE for turn in self.turns)
+        """The number of chat model calls, not counting adapter stages and shadow plans."""
+        return sum(turn.kind not in _UNCOUNTED_KINDS for turn in self.turns)
 
     @property
     def tokens(self) -> int:
-        return sum(t.input_tokens + t.output_tokens for t in self.turns if t.kind not in _FREE)
+        """The input and output tokens of the calls that `model_calls` counts."""
+        return sum(
+            t.input_tokens + t.output_tokens for t in self.turns if t.kind not in _UNCOUNTED_KINDS
+        )

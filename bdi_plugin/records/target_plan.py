@@ -1,4 +1,4 @@
-"""The plan that a run teaches, for the library and the trainers alike."""
+"""Derives from a run the target plan that the library stores and the trainers learn."""
 
 import re
 
@@ -15,10 +15,11 @@ _QUESTION = re.compile(r"[^.!?\n\u3002\uff01\uff1f]{1,200}[?\uff1f]")
 
 
 def target_plan(run: Run) -> Plan | None:
-    """The correction, or else what ran. None if no planner could have written it beforehand.
+    """Return a run's corrected plan, or else the plan that ran, as a training target.
 
-    It stands without its thread, so values from earlier turns are written out. It ends where the
-    agent had to see a list before it could go on.
+    It is None if no planner could have written it in advance. The target must stand without its
+    thread, so values from earlier turns are literals. It ends where the agent had to see a list
+    before it could go on.
     """
     if (plan := run.correction) is None:
         # A revised plan copies results as literals, which lifting turns back into references.
@@ -35,7 +36,7 @@ def target_plan(run: Run) -> Plan | None:
 
 
 def _copies_a_result(plan: Plan, run: Run) -> bool:
-    """Whether an id was read out of a result in a way that no reference can express."""
+    """Return whether the plan has a literal id that could only have been read from a result."""
     said = run.said
     unsaid = [
         token

@@ -1,4 +1,4 @@
-"""The conversation so far, as one value that live runs, imports and replay share."""
+"""`Thread`: the conversation so far, in the form that live runs, imports and replay all use."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Exchange:
 
     @classmethod
     def of(cls, run: Run) -> Exchange:
-        """The turn that a run records. A call that has no outcome yet is left out."""
+        """Build the exchange that a run records, leaving out calls that are still pending."""
         calls = tuple(call for call in run.steps if call.status != "pending")
         return cls(run.request, calls, run.answer)
 
@@ -43,7 +43,14 @@ class Thread:
         return tuple(call for exchange in self.exchanges for call in exchange.calls)
 
     def latest(self, tool: str) -> Call | None:
-        """The latest call of a tool that succeeded and reported no error, if there is one."""
+        """Find the latest call of a tool that succeeded and reported no error.
+
+        Args:
+            tool: The tool's name.
+
+        Returns:
+            The call, or None if there is none.
+        """
         return next((c for c in reversed(self.calls) if c.tool == tool and _is_good(c)), None)
 
     @property
@@ -58,12 +65,12 @@ class Thread:
 
     @cached_property
     def seen(self) -> dict[str, Any]:
-        """What `seen.TOOL` means: each tool's latest good result before the last turn."""
+        """The values of `seen.TOOL`: each tool's latest good result before the last turn."""
         earlier = (call for exchange in self.exchanges[:-1] for call in exchange.calls)
         return {call.tool: call.result for call in earlier if _is_good(call)}
 
     def then(self, exchange: Exchange) -> Thread:
-        """This thread with one more turn."""
+        """Return a copy of this thread with `exchange` added as its last turn."""
         return replace(self, exchanges=(*self.exchanges, exchange))
 
 

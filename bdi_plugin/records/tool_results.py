@@ -1,4 +1,4 @@
-"""Gets a tool's result back out of the message that LangChain made of it."""
+"""Recovers a tool's result and status from the `ToolMessage` that LangChain made of it."""
 
 import zlib
 from collections import defaultdict
@@ -14,7 +14,7 @@ from bdi_plugin.plans.steps import Step
 from bdi_plugin.records.run import Call
 
 NOTE = "bdi"
-"""The key in a tool message's `response_metadata` for what only the guard could see."""
+"""The `response_metadata` key under which `ToolCallGuard` records what it saw of a call."""
 
 TIMED_OUT = "The tool timed out"
 FAILED = "The tool failed"
@@ -25,14 +25,14 @@ def is_structured(artifact: Any) -> bool:
 
 
 def structured(artifact: Any, content: Any, tool: Tool | None = None) -> Any:
-    """An MCP tool's result. MCP boxes one that is not an object."""
+    """Return an MCP tool's structured result, without the wrapper MCP puts on a non-object."""
     value = jsonable(artifact["structured_content"])
     boxed = isinstance(value, dict) and set(value) == {"result"} and value != content
     return value["result"] if boxed and not (tool and "result" in tool.gives.fields) else value
 
 
 def result_of(message: ToolMessage, tool: Tool | None) -> Any:
-    """What the host would see counts: if middleware has changed the content, that is the result."""
+    """Return the value in a tool message. If middleware changed the content, that is the value."""
     text, note = str(message.text), message.response_metadata.get(NOTE, {})
     own = text[len(text) - note.get("length", 0) :]
     intact = "check" not in note or zlib.crc32(own.encode(errors="replace")) == note["check"]
@@ -54,7 +54,10 @@ def result_of(message: ToolMessage, tool: Tool | None) -> Any:
 def with_outcome(
     call: Call, message: ToolMessage | None, tool: Tool | None, timed_out: bool | None = False
 ) -> Call:
-    """The call as it turned out. `timed_out` is None unless it was seen to reach its tool."""
+    """Return the call with the status and the result or error that its `ToolMessage` gives.
+
+    `timed_out` is None if the call was not seen to reach its tool.
+    """
     if message is None:
         return call.but(status="unknown", error="no result came back")
     note = message.response_metadata.get(NOTE, {})
