@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from bdi_plugin.errors import BDIError, MissingExtraError
     from bdi_plugin.home import Location, home_path, registry_location, store_location
     from bdi_plugin.library.embedder import MiniLM
+    from bdi_plugin.library.overview import library_overview
     from bdi_plugin.logs.importer import read_runs
     from bdi_plugin.plain_data import decode_json
     from bdi_plugin.plans.canonical import normalized, step_label, without_implied_edges
@@ -155,6 +156,7 @@ _NAMES = {
     "errors": "BDIError MissingExtraError",
     "home": "Location home_path registry_location store_location",
     "library.embedder": "MiniLM",
+    "library.overview": "library_overview",
     "logs.importer": "read_runs",
     "plain_data": "decode_json",
     "plans.canonical": "normalized step_label without_implied_edges",

@@ -49,6 +49,12 @@ class Policy:
         counts = self.max_calls.values() if isinstance(self.max_calls, Mapping) else [None]
         if not all(isinstance(count, int) and count >= 0 for count in counts):
             raise ValueError('Policy.max_calls takes counts by tool, as {"refund": 1}')
+        bounded = self.bounds.values() if isinstance(self.bounds, Mapping) else [None]
+        if not all(isinstance(parameters, Mapping) for parameters in bounded):
+            raise ValueError(
+                "Policy.bounds takes schemas by tool and parameter, "
+                'as {"refund": {"amount": {"maximum": 100}}}'
+            )
         if not all(isinstance(name, str) for name in self._named()):
             raise ValueError("the tool names in a Policy must be strings")
         if not isinstance(self.writes_need_plan, bool):

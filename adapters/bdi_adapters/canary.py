@@ -10,7 +10,10 @@ from bdi_adapters.registry import Registry
 from bdi_plugin import Run, Store
 
 MARGIN = 0.05
-_FAILURE_HANDOVERS = ("error", "refused", "later turn", "failed call")
+_FAILURE_HANDOVERS = (
+    *("error", "refused", "later turn", "failed call"),
+    *("made-up id", "never seen", "unreadable", "repeated call"),
+)
 _ODDS = 20.0
 _STAKES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
 

@@ -65,7 +65,8 @@ def literal(given: object) -> FactLiteral:
         return _parse(given.strip())
     if isinstance(given, tuple | list) and given and isinstance(given[0], str):
         if given[0] == "not" and len(given) == 2:
-            return FactLiteral(literal(given[1]).fact, False)
+            inner = literal(given[1])
+            return FactLiteral(inner.fact, not inner.positive)
         return FactLiteral(tuple(term(item) for item in given))
     raise ValueError(f'{given!r} is not a fact; write "paid(A1)" or ("paid", "A1")')
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import inspect
 import json
@@ -32,7 +33,7 @@ def read_tool(source: Any, by_name: Mapping[str, Mapping[str, Any]]) -> Tool:
     `by_name` holds declarations by tool name, which override the tool's own.
     """
     if isinstance(source, Tool):
-        return source
+        return _redeclared(source, by_name[source.name]) if source.name in by_name else source
     runnable = None
     if isinstance(source, Mapping):
         spec = _unwrapped(source)
@@ -70,6 +71,12 @@ def read_tool(source: Any, by_name: Mapping[str, Mapping[str, Any]]) -> Tool:
     except (ValueError, TypeError) as error:
         raise ValueError(f"tool `{name}`: {error}") from None
     return tool
+
+
+def _redeclared(tool: Tool, declared: Mapping[str, Any]) -> Tool:
+    """Return a tool of another catalog with these declarations on top of its own."""
+    read = read_tool({**tool.to_dict(), "bdi": vars(tool.traits)}, {tool.name: declared})
+    return dataclasses.replace(read, runnable=tool.runnable)
 
 
 def _open_if_empty(returns: Schema) -> Schema:

@@ -4,7 +4,6 @@ import logging
 import re
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
@@ -24,7 +23,7 @@ from bdi_plugin.store.store import Store
 
 log = logging.getLogger(__name__)
 
-_CALLED = re.compile(r"^[^=\n]*= \[?([^(\n]*)", re.MULTILINE)
+CALLED_TOOLS = re.compile(r"^[^=\n]*= \[?([^(\n]*)", re.MULTILINE)
 _CANDIDATES = 24
 _REPEAT_PENALTY = 0.3
 _RECURRING = 3
@@ -103,7 +102,7 @@ class Library:
             One example for each entry, oldest first.
         """
         self._refresh()
-        return [_example(shown, 1.0) for shown in self._held(namespace)]
+        return [as_example(shown, 1.0) for shown in self._held(namespace)]
 
     def motifs(self, *, namespace: str = "") -> list[tuple[Plan, int]]:
         """List the motifs, which are chains of steps that occur in at least three entries.
@@ -149,18 +148,6 @@ class Library:
             future.result()
         return True
 
-    def _namespaces(self) -> list[str]:
-        with self._sync.lock:
-            return sorted(name for name, index in self._sync.indexes.items() if index.entries)
-
-    def _patterns(self, namespace: str, most: int) -> list[tuple[Example, int]]:
-        """Return the commonest tool sequences, each as its newest entry and its entry count."""
-        alike = defaultdict(list)
-        for shown in self._held(namespace):
-            alike[tuple(_CALLED.findall(shown[1].plan))].append(shown)
-        commonest = sorted(alike.values(), key=len, reverse=True)[:most]
-        return [(_example(same[-1], 1.0), len(same)) for same in commonest]
-
     def _held(self, namespace: str) -> list[tuple[str, RunSummary]]:
         with self._sync.lock:
             index = self._sync.indexes.get(namespace)
@@ -184,7 +171,7 @@ class Library:
             found = index.near(query, max(_CANDIDATES, 2 * count))
             near = [(entry.shown, score) for entry, score in found if entry.shown]
         # A regex finds the tools, because parsing every candidate would be slower than the search.
-        tools = {run: set(_CALLED.findall(summary.plan)) for (run, summary), _ in near}
+        tools = {run: set(CALLED_TOOLS.findall(summary.plan)) for (run, summary), _ in near}
         chosen: list[Example] = []
 
         def worth(candidate: tuple[tuple[str, RunSummary], float]) -> float:
@@ -194,7 +181,7 @@ class Library:
 
         while near and len(chosen) < count:
             near.remove(best := max(near, key=worth))
-            example = _example(*best)
+            example = as_example(*best)
             if usable is None or usable(example):
                 chosen.append(example)
         return chosen
@@ -210,7 +197,7 @@ class Library:
         query = self._query(request)
         with self._sync.lock:
             found = [pair for fault in faults for pair in list(index.fixers(query, *fault))[:2]]
-            return [_example(e.shown, score) for e, score in dict(found).items() if e.shown]
+            return [as_example(e.shown, score) for e, score in dict(found).items() if e.shown]
 
     def _motifs_near(self, namespace: str, tools: set[str]) -> list[Plan]:
         """Return the commonest motifs that use any of these tools."""
@@ -237,7 +224,7 @@ class Library:
         return plans[0] if len({plan.canonical().to_text() for plan in plans}) == 1 else None
 
 
-def _example(shown: tuple[str, RunSummary], similarity: float) -> Example:
+def as_example(shown: tuple[str, RunSummary], similarity: float) -> Example:
     run_id, summary = shown
     return Example(
         run_id, summary.request, Plan.parse(summary.plan), similarity, tuple(summary.made_up)

@@ -145,7 +145,9 @@ def test_the_cascade(build, shop, driver, request_, reply, tools, handover):
     assert (turn.handover, made.planned_by) == (handover, "planner" if handover else "adapter")
 
 
-@pytest.mark.parametrize("rescue", [{"handover": "error"}, {"handover": "later turn"}])
+@pytest.mark.parametrize(
+    "rescue", [{"handover": why} for why in ("error", "later turn", "made-up id", "unreadable")]
+)
 def test_a_canary_gets_no_credit_for_a_rescue(rescue):
     rollout = RolloutState(canary=Canary(version="v0001", share=0.5))
     runs = [Run(status="completed", feedback=[Feedback(score=1)]) for _ in range(100)]

@@ -1,3 +1,4 @@
+import dataclasses
 import socket
 from typing import Annotated
 
@@ -120,3 +121,19 @@ def test_results_and_traits_are_declared_in_several_ways():
 def test_a_bad_catalog_names_its_fault(tools, declared, cause):
     with pytest.raises(ValueError, match=cause):
         Catalog(tools, declare=declared)
+
+
+def test_a_tool_from_another_catalog_takes_new_declarations_and_keeps_its_own():
+    first = Catalog([t], declare={"t": {"timeout": 3, "requires": ["not paid({x})"]}})
+    again = Catalog(first, declare={"t": {"approval": True}})["t"]
+    assert again.traits == dataclasses.replace(first["t"].traits, approval=True)
+    assert again.runnable is first["t"].runnable
+
+
+@pytest.mark.parametrize("fact", ["paid({x})", "not paid({x})", "{x} != 1"])
+def test_both_ways_of_writing_not_agree(fact):
+    one, other = (
+        Catalog([t], declare={"t": {"requires": [negated]}})["t"].traits.requires
+        for negated in (("not", fact), f"not {fact}")
+    )
+    assert one == other

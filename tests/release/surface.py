@@ -26,7 +26,7 @@ EXPORTING = (
 OTHERS = {
     "bdi_adapters.backend": "Backend Completion Request Weights",
     "bdi_hooks.scores": "graph_scores",
-    "bdi_training.trainers.job": "Job Trained",
+    "bdi_training.trainers.job": "Job Requirements Trained",
 }
 MEMBERS = {
     "bdi_plugin:BDI": "compile register",

@@ -97,6 +97,8 @@ def test_an_ordering_edge_carries_no_data(shop):
         {"forbid": "refund"},
         {"before": ["a", "b"]},
         {"bounds": {"a": {"x": {"max": 1}}}},
+        {"bounds": {"a": 100}},
+        {"bounds": ["a"]},
         {"writes_need_plan": ["refund"]},
     ],
 )

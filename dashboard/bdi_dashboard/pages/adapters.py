@@ -28,7 +28,7 @@ def adapters(request: Request, site: Data) -> Response:
         manifests=manifests[::-1],
         rollout=rollout,
         lineages=lineages,
-        standing=comparison,
+        comparison=comparison,
     )
 
 

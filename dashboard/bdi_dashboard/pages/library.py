@@ -5,6 +5,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from bdi_dashboard.site import Data, page
+from bdi_plugin.extend import library_overview
 
 router = APIRouter()
 
@@ -21,10 +22,8 @@ def library(
     library, trouble = site.library, ""
     found: dict[str, Any] = {"patterns": [], "motifs": [], "near": [], "namespaces": []}
     try:
-        if library._refresh(patient=False):
-            found["namespaces"] = library._namespaces()
-            found["patterns"] = library._patterns(namespace, _SHOWN)
-            found["motifs"] = library.motifs(namespace=namespace)[:_SHOWN]
+        if overview := library_overview(library, namespace, _SHOWN):
+            found |= overview._asdict()
             found["near"] = library.search(q, namespace=namespace, k=5) if q.strip() else []
         else:
             trouble = "The library is still reading the store. Reload in a moment."

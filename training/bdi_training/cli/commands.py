@@ -184,7 +184,8 @@ def evaluate(
         list[str] | None,
         typer.Argument(
             help='Adapters, "live", "base", PROVIDER:MODEL, or MODULE:NAME of a chat model. '
-            "Add +library for recall, or +vote8 for a local vote. Default: live."
+            "Add +library for recall, or +vote8 for a local vote. The default is live, "
+            "or base if no adapter is live."
         ),
     ] = None,
     base: Annotated[

@@ -70,7 +70,7 @@ def from_a_warm_start(kind: type[Method[S]], job: Job, settings: S) -> Trained:
     if not job.lessons:
         job.say(f"Warning: {name} starts from the bare model. For a warm start, {NO_EXAMPLES}.")
         return trainer(job)
-    job.say(f"No adapter is live, so {name} begins with a supervised warm start.")
+    job.say(f"{name} has no adapter to continue, so it begins with a supervised warm start.")
     chain = Chain(job)
     kept = {key: job.settings[key] for key in ("rank", "steps") if key in job.settings}
     chain.run(sft.train, _WARM_START_SHARE, {"epochs": 2, **kept})
