@@ -71,6 +71,8 @@ class Session:
         Raises:
             IndexError: If the run is not waiting for a plan, as when one has just been accepted.
         """
+        if not self.state.drafts:
+            raise IndexError("a plan can be proposed only while the run is waiting for one")
         self.state.drafts[0].text = str(plan)
 
     def give_up(self, cause: str) -> None:
