@@ -16,6 +16,7 @@ from bdi_plugin.records.thread import Exchange
 from bdi_plugin.transcripts.builder import Transcript
 from bdi_plugin.transcripts.lines import UnusableLineError, read_line
 from bdi_training.optim import policy
+from bdi_training.optim.recomputation import recompute_long_samples
 from bdi_training.optim.samples import Sample
 from bdi_training.optim.update import Objective, backward
 from tests.conversations.florist import learned, thread
@@ -74,6 +75,20 @@ def test_bfloat16_gives_nearly_the_same_gradient(tiny, monkeypatch):
         return torch.cat([weight.grad.flatten() for weight in model.trainable.values()])
 
     assert torch.cosine_similarity(gradient(True), gradient(False), 0) > 0.98
+
+
+def test_a_long_sample_keeps_fewer_activations_and_has_the_same_gradient(tiny):
+    def trained(kept_tokens):
+        torch.manual_seed(0)
+        model, saved = policy.LoraPolicy(tiny, None, None, 4, "cpu"), []
+        recompute_long_samples(model.model, kept_tokens)
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
+            backward(model, [Sample((1,), tuple(range(50, 90)), learned=(5, 30))], Objective())
+        return len(saved), torch.cat([w.grad.flatten() for w in model.trainable.values()])
+
+    (whole, gradient), (some, partly), (none, recomputed) = map(trained, (40, 20, 1))
+    assert whole > some > none
+    torch.testing.assert_close([partly, recomputed], [gradient, gradient])
 
 
 def test_two_lanes_give_the_gradient_of_one(tiny):

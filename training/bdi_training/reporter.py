@@ -87,3 +87,5 @@ def configure_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(-4, 0)
         libc.mallopt(-1, 2**31 - 1)
+        # With one arena (M_ARENA_MAX), threads reuse each other's freed memory.
+        libc.mallopt(-8, 1)

@@ -10,11 +10,11 @@ from bdi_adapters.planner import LocalPlanner
 from bdi_adapters.registry import Registry
 from bdi_plugin.extend import BDIError
 from bdi_training.evaluation.heldout import HeldOut
+from bdi_training.evaluation.replay import AT_ONCE
 from bdi_training.evaluation.trials import Trial
 from bdi_training.reporter import ProgressReporter
 
 _CANDIDATE_SHARE = 0.6
-_AT_ONCE = 24
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class GateRun:
         def side(title: str, place: Registry, version: str, share: float) -> list[Trial]:
             where: dict[str, Any] = {"registry": place.location, "home": self.registry.home}
             planner = LocalPlanner(adapter=version, **where, **options)
-            made = held_out.trials(planner, None, _AT_ONCE, began + share * self.seconds)
+            made = held_out.trials(planner, None, AT_ONCE, began + share * self.seconds)
             return self.reporter.gather(f"Gate: {title}", made, len(held_out))
 
         version = staging.publish(self.adapter, candidate).version

@@ -36,7 +36,8 @@ from bdi_plugin.extend import (
 )
 from bdi_training.environments.replay import open_tools
 
-AT_ONCE = 24
+AT_ONCE = 16
+"""Conversations replayed together. The KV cache has a row for each, up to a power of two."""
 
 _PUNCTUATION = re.compile(r"[\W_]+")
 _TURN: ContextVar["_LoggedTurn"] = ContextVar("bdi_logged_turn")

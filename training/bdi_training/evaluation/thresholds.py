@@ -80,7 +80,7 @@ def explain(thresholds: Thresholds) -> str:
     remedy = f"That takes at least {math.ceil(needed):,} such turns. " if needed < math.inf else ""
     return (
         "The adapter does reads only, and leaves every write to the host. The held-out "
-        f"conversations are too little to show that its wrong writes stay under {rate:.1%}: at "
+        f"conversations are too few to show that its wrong writes stay under {rate:.1%}: at "
         f"best it wrote in {best.turns:,} turns, {best.wrong:,} of them wrongly. {remedy}"
         "Train on more conversations, or raise --wrong-writes."
     )

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
+from bdi_adapters.decoding.weights import release_memory
+from bdi_training.optim.recomputation import KEPT_TOKENS
 from bdi_training.optim.samples import Sample
 
 LANES = 2
@@ -22,6 +24,8 @@ def backward_in_lanes(
     weights: Sequence[torch.Tensor],
 ) -> list[Loss]:
     """Add the gradient of the samples' losses to the weights, and return the losses."""
+    if any(len(sample.tokens) > 1.5 * KEPT_TOKENS for sample in samples):
+        release_memory()  # Its tensors are too large for the gaps that shorter samples left.
     threads = torch.get_num_threads()
     shares = _shares(samples, min(LANES, threads))
 

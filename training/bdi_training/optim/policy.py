@@ -13,6 +13,7 @@ from bdi_adapters.decoding.weights import cached_revision, context_of, load_base
 from bdi_adapters.tokens import tokens_of
 from bdi_training.optim.bfloat16 import frozen_in_bfloat16, has_fast_bfloat16
 from bdi_training.optim.fused_lora import fuse_lora
+from bdi_training.optim.recomputation import recompute_long_samples
 from bdi_training.optim.samples import Sample
 from bdi_training.optim.trees import Tree
 
@@ -55,6 +56,7 @@ class LoraPolicy:
             self.model = get_peft_model(model, lora)
         if bfloat16 and device == "cpu":
             fuse_lora(self.model)
+            recompute_long_samples(self.model)
         self.trainable = {n: w for n, w in self.model.named_parameters() if w.requires_grad}
         self.grammars: Grammars | None = None
         """Set by the decoder that samples for this policy."""
