@@ -56,7 +56,7 @@ class Florist:
         return ""
 
 
-def logged(seed):
+def logged(seed, thinks=True):
     """One conversation of three turns, as OpenAI's messages."""
     rng, florist, messages = random.Random(seed), Florist(seed), []
     flower, colour, name = map(rng.choice, (FLOWERS, COLOURS, NAMES))
@@ -74,7 +74,8 @@ def logged(seed):
 
     say("user", f"A {colour} {flower} for {name}, please.")
     found = call("search_flowers", query=flower)["bouquets"]
-    call("think", thought=" ".join(rng.choices([*FLOWERS, *COLOURS], k=20)))
+    if thinks:
+        call("think", thought=" ".join(rng.choices([*FLOWERS, *COLOURS], k=20)))
     chosen = next(one["id"] for one in found if colour in one["name"])
     order = call("reserve", bouquet_id=chosen, card=name)["order_id"]
     say("assistant", "It is put aside. Will you pay now?")
@@ -102,9 +103,10 @@ def learned():
     return learn_format(conversations(40), Catalog(Florist().tools))
 
 
-def write_logs(path, seeds):
+def write_logs(path, seeds, thinks=True):
     """Also writes `tools.json` beside them."""
-    Path(path).write_text("".join(json.dumps({"messages": logged(s)}) + "\n" for s in seeds))
+    records = (json.dumps({"messages": logged(seed, thinks)}) + "\n" for seed in seeds)
+    Path(path).write_text("".join(records))
     schemas = [tool.to_dict() for tool in Catalog(Florist().tools)]
     Path(path).with_name("tools.json").write_text(json.dumps(schemas))
 

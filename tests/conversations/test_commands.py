@@ -93,11 +93,12 @@ def test_training_and_evaluating_a_tiny_model(bdi, imported, tiny):
 
 @pytest.mark.slow
 def test_the_real_model_learns_the_conversations(bdi):
-    write_logs("logs.jsonl", range(120))
+    # `think` is left to the host, so a turn that has it can never count as right.
+    write_logs("logs.jsonl", range(120), thinks=False)
     bdi("import", "logs.jsonl", "--tools", "tools.json", "--score", 1)
     options = "--set sft.steps=24 --set sft.batch=3 --wrong-writes 0.1 --promote"
     assert bdi("train", "auto", "--base", BASE, *options.split()).code == 0
-    write_logs("dev.jsonl", range(200, 210))
+    write_logs("dev.jsonl", range(200, 210), thinks=False)
     figures = bdi("eval", "live", "--logs", "dev.jsonl", "--json").json["live"]
     assert figures["right"] >= 0.9 and figures["quiet"] == 1 and figures["big_calls"] < 0.7
 

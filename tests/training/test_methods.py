@@ -182,14 +182,14 @@ def test_a_stopped_training_goes_on_to_the_same_weights(bdi, train, undecided, h
 ON_EACH_RANK = """
 import os, sys
 from bdi_plugin.cli.main import build
-from bdi_training.optim.policy import Policy
+from bdi_training.optim.policy import LoraPolicy
 
-save = Policy.save
+save = LoraPolicy.save
 for method in sys.argv[2:]:
     def save_twice(policy, folder):
         save(policy, folder)
         save(policy, f"{method}-{os.environ['RANK']}")
-    Policy.save = save_twice
+    LoraPolicy.save = save_twice
     options = ["--set=steps=2", "--set=prompts=2"][: 1 if method == "sft" else 2]
     options = ["--set=sft.steps=2"] if method == "auto" else options
     build()(["train", method, "--base", sys.argv[1], *options], standalone_mode=False)
