@@ -30,6 +30,7 @@ from bdi_training.reporter import ProgressReporter
 from benchmarks.harness import report
 
 NEIGHBOURS = 10
+ARGUMENT = re.compile(r"(?P<before>(?:^\S+ |; |\{)(?P<name>\w+) )(?P<value>[^@;\[\]{}\n]+)")
 
 
 def features_of(prompt: str) -> tuple[tuple[str, ...], set[tuple[str, ...]]]:
@@ -49,10 +50,12 @@ def features_of(prompt: str) -> tuple[tuple[str, ...], set[tuple[str, ...]]]:
 class NearestTurn:
     """A back end in which the nearest logged turns, by TF-IDF, vote for the next line.
 
-    The winner's share of the vote is its confidence.
+    The winner's share of the vote is its confidence. With `fills`, each value in a line is first
+    replaced by the logged value of that parameter that the conversation mentioned last.
     """
 
-    def __init__(self, transcripts: Iterable[Transcript]) -> None:
+    def __init__(self, transcripts: Iterable[Transcript], *, fills: bool) -> None:
+        self.fills = fills
         examples = [
             (*features_of("".join(line.text for line in one.lines[:at])), line.text)
             for one in transcripts
@@ -62,6 +65,9 @@ class NearestTurn:
         counts = Counter(feature for _, features, _ in examples for feature in features)
         self.weights = {f: math.log(len(examples) / count) ** 2 for f, count in counts.items()}
         self.lines = [line for _, _, line in examples]
+        self.values = defaultdict[str, set[str]](set)
+        for found in (found for line in self.lines for found in ARGUMENT.finditer(line)):
+            self.values[found["name"]].add(found["value"])
         self.norms = [self._norm(features) for _, features, _ in examples]
         self.index = defaultdict(list)
         for number, (called, features, _) in enumerate(examples):
@@ -71,6 +77,15 @@ class NearestTurn:
     def _norm(self, features: set[tuple[str, ...]]) -> float:
         return math.sqrt(sum(self.weights[feature] for feature in features))
 
+    def _filled(self, line: str, said: str) -> str:
+        def latest(found: re.Match[str]) -> str:
+            known = self.values[found["name"]]
+            places = [(said.rfind(f" {value.lower()}"), len(value), value) for value in known]
+            ends = [(at + size, size, value) for at, size, value in places if at >= 0]
+            return found["before"] + (max(ends)[2] if ends else found["value"])
+
+        return ARGUMENT.sub(latest, line)
+
     def complete(self, request: Request) -> Future[Completion]:
         called, features = features_of(request.opening)
         scores, votes = Counter[int](), Counter[str]()
@@ -78,21 +93,22 @@ class NearestTurn:
             for number in self.index.get((called, feature), ()):
                 scores[number] += self.weights[feature] / self.norms[number]
         for number, score in scores.most_common(NEIGHBOURS):
-            votes[self.lines[number]] += score**2
+            line = self.lines[number]
+            votes[self._filled(line, request.opening.lower()) if self.fills else line] += score**2
         [(line, share)] = votes.most_common(1) or [("?\n", 0)]
         future = Future[Completion]()
         future.set_result(Completion(line, [], [], share / (votes.total() or 1), 0, False))
         return future
 
 
-def measure(folder: Path, scratch: Path) -> None:
+def measure(folder: Path, scratch: Path, *, fills: bool) -> None:
     tools, reporter = str(folder / "tools.json"), ProgressReporter(stderr=True)
     train, dev = (
         read_files([str(folder / f"{n}.jsonl.gz")], tools, reporter) for n in ("train", "dev")
     )
     training, held_out = split_conversations(train.conversations)
     format = learn_format(training, train.catalog)
-    backend = NearestTurn(Transcript(one.thread, format) for one in training)
+    backend = NearestTurn((Transcript(one.thread, format) for one in training), fills=fills)
     for name in ("adapter_config.json", "adapter_model.safetensors"):
         (scratch / name).write_text("{}")
     registry = Registry(scratch.with_name("registry"))
@@ -114,6 +130,8 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path, help="with train.jsonl.gz, dev.jsonl.gz, tools.json")
+    parser.add_argument("--fill", action="store_true", help="use the values last mentioned")
+    given = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
         (adapter := Path(temporary, "adapter")).mkdir()
-        measure(parser.parse_args().folder, adapter)
+        measure(given.folder, adapter, fills=given.fill)
