@@ -62,7 +62,7 @@ def _settings() -> Iterator[str]:
     from bdi_training.methods.rewards import RewardWeights
     from bdi_training.methods.sdpo import SdpoSettings
     from bdi_training.methods.transcript_sft import TranscriptSftSettings
-    from bdi_training.optim.method import Settings
+    from bdi_training.optim.method import MethodSettings
     from bdi_training.optim.online import OnlineSettings
 
     def rows(kind: Any) -> list[tuple[str, str, str]]:
@@ -77,10 +77,10 @@ def _settings() -> Iterator[str]:
         f"{_NOTE} Give one as `--set group=4`, or to `auto` as `--set srl.group=4`. "
         "Each table adds to those above that apply, or overrides them."
     )
-    kinds = {"Every method": Settings, "Every method that samples": OnlineSettings}
+    kinds = {"Every method": MethodSettings, "Every method that samples": OnlineSettings}
     kinds["sft, on transcripts"] = TranscriptSftSettings
     for title, kind in {**kinds, **SETTINGS, "sdpo": SdpoSettings}.items():
-        inherited = [] if kind is Settings else rows(kind.__base__)
+        inherited = [] if kind is MethodSettings else rows(kind.__base__)
         own = (row for row in rows(kind) if row not in inherited)
         yield from (f"## {title}", _table(("Setting", "Default", "Meaning"), own))
     yield "## The HTDAG reward"

@@ -14,7 +14,7 @@ class LoggedChat(NamedTuple):
     thread: str | None = None
 
 
-class Part(NamedTuple):
+class LogFragment(NamedTuple):
     """One span of a trace, or one message of a conversation. The rest may be on any line."""
 
     kind: Literal["trace", "conversation"]
@@ -23,7 +23,7 @@ class Part(NamedTuple):
     body: Any
 
 
-LogItem = Run | LoggedChat | Part
+LogItem = Run | LoggedChat | LogFragment
 
 
 class LogFormat(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 
 from bdi_plugin.errors import PlanSyntaxError
 from bdi_plugin.limits import DEFAULT_LIMITS
-from bdi_plugin.logs.items import LogFormat, Part
+from bdi_plugin.logs.items import LogFormat, LogFragment
 from bdi_plugin.logs.messages import arguments, is_message, read_message, result_in
 from bdi_plugin.logs.spans import Span, first_batch, mapping, timestamp
 from bdi_plugin.plans.json_form import decode_literal
@@ -94,10 +94,10 @@ def _python_dict(text: str) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def _read(record: dict[str, Any]) -> Iterator[Part] | None:
+def _read(record: dict[str, Any]) -> Iterator[LogFragment] | None:
     if "run_type" not in record:
         return None
-    return (Part("trace", span["trace"], span) for span in langsmith_spans(record))
+    return (LogFragment("trace", span["trace"], span) for span in langsmith_spans(record))
 
 
 FORMAT = LogFormat("LangSmith", _read)

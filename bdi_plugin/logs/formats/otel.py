@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from bdi_plugin.logs.items import LogFormat, Part
+from bdi_plugin.logs.items import LogFormat, LogFragment
 from bdi_plugin.logs.messages import (
     arguments,
     loaded,
@@ -149,10 +149,10 @@ def _indexed(given: dict[str, Any], side: str, role: str) -> list[Any]:
     ]
 
 
-def _read(record: dict[str, Any]) -> Iterator[Part] | None:
+def _read(record: dict[str, Any]) -> Iterator[LogFragment] | None:
     if _SPAN_KEYS.isdisjoint(record) or "messages" in record:
         return None
-    return (Part("trace", span["trace"], span) for span in otel_spans(record))
+    return (LogFragment("trace", span["trace"], span) for span in otel_spans(record))
 
 
 FORMAT = LogFormat("OpenTelemetry", _read)

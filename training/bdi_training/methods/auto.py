@@ -6,12 +6,12 @@ from bdi_plugin.extend import BDIError
 from bdi_training.job import NO_EXAMPLES, Job, Requirements, Trained, Trainer
 from bdi_training.methods import flow_grpo, sft, srl, ttrl
 from bdi_training.methods.chain import Chain
-from bdi_training.optim.method import Settings
+from bdi_training.optim.method import MethodSettings
 from bdi_training.optim.ranks import Ranks
 
 _LEAST_MINUTES = 2.0
 _SRL_SHARE = 0.4
-SETTINGS: dict[str, type[Settings]] = {
+SETTINGS: dict[str, type[MethodSettings]] = {
     "sft": sft.SftSettings,
     "srl": srl.SrlSettings,
     "flow-grpo": flow_grpo.FlowGrpoSettings,

@@ -11,7 +11,7 @@ from bdi_training.data.examples import PlanExample
 from bdi_training.job import NO_EXAMPLES, Job, Requirements, Trained
 from bdi_training.methods.transcript_sft import TranscriptSft, TranscriptSftSettings
 from bdi_training.optim import loop
-from bdi_training.optim.method import Method, Settings
+from bdi_training.optim.method import Method, MethodSettings
 from bdi_training.optim.samples import (
     MOST_TOKENS,
     Sample,
@@ -21,7 +21,7 @@ from bdi_training.optim.samples import (
 )
 
 
-class SftSettings(Settings):
+class SftSettings(MethodSettings):
     batch: int = Field(4, ge=1, description="Examples in a step, on each rank.")
     epochs: float = Field(4, gt=0, description="The most passes over the examples.")
     least_steps: int = Field(

@@ -13,7 +13,7 @@ from bdi_plugin.extend import Conversation, Transcript
 from bdi_training.data.swapping import ValueSwapper
 from bdi_training.job import Job
 from bdi_training.optim.lanes import LANES
-from bdi_training.optim.method import Method, Settings
+from bdi_training.optim.method import Method, MethodSettings
 from bdi_training.optim.samples import MOST_TOKENS, Sample, TrainingBatch
 from bdi_training.optim.update import Objective
 
@@ -21,7 +21,7 @@ _SURVEYED, _SWAP_SOURCES, _MOST_WINDOWS = 100, 3_000, 2
 _BLOCK = 32
 
 
-class TranscriptSftSettings(Settings):
+class TranscriptSftSettings(MethodSettings):
     batch: int | None = Field(None, ge=1, description="Conversations in a step, on each rank.")
     step_tokens: int = Field(
         512, ge=1, description="Roughly the tokens in a step, if `batch` is not set."

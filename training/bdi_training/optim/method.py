@@ -15,7 +15,7 @@ from bdi_training.optim.samples import TrainingBatch
 from bdi_training.optim.update import Objective
 
 
-class Settings(BaseModel):
+class MethodSettings(BaseModel):
     """The hyperparameters of every method. `--set NAME=VALUE` overrides any of them."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -46,7 +46,7 @@ class Settings(BaseModel):
             raise BDIError(f"the setting `{name}`: {fault['msg']}") from None
 
 
-S = TypeVar("S", bound=Settings)
+S = TypeVar("S", bound=MethodSettings)
 
 
 class Method(ABC, Generic[S]):

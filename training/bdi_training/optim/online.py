@@ -19,7 +19,7 @@ from bdi_training.environments.types import Environment, Task
 from bdi_training.job import Job
 from bdi_training.optim.curriculum import Curriculum
 from bdi_training.optim.decoders import LocalDecoder, VllmDecoder
-from bdi_training.optim.method import Method, Settings
+from bdi_training.optim.method import Method, MethodSettings
 from bdi_training.optim.policy import LoraPolicy
 from bdi_training.optim.rollouts import Sampler
 from bdi_training.optim.samples import (
@@ -38,7 +38,7 @@ _REMEMBERED = 200
 _SHORT_MINUTES = 2.0
 
 
-class OnlineSettings(Settings):
+class OnlineSettings(MethodSettings):
     learning_rate: float = Field(1.2e-3, gt=0, description="Muon's peak learning rate.")
     momentum: float = Field(0.5, ge=0, lt=1, description="Muon's momentum.")
     warmup_steps: int = Field(1, ge=1, description="Steps of learning-rate warm-up.")
