@@ -117,7 +117,14 @@ if TYPE_CHECKING:
     )
     from bdi_plugin.transcripts.format import DONE, UNKNOWN, Parameter, TranscriptFormat
     from bdi_plugin.transcripts.learn_format import LoggedCalls, learn_format
-    from bdi_plugin.transcripts.lines import BARE, QUOTED, SCALAR, UnusableLineError, read_line
+    from bdi_plugin.transcripts.lines import (
+        BARE,
+        MISTAKES,
+        QUOTED,
+        SCALAR,
+        UnusableLineError,
+        read_line,
+    )
     from bdi_plugin.transcripts.logs import Logs, newest_runs, read_logs
     from bdi_plugin.transcripts.references import Scope, Target
     from bdi_plugin.transcripts.results import went_through
@@ -205,7 +212,7 @@ _NAMES = {
     ),
     "transcripts.format": "DONE UNKNOWN Parameter TranscriptFormat",
     "transcripts.learn_format": "LoggedCalls learn_format",
-    "transcripts.lines": "BARE QUOTED SCALAR UnusableLineError read_line",
+    "transcripts.lines": "BARE MISTAKES QUOTED SCALAR UnusableLineError read_line",
     "transcripts.logs": "Logs newest_runs read_logs",
     "transcripts.references": "Scope Target",
     "transcripts.results": "went_through",

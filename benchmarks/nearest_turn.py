@@ -92,9 +92,10 @@ class NearestTurn:
         for feature in features:
             for number in self.index.get((called, feature), ()):
                 scores[number] += self.weights[feature] / self.norms[number]
+        said = request.opening.lower()
         for number, score in scores.most_common(NEIGHBOURS):
             line = self.lines[number]
-            votes[self._filled(line, request.opening.lower()) if self.fills else line] += score**2
+            votes[self._filled(line, said) if self.fills else line] += score**2
         [(line, share)] = votes.most_common(1) or [("?\n", 0)]
         future = Future[Completion]()
         future.set_result(Completion(line, [], [], share / (votes.total() or 1), 0, False))

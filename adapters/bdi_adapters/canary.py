@@ -8,12 +8,9 @@ from typing import NamedTuple
 from bdi_adapters.manifest import Canary, RolloutState
 from bdi_adapters.registry import Registry
 from bdi_plugin import Run, Store
+from bdi_plugin.extend import MISTAKES
 
 MARGIN = 0.05
-_FAILURE_HANDOVERS = (
-    *("error", "refused", "later turn", "failed call"),
-    *("made-up id", "never seen", "unreadable", "repeated call"),
-)
 _ODDS = 20.0
 _STAKES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
 
@@ -74,7 +71,7 @@ def compare(rollout: RolloutState, runs: Iterable[Run]) -> Comparison:
         served = run.adapter in (None, canary.version if chosen else rollout.live)
         if run.mode == "plan" and served and not run.evaluation and run.score is not None:
             # A plan that another model had to rescue is no credit to the adapter.
-            handed = any(turn.handover in _FAILURE_HANDOVERS for turn in run.turns)
+            handed = any(turn.handover in MISTAKES for turn in run.turns)
             score = 0.0 if handed or run.status != "completed" else run.score
             scored = (run.feedback[0].created, chosen, score)
             first[_thread(run)] = min(first.get(_thread(run), scored), scored)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from langchain_core.embeddings import Embeddings
 
@@ -39,6 +39,12 @@ class Example:
     plan: Plan
     similarity: float = 1.0
     _made_up: tuple[str, ...] = field(default=(), repr=False, compare=False)
+
+
+class _Contents(NamedTuple):
+    namespaces: list[str]
+    entries: list[tuple[str, RunSummary]]
+    motifs: list[tuple[Plan, int]]
 
 
 class Library:
@@ -102,7 +108,7 @@ class Library:
             One example for each entry, oldest first.
         """
         self._refresh()
-        return [as_example(shown, 1.0) for shown in self._held(namespace)]
+        return [as_example(shown, 1.0) for shown in self._contents(namespace).entries]
 
     def motifs(self, *, namespace: str = "") -> list[tuple[Plan, int]]:
         """List the motifs, which are chains of steps that occur in at least three entries.
@@ -114,10 +120,7 @@ class Library:
             Each motif with the number of entries that contain it, commonest first.
         """
         self._refresh()
-        with self._sync.lock:
-            index = self._sync.indexes.get(namespace)
-            counted = index.motifs.most_common() if index else []
-        return [(Plan.parse(text), count) for text, count in counted if count >= _RECURRING]
+        return self._contents(namespace).motifs
 
     def _opened(self) -> Store:
         if self._store is None and self._agent_store is not None:
@@ -148,10 +151,17 @@ class Library:
             future.result()
         return True
 
-    def _held(self, namespace: str) -> list[tuple[str, RunSummary]]:
+    def _contents(self, namespace: str) -> _Contents:
+        """Return what the indexes hold now, without updating them."""
         with self._sync.lock:
-            index = self._sync.indexes.get(namespace)
-            return [entry.shown for entry in index.entries.values() if entry.shown] if index else []
+            indexes = self._sync.indexes
+            namespaces = sorted(name for name, index in indexes.items() if index.entries)
+            if (index := indexes.get(namespace)) is None:
+                return _Contents(namespaces, [], [])
+            entries = [entry.shown for entry in index.entries.values() if entry.shown]
+            counted = index.motifs.most_common()
+        motifs = [(Plan.parse(text), count) for text, count in counted if count >= _RECURRING]
+        return _Contents(namespaces, entries, motifs)
 
     def _query(self, request: str) -> Vectors:
         return unit(self._embeddings.embed_query(meaning(request)))

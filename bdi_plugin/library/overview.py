@@ -18,11 +18,10 @@ def library_overview(library: Library, namespace: str, most: int) -> LibraryOver
     """Return the `most` commonest patterns and motifs, or None if the index is still loading."""
     if not library._refresh(patient=False):
         return None
-    with library._sync.lock:
-        namespaces = sorted(name for name, index in library._sync.indexes.items() if index.entries)
+    namespaces, entries, motifs = library._contents(namespace)
     alike = defaultdict(list)
-    for shown in library._held(namespace):
+    for shown in entries:
         alike[tuple(CALLED_TOOLS.findall(shown[1].plan))].append(shown)
     commonest = sorted(alike.values(), key=len, reverse=True)[:most]
     patterns = [(as_example(same[-1], 1.0), len(same)) for same in commonest]
-    return LibraryOverview(namespaces, patterns, library.motifs(namespace=namespace)[:most])
+    return LibraryOverview(namespaces, patterns, motifs[:most])

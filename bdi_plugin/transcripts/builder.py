@@ -1,9 +1,9 @@
 """Builds a thread's transcript, for training, serving, the gate and export alike.
 
-    User: A latte with oat milk, please.
-    menu query latte
-    < latte, iced latte
-    add item @latte; milk oat
+    User: A double room for two nights, please.
+    find rooms kind double
+    < double, double with balcony
+    book room @double; nights 2
     done
     Agent: Anything else?
 

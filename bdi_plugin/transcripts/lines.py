@@ -1,6 +1,6 @@
 """Writes a call as one line, and reads such a line back.
 
-    add item @latte; quantity 2; addons [{addon @vanilla; option ADD}]
+    book room @double; nights 2; extras [{extra @parking; billing DAILY}]
 
 Text needs no quotes unless it could be taken for syntax. A line is parsed, never evaluated.
 """
@@ -24,6 +24,13 @@ SCALAR = r"-?(?:0|[1-9][0-9]{0,30})(?:\.[0-9]{1,20})?(?:e[-+]?[0-9]{1,2})?|true|
 
 _BARE, _QUOTED, _SCALAR = map(re.compile, (BARE, QUOTED, SCALAR))
 _REFERENCE, _NAME = re.compile(r"@[^;\]}]*"), re.compile(r"[^\s;\]}]+")
+
+
+MISTAKES = (
+    *("error", "refused", "later turn", "failed call"),
+    *("made-up id", "never seen", "unreadable", "repeated call"),
+)
+"""The reasons for a hand-over which mean that the adapter went wrong, not that it held back."""
 
 
 class UnusableLineError(ValueError):

@@ -1,6 +1,6 @@
 """Resolves a line's references against earlier results, and checks where its ids came from.
 
-`@` is the latest value that suits a parameter, `@@` the one before it, and `@latte` the item of a
+`@` is the latest value that suits a parameter, `@@` the one before it, and `@double` the item of a
 list that was shown with that label.
 """
 

@@ -54,8 +54,8 @@ class Cursor:
     def skippable(self) -> list[int]:
         """Return the forced tokens that can be appended without computing their logits.
 
-        A transcript's line has none. If the grammar can only continue `@iced` with `mocha` and the
-        model prefers `latte`, that has to lower its confidence.
+        A transcript's line has none. If the grammar allows only one continuation of a label
+        and the model prefers another, that has to lower its confidence.
         """
         return [] if isinstance(self.grammar, LineGrammar) else self.forced()
 

@@ -8,8 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from bdi_adapters.decoding.weights import release_memory
-from bdi_training.optim.recomputation import KEPT_TOKENS
+from bdi_training.optim.recomputation import make_room_for
 from bdi_training.optim.samples import Sample
 
 LANES = 2
@@ -24,8 +23,7 @@ def backward_in_lanes(
     weights: Sequence[torch.Tensor],
 ) -> list[Loss]:
     """Add the gradient of the samples' losses to the weights, and return the losses."""
-    if any(len(sample.tokens) > 1.5 * KEPT_TOKENS for sample in samples):
-        release_memory()  # Its tensors are too large for the gaps that shorter samples left.
+    make_room_for(max((len(sample.tokens) for sample in samples), default=0))
     threads = torch.get_num_threads()
     shares = _shares(samples, min(LANES, threads))
 

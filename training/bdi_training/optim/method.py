@@ -3,7 +3,7 @@
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -14,6 +14,13 @@ from bdi_training.optim.ranks import Ranks
 from bdi_training.optim.samples import TrainingBatch
 from bdi_training.optim.update import Objective
 
+# The optimizer's settings, for which each family of methods has its own defaults.
+LearningRate = Annotated[float, Field(gt=0, description="Muon's peak learning rate.")]
+Momentum = Annotated[float, Field(ge=0, lt=1, description="Muon's momentum.")]
+WarmupSteps = Annotated[int, Field(ge=1, description="Steps of learning-rate warm-up.")]
+_DECAY = "The final share of training, over which the learning rate decays."
+DecayShare = Annotated[float, Field(gt=0, le=1, description=_DECAY)]
+
 
 class MethodSettings(BaseModel):
     """The hyperparameters of every method. `--set NAME=VALUE` overrides any of them."""
@@ -21,15 +28,10 @@ class MethodSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     rank: int = Field(16, ge=1, le=512, description="The LoRA rank of a new adapter.")
-    learning_rate: float = Field(3e-3, gt=0, description="Muon's peak learning rate.")
-    momentum: float = Field(0.8, ge=0, lt=1, description="Muon's momentum.")
-    warmup_steps: int = Field(6, ge=1, description="Steps of learning-rate warm-up.")
-    decay_share: float = Field(
-        0.7,
-        gt=0,
-        le=1,
-        description="The final share of training, over which the learning rate decays.",
-    )
+    learning_rate: LearningRate = 3e-3
+    momentum: Momentum = 0.8
+    warmup_steps: WarmupSteps = 6
+    decay_share: DecayShare = 0.7
     steps: int | None = Field(None, ge=1, description="A limit on steps, as well as on time.")
     checkpoint_seconds: float = Field(30, ge=0, description="Seconds between checkpoints.")
 

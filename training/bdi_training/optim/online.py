@@ -19,7 +19,14 @@ from bdi_training.environments.types import Environment, Task
 from bdi_training.job import Job
 from bdi_training.optim.curriculum import Curriculum
 from bdi_training.optim.decoders import LocalDecoder, VllmDecoder
-from bdi_training.optim.method import Method, MethodSettings
+from bdi_training.optim.method import (
+    DecayShare,
+    LearningRate,
+    Method,
+    MethodSettings,
+    Momentum,
+    WarmupSteps,
+)
 from bdi_training.optim.policy import LoraPolicy
 from bdi_training.optim.rollouts import Sampler
 from bdi_training.optim.samples import (
@@ -39,15 +46,10 @@ _SHORT_MINUTES = 2.0
 
 
 class OnlineSettings(MethodSettings):
-    learning_rate: float = Field(1.2e-3, gt=0, description="Muon's peak learning rate.")
-    momentum: float = Field(0.5, ge=0, lt=1, description="Muon's momentum.")
-    warmup_steps: int = Field(1, ge=1, description="Steps of learning-rate warm-up.")
-    decay_share: float = Field(
-        0.5,
-        gt=0,
-        le=1,
-        description="The final share of training, over which the learning rate decays.",
-    )
+    learning_rate: LearningRate = 1.2e-3
+    momentum: Momentum = 0.5
+    warmup_steps: WarmupSteps = 1
+    decay_share: DecayShare = 0.5
     prompts: int = Field(8, ge=1, le=64, description="Groups in a step, on each rank.")
     group: int = Field(8, ge=2, le=64, description="Samples in a group.")
     clip: float = Field(

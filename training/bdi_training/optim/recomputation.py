@@ -8,7 +8,15 @@ import torch
 from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from bdi_adapters.decoding.weights import release_memory
+
 KEPT_TOKENS = 448
+
+
+def make_room_for(tokens: int) -> None:
+    """Before a long sample, release freed memory: its tensors fit no gap that short ones left."""
+    if tokens > 1.5 * KEPT_TOKENS:
+        release_memory()
 
 
 def recompute_long_samples(model: Any, kept_tokens: int = KEPT_TOKENS) -> None:
