@@ -8,11 +8,17 @@ import contextvars
 import threading
 import time
 from collections.abc import Awaitable, Callable, Generator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
+
+CANCELLED = (asyncio.CancelledError, KeyboardInterrupt)
+"""What an effect raises when the caller stops waiting for the run."""
+
+NO_STREAM: Any = {"tags": ["nostream"]}
+"""This config keeps a call's tokens out of the user's stream. Callbacks still see the call."""
 
 
 class Effect(NamedTuple):
@@ -40,6 +46,33 @@ def calling(handler: Callable[[Any], Any]) -> Callable[[Any], Effect]:
 
 def sleeping(seconds: float) -> Effect:
     return Effect(lambda: time.sleep(seconds), lambda: asyncio.sleep(seconds))
+
+
+def within(seconds: float, effect: Effect, what: str) -> Effect:
+    """Make an effect raise `TimeoutError` after some seconds. 0 means no limit.
+
+    A thread cannot be stopped, so a blocking effect goes on in the background.
+    """
+    overdue = TimeoutError(f"{what} took longer than {seconds:g} s")
+
+    def run() -> Any:
+        if not wait([future := in_thread(effect.run)], seconds).done:
+            raise overdue
+        return future.result()
+
+    async def arun() -> Any:
+        try:
+            async with asyncio.timeout(seconds) as limit:
+                return await effect.arun()
+        except TimeoutError as error:
+            raise overdue if limit.expired() else error from None
+
+    return Effect(run, arun) if seconds else effect
+
+
+def detached(function: Callable[[], Any]) -> Effect:
+    """Like `blocking`, for a function that may hang: it takes no thread from the loop's pool."""
+    return Effect(function, lambda: asyncio.wrap_future(in_thread(function)))
 
 
 def together(works: Sequence[Work[Any]]) -> Effect:

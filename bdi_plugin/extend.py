@@ -38,7 +38,16 @@ if TYPE_CHECKING:
         parse_age,
     )
     from bdi_plugin.cli.output import format_time, print_json, print_table, print_text
-    from bdi_plugin.effects import Effect, Work, blocking, in_thread, invoking, run_async, run_sync
+    from bdi_plugin.effects import (
+        NO_STREAM,
+        Effect,
+        Work,
+        blocking,
+        in_thread,
+        invoking,
+        run_async,
+        run_sync,
+    )
     from bdi_plugin.errors import BDIError, MissingExtraError
     from bdi_plugin.home import Location, home_path, registry_location, store_location
     from bdi_plugin.library.embedder import MiniLM
@@ -89,7 +98,7 @@ if TYPE_CHECKING:
     from bdi_plugin.runtime.loop import begin, plan_only
     from bdi_plugin.runtime.options import Options
     from bdi_plugin.runtime.planning_request import NEXT_KEY, PlanningRequest, planning_request_of
-    from bdi_plugin.runtime.replies import NO_STREAM
+    from bdi_plugin.runtime.savings import offers_withdrawn
     from bdi_plugin.runtime.session import Session
     from bdi_plugin.runtime.state import EXECUTE
     from bdi_plugin.runtime.user_request import read_request
@@ -159,7 +168,7 @@ _NAMES = {
         "HomeOption JsonOption NamespaceOption RegistryOption StoreOption open_store parse_age"
     ),
     "cli.output": "format_time print_json print_table print_text",
-    "effects": "Effect Work blocking in_thread invoking run_async run_sync",
+    "effects": "NO_STREAM Effect Work blocking in_thread invoking run_async run_sync",
     "errors": "BDIError MissingExtraError",
     "home": "Location home_path registry_location store_location",
     "library.embedder": "MiniLM",
@@ -194,7 +203,7 @@ _NAMES = {
     "runtime.loop": "begin plan_only",
     "runtime.options": "Options",
     "runtime.planning_request": "NEXT_KEY PlanningRequest planning_request_of",
-    "runtime.replies": "NO_STREAM",
+    "runtime.savings": "offers_withdrawn",
     "runtime.session": "Session",
     "runtime.state": "EXECUTE",
     "runtime.user_request": "read_request",

@@ -17,6 +17,7 @@ class Limits:
         turns: The model calls in one run, after which there is no more planning.
         result_bytes: The size of a stored tool result. A longer one is truncated in the store
             without an error, and later steps still get all of it.
+        planner_seconds: The wait for one reply of a separate planner. 0 means no limit.
 
     Raises:
         ValueError: A limit is not a whole number >= 0.
@@ -30,6 +31,7 @@ class Limits:
     retries: int = 2
     turns: int = 100
     result_bytes: int = 256_000
+    planner_seconds: int = 300
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -1,22 +1,101 @@
 """Converts values and tool output to JSON-compatible data, and recognises error results."""
 
+import dataclasses
 import json
 import re
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-_ERROR_TEXT = re.compile(r"\s*(?:\w*Error|Exception)(?: executing tool [^:\n]{1,80})?:", re.I)
+_ERROR_TEXT = re.compile(
+    r"\s*(?:(?:Tool )?[\w.]*(?:Error|Exception)(?: \w+ing [^:\n]{1,80}| occurred)?(?::|!| - )"
+    r"|An error occurred\b|Traceback \(most recent call last\))",
+    re.IGNORECASE,
+)
 _ERROR_FIELDS = {"error", "message", "code", "detail", "details", "success", "ok", "status_code"}
+
+Place = list[str | int]
+"""The keys and indices that lead to one part of a value."""
 
 
 def jsonable(value: Any) -> Any:
     """Convert a value to JSON-compatible data. What JSON cannot represent becomes a string."""
     try:
-        data = to_jsonable_python(value, fallback=str, bytes_mode="base64", inf_nan_mode="null")
-        return json.loads(json.dumps(data).encode(), parse_constant=lambda _: None)
+        data = to_jsonable_python(value, fallback=_plain, bytes_mode="base64", inf_nan_mode="null")
+        return json.loads(
+            json.dumps(data, ensure_ascii=False).encode(errors="replace"),
+            parse_constant=lambda _: None,
+        )
     except (ValueError, RecursionError):
         return str(value)[:100_000].encode(errors="replace").decode()
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if _is_numeric_array(value) else str(value)
+
+
+def _is_numeric_array(value: Any) -> bool:
+    """Return whether a value is a NumPy array or scalar that `tolist` converts without loss."""
+    return (
+        type(value).__module__ == "numpy"
+        and hasattr(value, "dtype")
+        and value.dtype.kind in "biufUO"
+    )
+
+
+def convert(value: Any) -> tuple[Any, list[Place]]:
+    """Convert a value like `jsonable`, and list the places where the copy differs from it.
+
+    Those hold bytes, NaN, text that is not valid Unicode, or an object that has no JSON form.
+    """
+    inexact: list[Place] = []
+
+    def walk(part: Any, place: Place) -> Any:
+        if isinstance(part, BaseModel):
+            part = part.model_dump(by_alias=True)
+        elif dataclasses.is_dataclass(part) and not isinstance(part, type):
+            part = {field.name: getattr(part, field.name) for field in dataclasses.fields(part)}
+        elif _is_numeric_array(part):
+            part = part.tolist()
+        if isinstance(part, dict):
+            keys = [
+                key if isinstance(key, str) else json.dumps(jsonable(key)).strip('"')
+                for key in part
+            ]
+            if not all(map(_is_exact, keys)):
+                inexact.append(place)
+            pairs = zip(map(jsonable, keys), part.values(), strict=True)
+            return {key: walk(item, [*place, key]) for key, item in pairs}
+        if isinstance(part, list | tuple | set | frozenset):
+            return [walk(item, [*place, at]) for at, item in enumerate(part)]
+        if not _is_exact(part):
+            inexact.append(place)
+        return jsonable(part)
+
+    try:
+        return (jsonable(value), []) if is_json(value) else (walk(value, []), inexact)
+    except RecursionError:
+        return jsonable(value), [[]]
+
+
+def is_json(value: Any) -> bool:
+    """Return whether `json.dumps` writes a value as valid JSON in valid Unicode."""
+    try:
+        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+    except (TypeError, ValueError, RecursionError):
+        return False
+    return True
+
+
+def _is_exact(leaf: Any) -> bool:
+    if isinstance(leaf, float | str):
+        return is_json(leaf)
+    try:
+        to_jsonable_python(leaf)
+    except ValueError:
+        return False
+    return not isinstance(leaf, bytes | bytearray)
 
 
 def decode_json(text: str) -> Any:
@@ -31,7 +110,8 @@ def decode_json(text: str) -> Any:
 
 
 def reports_failure(result: Any) -> bool:
-    """Return whether a tool result is only an error: "Error: ...", or {"error": ...}."""
+    """Return whether a tool result is only an error: "Error: ...", {"error": ...} or MCP's."""
     if isinstance(result, dict):
-        return bool(result.get("error")) and result.keys() <= _ERROR_FIELDS
+        flagged = result.get("isError") is True or result.get("is_error") is True
+        return flagged or (bool(result.get("error")) and result.keys() <= _ERROR_FIELDS)
     return isinstance(result, str) and _ERROR_TEXT.match(result[:200]) is not None

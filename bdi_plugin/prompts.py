@@ -1,32 +1,18 @@
 """Builds the planner's prompts. Constant text comes first, for providers that cache prefixes."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from bdi_plugin.catalog.dialects import Schema
 from bdi_plugin.catalog.shapes import Shape
 from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.steps import SUBMIT
 from bdi_plugin.plans.text_writer import write_tool, write_value
 from bdi_plugin.plans.values import as_text
 from bdi_plugin.plugins.problems import Problem
 from bdi_plugin.records.run import Call
-
-SUBMIT = "submit_plan"
-SUBMIT_TOOL: dict[str, Any] = {
-    "type": "function",
-    "function": {
-        "name": SUBMIT,
-        "description": "Run several tool calls, where some need the results of others, in one go.",
-        "parameters": {
-            "type": "object",
-            "properties": {"plan": {"type": "string", "description": "One call a line."}},
-            "required": ["plan"],
-            "additionalProperties": False,
-        },
-    },
-}
 
 _LANGUAGE = """\
 s1 = tool(name="value")
@@ -44,8 +30,28 @@ _WHOLE = "Plan the user's request as tool calls. Reply with the whole plan and n
 one call a line, or with `pass` if no tool is needed."
 _STEPWISE = "Work on the user's request one tool call at a time. Reply with your reasoning as a \
 `# comment` and then one call, or with `pass` when no more calls are needed."
-_SUBMITTING = f"If a request needs calls that depend on each other, call `{SUBMIT}` once, alone, \
-with the whole plan, one call a line. Otherwise act as usual."
+
+_SHORT_LANGUAGE = """\
+One call a line:
+s1 = tool(a="text")
+s2 = tool(a=s1.items[0].id, b=f"No. {s1.id}")
+s3 = [tool(a=item.id) for item in s1.items]
+s4 = tool(a=seen.earlier_tool.id, _after=[s2]) if s1.paid
+s5 = bdi.llm(prompt="Sum up", data=s3)"""
+
+# With no {"type": "function"} around it, LangChain makes it strict when it does so for the others.
+SUBMIT_TOOL: dict[str, Any] = {
+    "name": SUBMIT,
+    "description": "Make a chain of calls that use each other's results. Else call tools directly.",
+    "parameters": {
+        "type": "object",
+        "properties": {"plan": {"type": "string", "description": _SHORT_LANGUAGE}},
+        "required": ["plan"],
+    },
+}
+PLAN_ACCEPTED = "Accepted. Its calls follow."
+PLAN_DECLINED = "Not run: {}. Call the tools directly."
+RESULTS = f"Results, for {SUBMIT}:"
 
 REMAINDER = "That has been done already. Plan only what remains, or write `pass`."
 
@@ -72,16 +78,24 @@ def briefing(tools: Iterable[Tool], learned: Mapping[str, Schema], *, stepwise: 
     return f"{_STEPWISE if stepwise else _WHOLE}\n{_LANGUAGE}\n\nTools:\n{listing}"
 
 
-def host_briefing(tools: Iterable[Tool], learned: Mapping[str, Schema]) -> str:
-    """Return the planning instructions for the host model.
+def declared_results(tools: Iterable[Tool]) -> list[str]:
+    """List the tools' declared results and facts, for a host that already has their parameters."""
+    described = (
+        (tool, "\n".join([_result(tool, None), *_declared(tool)]).rstrip()) for tool in tools
+    )
+    return [f"{tool.name}{more}" for tool, more in described if more]
 
-    The host already gets its tools' parameters, so only results and declared facts are listed.
-    """
+
+def learned_results(tools: Iterable[Tool], learned: Mapping[str, Schema], shown: str) -> list[str]:
+    """List the field names that undeclared results were seen to have, each tool once a thread."""
     lines = []
     for tool in tools:
-        if more := "\n".join([_result(tool, learned.get(tool.name)), *_declared(tool)]).rstrip():
-            lines.append(f"{tool.name}{more}")
-    return "\n".join([_SUBMITTING, _LANGUAGE, *(["", "Results:", *lines] if lines else [])])
+        if tool.name in learned and not tool.gives.fields and f"\n{tool.name} -> " not in shown:
+            shape = Shape.of(learned[tool.name])
+            item = shape.at(-1) if shape.kinds == frozenset({"array"}) else None
+            if names := ",".join((item or shape).fields):
+                lines.append(f"{tool.name} -> " + (f"[{{{names}}}]" if item else f"{{{names}}}"))
+    return lines
 
 
 def signature(tool: Tool, learned: Schema | None = None) -> str:
@@ -106,14 +120,24 @@ def tool_outline(tools: Collection[Tool]) -> dict[str, Any]:
 
 def describe(tool: Tool, learned: Schema | None = None) -> str:
     """Return a tool's entry in the prompt: its signature, descriptions and declared facts."""
-    notes = [
-        (name, shape.note("description"))
-        for name in tool.takes.fields
-        if (shape := tool.takes.at(name))
-    ]
-    lines = [tool.description, *(f"{name}: {note}" for name, note in notes if note)]
+    lines = [tool.description, *_field_notes(tool.takes, "", 4, set())]
     prose = [f"  {' '.join(line.split())}" for line in lines if line]
     return "\n".join([signature(tool, learned), *prose, *_declared(tool)])
+
+
+def _field_notes(shape: Shape, path: str, depth: int, told: set[tuple[str, str]]) -> Iterator[str]:
+    """Yield the description of each field, nested ones too. One that recurs is given once."""
+    inner = [(f"{path}.{name}".lstrip("."), name, shape.at(name)) for name in shape.fields]
+    if path and shape.kinds and "array" in shape.kinds:
+        inner.append((f"{path}[]", "", shape.at(-1)))
+    for place, name, field in inner:
+        if field is None:
+            continue
+        if (note := field.note("description")) and (name, note) not in told:
+            told.add((name, note))
+            yield f"{place}: {note}"
+        if depth:
+            yield from _field_notes(field, place, depth - 1, told)
 
 
 def _result(tool: Tool, learned: Schema | None) -> str:
@@ -126,6 +150,7 @@ def _declared(tool: Tool) -> list[str]:
     return [f"  {verb} {', '.join(map(str, facts))}" for verb, facts in stated.items() if facts]
 
 
+_WORKED = "Plans that worked, with made-up values:"
 EARLIER_RESULTS = "seen.TOOL.field is a field of that tool's latest result in an earlier turn."
 
 
@@ -136,16 +161,31 @@ def details(
     facts: Mapping[str, Any],
 ) -> str:
     """Return the rest of the system message: the instructions, examples and facts of this run."""
-    parts = [instructions]
-    shown = (
-        f"Request: {' '.join(request.split())}\n{plan}" for request, plan in examples or FORK_JOIN
-    )
-    title = "Plans that worked, with made-up values:" if examples else "Examples, with other tools:"
-    parts.append("\n\n".join([title, *shown]))
-    if motifs:
-        parts.append("\n\n".join(["Steps that often go together:", *motifs]))
-    parts += [f"{name}: {', '.join(stated)}" for name, stated in facts.items() if stated]
+    title = _WORKED if examples else "Examples, with other tools:"
+    parts = [instructions, *_guidance(title, examples or FORK_JOIN, motifs, facts)]
     return "\n\n".join(filter(None, parts))
+
+
+def host_details(
+    results: Sequence[str],
+    examples: Sequence[tuple[str, str]],
+    motifs: Sequence[str],
+    facts: Mapping[str, Any],
+) -> str:
+    """Return the note that helps a host to plan, or "" if there is nothing to say."""
+    listed = ["\n".join([RESULTS, *results])] if results else []
+    return "\n\n".join([*listed, *_guidance(_WORKED, examples, motifs, facts)])
+
+
+def _guidance(
+    title: str, examples: Sequence[tuple[str, str]], motifs: Sequence[str], facts: Mapping[str, Any]
+) -> list[str]:
+    shown = [f"Request: {' '.join(request.split())}\n{plan}" for request, plan in examples]
+    return [
+        *([title, *shown] if shown else []),
+        *(["Steps that often go together:", *motifs] if motifs else []),
+        *(f"{name}: {', '.join(stated)}" for name, stated in facts.items() if stated),
+    ]
 
 
 def retry_message(

@@ -16,7 +16,7 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import Field, PrivateAttr
 
-from bdi_plugin.prompts import SUBMIT
+from bdi_plugin.plans.steps import SUBMIT
 
 __all__ = ["ScriptedModel", "calls", "submits"]
 

@@ -1,6 +1,7 @@
 """A few tools that note their calls, and helpers for agents that use them."""
 
 import asyncio
+import re
 from typing import TypedDict
 
 from langchain.agents import create_agent
@@ -133,6 +134,6 @@ def assert_valid_history(messages):
             assert message.content or message.tool_calls
             waiting = [call["id"] for call in message.tool_calls]
             assert len(seen | set(waiting)) == len(seen) + len(waiting)
-            assert all(len(name) <= 40 and name.replace("_", "").isalnum() for name in waiting)
+            assert all(len(name) <= 40 and re.fullmatch(r"[\w-]+", name) for name in waiting)
             seen.update(waiting)
     assert not waiting

@@ -5,23 +5,27 @@ from dataclasses import replace
 from typing import Any, Unpack
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import BaseMessage, HumanMessage, convert_to_messages
+from langchain_core.messages import BaseMessage, HumanMessage, RemoveMessage, convert_to_messages
 from langchain_core.runnables import RunnableLambda
 from langgraph.channels import LastValue
 from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES, add_messages
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Checkpointer, Command
 
-from bdi_plugin.agent.state import PROGRESS, RUN_ID, extended, field
+from bdi_plugin.agent.state import RUN_ID, extended, field
 from bdi_plugin.effects import Work, run_async, run_sync
 from bdi_plugin.errors import BDIError
 from bdi_plugin.langgraph_compat import set_output_schema
 from bdi_plugin.plugins.node import Node
+from bdi_plugin.runtime.checkpoints import load_state
 from bdi_plugin.runtime.dependencies import Dependencies
 from bdi_plugin.runtime.loop import SUCCESSORS, begin, run_node, run_nodes
+from bdi_plugin.runtime.nodes.record import note_handoff
 from bdi_plugin.runtime.options import Options
+from bdi_plugin.runtime.recovery import recover_steps
 from bdi_plugin.runtime.session import Session
-from bdi_plugin.runtime.state import ANSWER, PLAN, RECALL, RECORD, RunState
+from bdi_plugin.runtime.state import ANSWER, PLAN, PROGRESS, RECALL, RECORD, RunState
 from bdi_plugin.runtime.user_request import read_request
 
 _REQUEST_FIELDS = ("request", "input", "question", "query", "task")
@@ -161,20 +165,25 @@ class _Runner:
     def _work(self, state: Any) -> Work[Any]:
         deps = self.bdi._deps
         messages = convert_to_messages(field(state, "messages") or [])
-        session = self._session(state, messages)
+        recovered: list[Any] = []
+        if self.node.name == RECALL and field(state, PROGRESS):
+            messages, recovered = yield from self._recover(state, messages)
+        session = yield from self._session(state, messages)
         session.graph_state, session.messages, session.answers = state, messages, self.answers
         session.system_prompt = self.bdi._system_prompt
         if not (self.node.name == RECALL and session.run.error):
             yield from run_node(self.node, session)
 
         if leaving := next((c for c in session.commands if c.graph == Command.PARENT), None):
+            note_handoff(session)
             yield from run_nodes(RECORD, session)
             handed = {**(leaving.update or {}), "messages": [*messages, *session.new_messages]}
             return replace(leaving, update=handed) if "messages" in self.declared else leaving
         last = self.node is deps.nodes[RECORD][-1]
         update: dict[str, Any] = {PROGRESS: None if last else session.state.save()}
-        if self.node.name == RECALL:
-            update[RUN_ID] = session.run.id
+        update[RUN_ID] = session.run.id
+        if recovered:
+            update["messages"] = recovered
         if session.new_messages and "messages" in self.declared:
             replaced = isinstance(self.declared["messages"], LastValue)
             update["messages"] = [*(messages if replaced else []), *session.new_messages]
@@ -195,10 +204,28 @@ class _Runner:
             folded.append(command)
         return folded[::-1]
 
-    def _session(self, state: Any, messages: list[BaseMessage]) -> Session:
+    def _recover(
+        self, state: Any, messages: list[BaseMessage]
+    ) -> Work[tuple[list[BaseMessage], list[Any]]]:
+        """Return the messages with the calls of the thread's cancelled run, and their update."""
+        left = RunState.model_validate_json(field(state, PROGRESS))
+        session = Session(self.bdi._deps, left, self.bdi._catalog)
+        session.messages = messages[:-1]
+        found = yield from recover_steps(session)
+        if not found or (channel := self.declared.get("messages")) is None:
+            return messages, []
+        ordered = [*messages[:-1], *found, *messages[-1:]]
+        if isinstance(channel, LastValue):
+            return ordered, ordered
+        if getattr(channel, "operator", None) is add_messages:
+            return ordered, [RemoveMessage(REMOVE_ALL_MESSAGES), *ordered]
+        return [*messages, *found], found
+
+    def _session(self, state: Any, messages: list[BaseMessage]) -> Work[Session]:
         bdi = self.bdi
         if self.node.name != RECALL:
-            session = Session(bdi._deps, RunState.load(field(state, PROGRESS)), bdi._catalog)
+            saved = yield from load_state(field(state, PROGRESS))
+            session = Session(bdi._deps, saved, bdi._catalog)
             if self.node.name == PLAN and bdi._request is None:
                 session.content = read_request(messages).content
             return session

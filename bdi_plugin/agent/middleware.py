@@ -1,7 +1,6 @@
 """`BDIMiddleware`: the planning loop inside a `create_agent` agent."""
 
 from collections.abc import Awaitable, Callable
-from functools import partial
 from typing import Annotated, Any, Literal, NotRequired, Unpack, get_args
 
 from langchain.agents.middleware import (
@@ -14,8 +13,9 @@ from langchain.agents.middleware import (
 )
 from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import ToolMessage
-from langgraph.errors import GraphBubbleUp, GraphInterrupt, ParentCommand
+from langchain_core.messages import RemoveMessage, ToolMessage
+from langgraph.errors import GraphBubbleUp
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 from langgraph.types import Command
@@ -24,24 +24,26 @@ from lru import LRU
 from bdi_plugin.agent.model_call import HostModelCall
 from bdi_plugin.agent.probe import as_given
 from bdi_plugin.agent.shadow import Shadows
-from bdi_plugin.agent.state import PROGRESS, RUN_ID
+from bdi_plugin.agent.state import RUN_ID
+from bdi_plugin.agent.tool_call import call_tool
 from bdi_plugin.agent.tools import HostTools
 from bdi_plugin.catalog.catalog import Catalog
-from bdi_plugin.effects import Work, blocking, calling, run_async, run_sync
+from bdi_plugin.effects import CANCELLED, Work, calling, run_async, run_sync
 from bdi_plugin.langgraph_compat import MODEL_CALL_COUNTS, checkpointer
-from bdi_plugin.plain_data import jsonable
 from bdi_plugin.records.messages import text_of
-from bdi_plugin.records.run import Call, new_id
+from bdi_plugin.records.run import new_id
+from bdi_plugin.runtime.checkpoints import load_state
 from bdi_plugin.runtime.dependencies import Dependencies
-from bdi_plugin.runtime.execution.durability import wait_for_checkpoint
-from bdi_plugin.runtime.execution.guard import ToolCallGuard, replies_to
-from bdi_plugin.runtime.execution.waves import collect_results
+from bdi_plugin.runtime.execution.waves import collect_results, ready_calls
 from bdi_plugin.runtime.loop import advance, begin, run_nodes
 from bdi_plugin.runtime.nodes.plan import skip_planning
 from bdi_plugin.runtime.options import Options
+from bdi_plugin.runtime.recovery import recover_wave
+from bdi_plugin.runtime.savings import Savings
+from bdi_plugin.runtime.schedule import SETTLED
 from bdi_plugin.runtime.session import Session
-from bdi_plugin.runtime.snapshots import write_snapshot
-from bdi_plugin.runtime.state import EXECUTE, RECORD, RunState
+from bdi_plugin.runtime.snapshots import write_interrupted, write_snapshot
+from bdi_plugin.runtime.state import EXECUTE, PROGRESS, RECORD, RunState
 from bdi_plugin.runtime.user_request import read_request
 
 Mode = Literal["plan", "observe", "shadow", "off"]
@@ -68,6 +70,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
             tool.
         mode: "plan", "observe" (only log), "shadow" (plan but do not run) or "off"; or a function
             that picks one from a run's first `ModelRequest`.
+        always_offer: Keep offering `submit_plan` even if its runs show that it does not pay.
         options: The options shared with `BDI`, which `docs/agents.md` lists.
 
     Raises:
@@ -82,6 +85,8 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         self,
         model: BaseChatModel | str | None = None,
         mode: Mode | Callable[[ModelRequest[Any]], Mode] = "plan",
+        *,
+        always_offer: bool = False,
         **options: Unpack[Options],
     ) -> None:
         if not callable(mode) and mode not in get_args(Mode):
@@ -94,12 +99,15 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         # The catalog and model of each run's latest model call, for hooks that are not given them.
         self._last: LRU[str, tuple[Catalog, Any]] = LRU(10_000)
         self._tools = HostTools(self._deps)
+        writer = self._deps.run_writer
+        self._savings = None if always_offer else Savings(writer.store if writer else None)
+        self._new_ids: LRU[str, str] = LRU(10_000)
 
     def before_agent(self, state: BDIState, runtime: Runtime[Any]) -> dict[str, Any]:
-        return {RUN_ID: None if self._mode == _OFF else new_id(), PROGRESS: None}
+        return run_sync(self._start(state))
 
     async def abefore_agent(self, state: BDIState, runtime: Runtime[Any]) -> dict[str, Any]:
-        return self.before_agent(state, runtime)
+        return await run_async(self._start(state))
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
@@ -131,6 +139,21 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
     async def aafter_agent(self, state: BDIState, runtime: Runtime[Any]) -> dict[str, Any] | None:
         return await run_async(self._finish(state))
 
+    def _start(self, state: Any) -> Work[dict[str, Any]]:
+        if self._mode == _OFF:
+            return {RUN_ID: None, PROGRESS: None}
+        run_id = new_id()
+        self._new_ids[run_id] = run_id
+        update: dict[str, Any] = {RUN_ID: run_id, PROGRESS: None}
+        # A call is left pending only if the thread's last run was cancelled or abandoned.
+        if '"pending"' in (saved := state.get(PROGRESS) or ""):
+            left = Session(self._deps, RunState.model_validate_json(saved), self._tools.everything)
+            left.messages = state["messages"]
+            messages = yield from recover_wave(left)
+            if messages != state["messages"] and left.run.mode == "plan":
+                update["messages"] = [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]
+        return update
+
     def _model_call(
         self, request: ModelRequest[Any], handler: Callable[[Any], Any]
     ) -> Work[ExtendedModelResponse[Any]]:
@@ -141,11 +164,15 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
             return ExtendedModelResponse(response, Command(update={PROGRESS: _OFF, RUN_ID: None}))
 
         catalog = self._tools.catalog(request.tools)
-        session = self._load(state, catalog) or self._begin(request, catalog, mode or "plan")
+        session = (yield from self._load(state, catalog)) or self._begin(request, catalog, mode)
         collect_results(session, state["messages"])
+        self._deps.returned.pop(session.run.id, None)
         model_calls, first_wave = session.run.model_calls, not session.run.steps
         try:
-            response = yield from HostModelCall(session, request, handler).respond()
+            response = yield from HostModelCall(session, request, handler, self._savings).respond()
+        except CANCELLED:
+            yield from write_interrupted(session, session.run.steps)
+            raise
         except GraphBubbleUp:
             raise
         except Exception as error:
@@ -175,17 +202,14 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
             return _UNPLANNED
         return mode
 
-    def _begin(self, request: ModelRequest[Any], catalog: Catalog, mode: str) -> Session:
+    def _begin(self, request: ModelRequest[Any], catalog: Catalog, mode: str | None) -> Session:
         state: Any = request.state
         said = read_request(as_given(request).messages)
-        session = begin(
-            self._deps,
-            said,
-            catalog,
-            state,
-            "plan" if mode == _UNPLANNED else mode,
-            state.get(RUN_ID),
-        )
+        # An id that was read back from a checkpoint is another object, and a fork may have used it.
+        run_id = state.get(RUN_ID)
+        run_id = run_id if self._new_ids.get(run_id) is run_id else None
+        recorded = "plan" if mode in (None, _UNPLANNED) else str(mode)
+        session = begin(self._deps, said, catalog, state, recorded, run_id)
         session.messages, session.has_host = state["messages"], True
         if mode == _UNPLANNED:
             session.give_up("the mode function failed")
@@ -195,10 +219,10 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
 
     def _load(
         self, state: Any, catalog: Catalog | None = None, *, own: bool = True
-    ) -> Session | None:
+    ) -> Work[Session | None]:
         if (saved := state.get(PROGRESS)) in (None, _OFF):
             return None
-        run_state = RunState.load(saved, own=own)
+        run_state = yield from load_state(saved, own=own)
         if catalog is None:
             catalog = (self._last.get(run_state.run.id) or (self._tools.everything,))[0]
         session = Session(self._deps, run_state, catalog)
@@ -206,81 +230,25 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         return session
 
     def _tool_call(self, request: ToolCallRequest, handler: Callable[[Any], Any]) -> Work[Any]:
-        deps, asked = self._deps, request.tool_call
         catalog, tool = self._tools.called(request)
-        if (session := self._load(request.state, catalog, own=False)) is None:
+        if (session := (yield from self._load(request.state, catalog, own=False))) is None:
             return (yield calling(handler)(request))
-        if checkpointer() is not None and deps.run_writer:
-            yield blocking(partial(deps.run_writer.resumed, session.run.id))
-
-        # For budgets, only the calls before this one in its wave count as already made.
-        steps = session.run.steps
-        at = next(
-            (at for at, c in enumerate(steps) if c.status == "pending" and c.id == asked["id"]),
-            len(steps),
-        )
-        known = steps[at] if at < len(steps) else Call(id=asked["id"] or "", tool=asked["name"])
-        call = known.but(tool=asked["name"], args=jsonable(asked["args"]))
-        guard = ToolCallGuard(call, tool, slots=deps.catalogs.slots(tool), edited=call != known)
-        guard.reached = partial(deps.reached.__setitem__, (session.run.id, call.id))
-        if call.step is not None:
-            yield from wait_for_checkpoint()
-        if session.run.mode == "plan":
-            context = session.context(
-                calls=[c for n, c in enumerate(steps) if n < at or c.status != "pending"]
-            )
-            guard.before = partial(deps.step_hooks.before, context=context)
-            guard.after = partial(deps.step_hooks.after, context=context)
-        try:
-            result = yield from guard.around(request, calling(handler))
-        except ParentCommand as leaving:
-            yield from self._hand_off(request, catalog, leaving.args[0])
-            raise
-        except GraphInterrupt:
-            yield from write_snapshot(session, "waiting")
-            raise
-        except GraphBubbleUp:
-            raise
-        except Exception as error:
-            if call.step is None:
-                failed = [
-                    *steps[:at],
-                    call.but(status="error", error=repr(error)),
-                    *steps[at + 1 :],
-                ]
-                yield from write_snapshot(
-                    session, "failed", error=f"`{call.tool}` raised {error!r}", steps=failed
-                )
-            raise
-        if isinstance(result, Command) and result.graph == Command.PARENT:
-            yield from self._hand_off(request, catalog, result)
-        return result
-
-    def _hand_off(self, request: ToolCallRequest, catalog: Catalog, command: Any) -> Work[None]:
-        """Record the run when a tool hands off to the parent graph, as `after_agent` won't run."""
-        run_state = RunState.model_validate_json(request.state[PROGRESS])
-        session, call_id = Session(self._deps, run_state, catalog), request.tool_call["id"] or ""
-        session.messages = request.state["messages"]
-        reply = next(replies_to(command, call_id), ToolMessage("Done", tool_call_id=call_id))
-        collect_results(session, [reply])
-        yield from run_nodes(RECORD, session)
+        return (yield from call_tool(session, tool, request, handler))
 
     def _finish(self, state: Any) -> Work[dict[str, Any] | None]:
-        if (session := self._load(state)) is None:
+        if (session := (yield from self._load(state))) is None:
             return {RUN_ID: None} if state.get(RUN_ID) else None
         messages, run_state = state["messages"], session.state
         collect_results(session, messages)
+        self._deps.returned.pop(session.run.id, None)
         last = messages[-1] if messages else None
+        # The host stops after `return_direct` tools, even in the middle of a plan.
+        stopped = session.next_node == EXECUTE and isinstance(last, ToolMessage)
+        if stopped and (ready_calls(session) or set(run_state.outcomes.values()) - set(SETTLED)):
+            return {"jump_to": "model", PROGRESS: run_state.save()}
         # Other middleware may yet send the agent back to its model, within this same run.
-        kept = run_state.model_dump_json()
-        unfinished = session.next_node == EXECUTE and len(run_state.outcomes) < len(
-            session.plan.steps
-        )
-        if session.next_node == EXECUTE and isinstance(last, ToolMessage):
-            # The host stops after `return_direct` tools, even in the middle of a plan.
-            if unfinished or "failed" in run_state.outcomes.values():
-                return {"jump_to": "model", PROGRESS: run_state.save()}
-        elif unfinished:
+        kept = run_state.to_json()
+        if session.next_node == EXECUTE and session.steps_left:
             session.amend(
                 status="failed", error="the agent was stopped before the plan had finished"
             )
@@ -288,6 +256,8 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
             session.amend(status="fallback")
         session.amend(answer=text_of(last) if last and last.type != "human" else "")
         yield from run_nodes(RECORD, session)
+        if self._savings:
+            self._savings.add(session.run)
         _, host = self._last.get(session.run.id) or (None, None)
         if session.run.mode == "shadow" and (planner := self._deps.planner or host):
             self._shadows.cast(session, planner)

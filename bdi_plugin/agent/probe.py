@@ -17,28 +17,35 @@ from bdi_plugin.langgraph_compat import calls_model_directly
 
 
 class ModelInput(BaseException):
-    """The model's tools and messages. A `BaseException`, so no middleware retries or handles it."""
+    """What the model is given. A `BaseException`, so no middleware retries or handles it."""
 
-    def __init__(self, tools: Sequence[Any], messages: Sequence[BaseMessage]) -> None:
-        self.tools, self.messages = tools, messages
+    def __init__(
+        self, tools: Sequence[Any], messages: Sequence[BaseMessage], settings: dict[str, Any]
+    ) -> None:
+        self.tools, self.messages, self.settings = tools, messages, settings
 
 
 def as_given(request: ModelRequest[Any]) -> ModelInput:
-    return ModelInput(request.tools, [*filter(None, [request.system_message]), *request.messages])
+    messages = [*filter(None, [request.system_message]), *request.messages]
+    settings = {"tool_choice": request.tool_choice, **request.model_settings}
+    return ModelInput(request.tools, messages, settings)
 
 
 def probe_model_input(
-    request: ModelRequest[Any], handler: Callable[[Any], Any]
+    request: ModelRequest[Any],
+    handler: Callable[[Any], Any],
+    as_sent: Callable[[], ModelRequest[Any]],
 ) -> Work[ModelInput | ModelResponse[Any]]:
     """Return the model's input, or the response if inner middleware bypassed the probe.
 
-    That happens when it swaps in another model, or answers by itself.
+    That happens when it swaps in another model, or answers by itself. So the probe is given the
+    request `as_sent`, which is the form that a real model must get.
     """
     if calls_model_directly(handler):
         return as_given(request)
     probe = _Probe(host=request.model, profile=getattr(request.model, "profile", None))
     # With a response format, its stand-in tools would look like ones that a plan may call.
-    probing = request.override(model=probe, response_format=None)
+    probing = as_sent().override(model=probe, response_format=None)
     try:
         response: ModelResponse[Any] = yield calling(handler)(probing)
     except ModelInput as model_input:
@@ -47,14 +54,14 @@ def probe_model_input(
 
 
 class _Bound:
-    def __init__(self, tools: Sequence[Any]) -> None:
-        self.tools = tools
+    def __init__(self, tools: Sequence[Any], settings: dict[str, Any]) -> None:
+        self.tools, self.settings = tools, settings
 
     def invoke(self, messages: Sequence[BaseMessage], *_: Any, **__: Any) -> NoReturn:
-        raise ModelInput(self.tools, messages)
+        raise ModelInput(self.tools, messages, self.settings)
 
     async def ainvoke(self, messages: Sequence[BaseMessage], *_: Any, **__: Any) -> NoReturn:
-        raise ModelInput(self.tools, messages)
+        raise ModelInput(self.tools, messages, self.settings)
 
 
 class _Probe(BaseChatModel):
@@ -66,11 +73,11 @@ class _Probe(BaseChatModel):
     def _llm_type(self) -> str:
         return "bdi-probe"
 
-    def bind_tools(self, tools: Sequence[Any], **_: Any) -> Any:
-        return _Bound(tools)
+    def bind_tools(self, tools: Sequence[Any], **settings: Any) -> Any:
+        return _Bound(tools, settings)
 
-    def bind(self, **_: Any) -> Any:
-        return _Bound([])
+    def bind(self, **settings: Any) -> Any:
+        return _Bound([], settings)
 
     def with_structured_output(self, *args: Any, **kwargs: Any) -> Any:
         return self.host.with_structured_output(*args, **kwargs)

@@ -7,7 +7,6 @@ from typing import Any
 
 from pydantic import BaseModel, create_model
 
-PROGRESS = "bdi_progress"
 RUN_ID = "bdi_run_id"
 
 

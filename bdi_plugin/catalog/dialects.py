@@ -52,7 +52,11 @@ def normalise(schema: object) -> Schema:
 
 
 def compile_schema(schema: Schema) -> Any:
-    return jsonschema_rs.Draft202012Validator(schema, validate_formats=False, offline=True)
+    return jsonschema_rs.Draft202012Validator(schema, validate_formats=False, retriever=_no_fetch)
+
+
+def _no_fetch(uri: str) -> Any:
+    raise ValueError(f"a schema is never fetched, so {uri} cannot be resolved")
 
 
 def lookup(root: Schema, ref: object) -> Schema | None:

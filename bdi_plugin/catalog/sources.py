@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from bdi_plugin.catalog.dialects import Schema, normalise
+from bdi_plugin.catalog.steering import tool_function
 from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.catalog.traits import ATTRIBUTE, Traits
 
@@ -131,17 +132,13 @@ def as_runnable(source: Any) -> BaseTool:
     )
 
 
-def _function(tool: BaseTool) -> Any:
-    return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
-
-
 def own_declaration(tool: BaseTool) -> dict[str, Any]:
     """Return what is declared about a tool on its function or in its `metadata["bdi"]`."""
-    return {**getattr(_function(tool), ATTRIBUTE, {}), **(tool.metadata or {}).get("bdi", {})}
+    return {**getattr(tool_function(tool), ATTRIBUTE, {}), **(tool.metadata or {}).get("bdi", {})}
 
 
 def _spec_of(tool: BaseTool) -> dict[str, Any]:
-    function, metadata = _function(tool), tool.metadata or {}
+    function, metadata = tool_function(tool), tool.metadata or {}
     schema: Any = tool.tool_call_schema
     if not isinstance(schema, dict):
         schema = (

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from bdi_plugin.catalog.dialects import Schema, compile_schema
 from bdi_plugin.catalog.facts import Fact, FactLiteral, Slot, Term, bind, term
 from bdi_plugin.catalog.shapes import Shape
+from bdi_plugin.catalog.steering import Steering, steering_of
 from bdi_plugin.catalog.traits import Traits
 
 if TYPE_CHECKING:
@@ -44,6 +45,18 @@ class Tool:
     def gives(self) -> Shape:
         """The shape of the tool's result."""
         return Shape.of(self.returns)
+
+    @cached_property
+    def steers(self) -> Steering | None:
+        """How the tool steers its graph. One that is declared safe to run in parallel does not."""
+        steering = steering_of(self.runnable) if self.runnable else None
+        parallel = self.traits.read_only or (self.traits.concurrency or 0) > 1
+        return None if steering == "update" and parallel else steering
+
+    @property
+    def runs_alone(self) -> bool:
+        """Whether each call must see the graph's state as the call before it left it."""
+        return self.steers in ("update", "handoff") or self.traits.concurrency == 1
 
     @cached_property
     def validator(self) -> Any:

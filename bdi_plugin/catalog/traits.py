@@ -16,6 +16,8 @@ class Traits:
 
     read_only: bool = False
     idempotent: bool = False
+    repeatable: bool = False
+    fails: Callable[[Any], Any] | None = None
     requires: tuple[FactLiteral, ...] = ()
     effects: tuple[FactLiteral, ...] = ()
     retries: int = 0
@@ -33,9 +35,11 @@ class Traits:
             raise ValueError(f"cannot declare `{unknown[0]}`; choose from {', '.join(known)}")
         facts = {key: templates(declared.get(key)) for key in ("requires", "effects")}
         traits = cls(**{**declared, **facts})
-        for key in ("read_only", "idempotent", "approval"):
+        for key in ("read_only", "idempotent", "repeatable", "approval"):
             if not isinstance(getattr(traits, key), bool):
                 raise ValueError(f"`{key}` must be True or False")
+        if traits.fails is not None and not callable(traits.fails):
+            raise ValueError("`fails` must be a function of the tool's result")
         for key in ("timeout", "concurrency"):
             value = getattr(traits, key)
             if value is not None and not (isinstance(value, int | float) and value > 0):
@@ -56,6 +60,10 @@ def declare(**traits: Any) -> Callable[[_Tool], _Tool]:
     Args:
         read_only: Whether the tool changes nothing.
         idempotent: Whether repeating a call changes nothing more, so that it is safe to retry.
+        repeatable: Whether a call that is made again within a turn must run again, as a die roll
+            must. Otherwise a repeat of a planned write gets the first result.
+        fails: A function of a result, which is true if that reports a failure. It replaces the
+            default, which recognises "Error: ..." and MCP's `isError`.
         requires: Facts that must hold first, as "paid({order})" or "not locked({order})".
         effects: Facts that a call makes true, or with "not", false.
         retries: Further tries after an exception. Needs `read_only` or `idempotent`.

@@ -21,6 +21,9 @@ ASK = "bdi.ask"
 STOPS = frozenset({SUBGOAL, REPLAN, ASK})
 CONTROL = STOPS | {LLM}
 
+SUBMIT = "submit_plan"
+"""The tool through which a host's own model submits a plan. Its calls are not part of a run."""
+
 
 @dataclass(frozen=True, slots=True)
 class Step:

@@ -2,9 +2,10 @@
 
 import json
 import operator
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 Path = tuple[str | int, ...]
 
@@ -17,6 +18,19 @@ SEEN, SEEN_NAME = "$seen", "seen"
 
 class UnresolvedError(Exception):
     """A reference or condition cannot be evaluated against the actual tool results."""
+
+
+class Inexact:
+    """Stands for a part of a result that was altered on its way. No step may use it."""
+
+    def refuse(self) -> NoReturn:
+        raise UnresolvedError(
+            "it needs a value that cannot be passed on exactly: one that is not JSON, "
+            "or that other middleware has shortened or moved"
+        )
+
+    def __str__(self) -> str:
+        self.refuse()
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +75,11 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "in": lambda item, whole: item in whole,
     "not in": lambda item, whole: item not in whole,
 }
-UNARY: dict[str, Callable[[Any], Any]] = {"not": operator.not_, "len": len}
+UNARY: dict[str, Callable[[Any], Any]] = {"not": lambda value: not truth(value), "len": len}
 OPERATORS = (*COMPARISONS, *UNARY, "and", "or")
 
+_SPELT_FALSE = re.compile(r"\s*(?:false|none|null|no|[-+]?0+(?:\.0*)?)\s*", re.IGNORECASE)
+_SPELT_SCALAR = re.compile(r"true|false|[-+]?[0-9]+(?:\.[0-9]*)?", re.IGNORECASE)
 
 NOT_A_CONDITION = (str, Text, dict, list)
 """Types that are refused as a step's condition, since their truth would not depend on results."""
@@ -150,12 +166,22 @@ def resolve(value: Any, results: Mapping[str, Any]) -> Any:
     # `and` and `or` short-circuit as in Python, so that `s1.items and s1.items[0].open` is safe.
     operands = (resolve(item, results) for item in value.operands)
     if value.op in ("and", "or"):
-        return all(operands) if value.op == "and" else any(operands)
+        return all(map(truth, operands)) if value.op == "and" else any(map(truth, operands))
     given = list(operands)
+    if value.op in ("==", "!=") and any(isinstance(one, int | float) for one in given):
+        for text in (one for one in given if isinstance(one, str) and _SPELT_SCALAR.fullmatch(one)):
+            raise UnresolvedError(f"the condition cannot be decided: {text!r} is text")
     try:
         return UNARY[value.op](*given) if value.op in UNARY else COMPARISONS[value.op](*given)
     except TypeError as error:
         raise UnresolvedError(f"the condition cannot be decided: {error}") from None
+
+
+def truth(value: Any) -> bool:
+    """Return whether a condition's value is true. Text such as "False" is neither, and raises."""
+    if isinstance(value, str) and _SPELT_FALSE.fullmatch(value):
+        raise UnresolvedError(f"the condition cannot be decided: {value!r} is text")
+    return bool(value)
 
 
 def _follow(ref: Ref, results: Mapping[str, Any]) -> Any:
@@ -179,4 +205,4 @@ def _follow(ref: Ref, results: Mapping[str, Any]) -> Any:
             value = value[key]
         else:
             raise UnresolvedError(f"{name} has no `{key}`: it holds {as_text(value)[:80]!r} there")
-    return value
+    return value.refuse() if isinstance(value, Inexact) else value

@@ -9,7 +9,6 @@ from typing import Any
 
 import pluggy
 
-from bdi_plugin.catalog.catalog import suggest
 from bdi_plugin.errors import BDIError
 from bdi_plugin.plugins import specs
 
@@ -90,6 +89,8 @@ class _Manager(pluggy.PluginManager):
                 raise BDIError(f"{where} is named like a hook but lacks @hookimpl")
             return None
         if (wanted := options.get("specname") or name) not in hooks:
+            from bdi_plugin.catalog.catalog import suggest  # It would slow every command's start.
+
             raise BDIError(f"{where} is not a hook{suggest(wanted, hooks)}")
         if inspect.iscoroutinefunction(method) or inspect.isasyncgenfunction(method):
             raise BDIError(f"{where} is async, but hooks are never awaited; write it with `def`")

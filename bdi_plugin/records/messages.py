@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.plain_data import jsonable
-from bdi_plugin.plans.steps import CONTROL
+from bdi_plugin.plans.steps import CONTROL, SUBMIT
 from bdi_plugin.plans.values import as_text
 from bdi_plugin.records.run import Call, Message
 from bdi_plugin.records.thread import Exchange, Thread
@@ -30,7 +30,11 @@ def read_thread(messages: Sequence[BaseMessage], catalog: Catalog | None = None)
         elif isinstance(message, AIMessage):
             last = exchanges.pop() if exchanges else Exchange("")
             calls = _calls_of(messages, at, catalog)
-            said = "" if calls else "\n".join(filter(None, [last.reply, text_of(message)]))
+            said = (
+                ""
+                if message.tool_calls
+                else "\n".join(filter(None, [last.reply, text_of(message)]))
+            )
             exchanges.append(replace(last, calls=(*last.calls, *calls), reply=said))
     instructions = "\n\n".join(text_of(m) for m in messages if m.type == "system")
     return Thread(tuple(exchanges), instructions)
@@ -46,6 +50,8 @@ def _calls_of(messages: Sequence[BaseMessage], at: int, catalog: Catalog | None)
             results.append(message)
     calls = []
     for asked in getattr(messages[at], "tool_calls", ()):
+        if asked["name"] == SUBMIT and not (catalog and SUBMIT in catalog):
+            continue
         call = Call(id=asked["id"] or "", tool=asked["name"], args=jsonable(asked["args"]), wave=at)
         own = next((n for n, one in enumerate(results) if one.tool_call_id == call.id), None)
         tool = catalog.get(call.tool) if catalog else None

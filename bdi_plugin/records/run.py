@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import secrets
 import time
 from typing import Annotated, Any, Literal, Self
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidat
 
 from bdi_plugin.limits import Limits
 from bdi_plugin.plans.plan import Plan
+from bdi_plugin.plans.values import Inexact
 
 SUCCESS = 0.8
 """The lowest score at which a run counts as right, and is learned from."""
@@ -63,6 +65,8 @@ class Call(Record):
     """The number of its batch. Calls that were requested together share a wave."""
     status: CallStatus = "pending"
     result: Any = None
+    inexact: list[list[str | int]] = Field(default_factory=list)
+    """The paths of the parts of `result` that differ from what the tool returned."""
     cut: bool = False
     """Whether `result` was truncated for storage."""
     error: str | None = None
@@ -78,6 +82,20 @@ class Call(Record):
     def attempted(self) -> bool:
         """Whether the call reached its tool, or is about to."""
         return self.status not in ("reused", "vetoed", "rejected")
+
+    @property
+    def usable(self) -> Any:
+        """The result as later steps get it, with each inexact part made unusable."""
+        if not self.inexact:
+            return self.result
+        root = [copy.deepcopy(self.result)]
+        for path in sorted(self.inexact, key=len, reverse=True):
+            holder: Any = root
+            *inner, last = (0, *path)
+            for key in inner:
+                holder = holder[key]
+            holder[last] = Inexact()
+        return root[0]
 
     def same_as(self, tool: str, args: dict[str, Any]) -> bool:
         """Return whether this call has exactly the given tool name and arguments."""
@@ -181,6 +199,10 @@ class Run(Record):
     plan: StoredPlan | None = None
     planned_by: Literal["planner", "adapter", "host", "library"] | None = None
     """Who wrote the plan. None if it was lifted from calls that the host made by itself."""
+    offered_plans: bool = False
+    """Whether the host's model was offered `submit_plan`."""
+    offer_withdrawn: str = ""
+    """Why it was not, if the agent's earlier runs showed that planning does not pay."""
     revisions: int = 0
     steps: list[Call] = Field(default_factory=list)
     answer: str = ""

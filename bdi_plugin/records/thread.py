@@ -66,8 +66,12 @@ class Thread:
     @cached_property
     def seen(self) -> dict[str, Any]:
         """The values of `seen.TOOL`: each tool's latest good result before the last turn."""
+        return {tool: call.result for tool, call in self._seen_calls.items()}
+
+    @cached_property
+    def _seen_calls(self) -> dict[str, Call]:
         earlier = (call for exchange in self.exchanges[:-1] for call in exchange.calls)
-        return {call.tool: call.result for call in earlier if _is_good(call)}
+        return {call.tool: call for call in earlier if _is_good(call)}
 
     def then(self, exchange: Exchange) -> Thread:
         """Return a copy of this thread with `exchange` added as its last turn."""

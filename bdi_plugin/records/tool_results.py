@@ -2,15 +2,17 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any
 
 from langchain_core.messages import ToolMessage
 
 from bdi_plugin.catalog.tool import Tool
-from bdi_plugin.plain_data import decode_json, jsonable
+from bdi_plugin.plain_data import Place, convert, decode_json, is_json, jsonable, reports_failure
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.steps import Step
+from bdi_plugin.plans.values import as_text
 from bdi_plugin.records.run import Call
 
 NOTE = "bdi"
@@ -18,6 +20,9 @@ NOTE = "bdi"
 
 TIMED_OUT = "The tool timed out"
 FAILED = "The tool failed"
+
+_TEXT_BLOCK_KEYS = {"type", "text", "id", "annotations", "extras", "meta", "_meta"}
+_NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
 def is_structured(artifact: Any) -> bool:
@@ -31,62 +36,119 @@ def structured(artifact: Any, content: Any, tool: Tool | None = None) -> Any:
     return value["result"] if boxed and not (tool and "result" in tool.gives.fields) else value
 
 
-def result_of(message: ToolMessage, tool: Tool | None) -> Any:
-    """Return the value in a tool message. If middleware changed the content, that is the value."""
-    text, note = str(message.text), message.response_metadata.get(NOTE, {})
-    own = text[len(text) - note.get("length", 0) :]
-    intact = "check" not in note or zlib.crc32(own.encode(errors="replace")) == note["check"]
-    if intact and "value" in note:
-        return note["value"]
-    if intact and "check" in note:
-        text = own
-    artifact = message.artifact if intact else None
+def fingerprint(message: ToolMessage) -> dict[str, int]:
+    """Return the note from which a later change to a message's text can be told."""
+    return {"length": len(message.text), "check": _checksum(message.text)}
+
+
+def _checksum(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
+
+
+def result_of(
+    message: ToolMessage, tool: Tool | None, note: Mapping[str, Any]
+) -> tuple[Any, list[Place]]:
+    """Return the value in a tool message, and the places where it is not the tool's own.
+
+    Text that middleware put before or after the tool's is ignored. If middleware rewrote the
+    content, that is the value, but a shorter one may be a cut or a pointer, and so is inexact.
+    """
+    text, content, artifact = str(message.text), message.content, message.artifact
+    if "check" in note:
+        ends = (text[len(text) - note["length"] :], text[: note["length"]])
+        own = next((end for end in ends if _checksum(end) == note["check"]), None)
+        if own is None:
+            value, inexact = convert(_decoded(content, tool))
+            return value, [[]] if len(text) < note["length"] else inexact
+        if "value" in note:
+            return note["value"], note.get("inexact", [])
+        content = content if own == text else own
     if is_structured(artifact):
-        return structured(artifact, decode_json(text), tool)
-    if tool and tool.gives.kinds == frozenset({"string"}):
-        return jsonable(text)
-    value = decode_json(text) if text or isinstance(message.content, str) else message.content
-    return jsonable(
-        artifact if isinstance(value, str) and isinstance(artifact, dict | list) else value
-    )
+        return structured(artifact, decode_json(text), tool), []
+    value = _decoded(content, tool)
+    data = isinstance(value, str) and isinstance(artifact, dict | list) and not _gives_text(tool)
+    return convert(artifact if data else value)
+
+
+def _gives_text(tool: Tool | None) -> bool:
+    return tool is not None and tool.gives.kinds == frozenset({"string"})
+
+
+def _decoded(content: str | list[Any], tool: Tool | None) -> Any:
+    """Return the data in a message's content. MCP sends a list as one text block for each item."""
+    if isinstance(content, str):
+        return content if _gives_text(tool) or not is_json(content) else decode_json(content)
+    if not all(map(_is_text_block, content)):
+        return content
+    items = [_decoded(block["text"], tool) for block in content]
+    listed = tool is not None and tool.gives.kinds == frozenset({"array"})
+    return items[0] if len(items) == 1 and (isinstance(items[0], list) or not listed) else items
+
+
+def _is_text_block(block: Any) -> bool:
+    is_text = isinstance(block, dict) and block.get("type") == "text"
+    return is_text and isinstance(block.get("text"), str) and block.keys() <= _TEXT_BLOCK_KEYS
 
 
 def with_outcome(
-    call: Call, message: ToolMessage | None, tool: Tool | None, timed_out: bool | None = False
+    call: Call,
+    message: ToolMessage | None,
+    tool: Tool | None,
+    observed: Mapping[str, Any] | None = _NOTHING,
 ) -> Call:
     """Return the call with the status and the result or error that its `ToolMessage` gives.
 
-    `timed_out` is None if the call was not seen to reach its tool.
+    `observed` is what was seen of the call at its tool, which other middleware may have dropped
+    from the message. It is None if the call was not seen to reach its tool.
     """
     if message is None:
         return call.but(status="unknown", error="no result came back")
-    note = message.response_metadata.get(NOTE, {})
+    note = {**(observed or {}), **message.response_metadata.get(NOTE, {})}
     seen = {key: note[key] for key in ("tool", "args", "started", "seconds") if key in note}
     if message.status != "error":
-        return call.but(**seen, status="ok", result=result_of(message, tool))
+        result, inexact = result_of(message, tool, note)
+        if error := _reported_failure(result, message, tool):
+            return call.but(**seen, status="error", error=error[:4000])
+        status = "reused" if note.get("status") == "reused" else "ok"
+        return call.but(**seen, status=status, result=result, inexact=inexact)
     text = jsonable(message.text)
     if "status" in note or text.startswith((FAILED, TIMED_OUT)):
         status = note.get("status", "timeout" if text.startswith(TIMED_OUT) else "error")
-    elif timed_out is None and not note:
+    elif observed is None and not note:
         # An error that no tool gave was put there by an approval step or by other middleware.
         status = "rejected"
     else:
-        status = "timeout" if timed_out else "error"
+        status = "timeout" if note.get("timed_out") else "error"
     return call.but(**seen, status=status, error=text[:4000])
 
 
-def result_from(step: Step, calls: Sequence[Call]) -> Any:
+def _reported_failure(result: Any, message: ToolMessage, tool: Tool | None) -> str | None:
+    """Return the error of a result that reports failure. A tool's `fails` overrules the default."""
+    if tool is None or tool.traits.fails is None:
+        if reports_failure(result):
+            return as_text(result)
+        # The result may have come from the artifact, while the error is in the text.
+        return jsonable(message.text) if reports_failure(message.text) else None
+    try:
+        return (as_text(result) or FAILED) if tool.traits.fails(result) else None
+    except Exception as error:
+        return f"its `fails` declaration raised {error!r} for the result {as_text(result)}"
+
+
+def result_from(step: Step, calls: Sequence[Call], *, usable: bool = True) -> Any:
     """Return a step's result: that of its one call, or the list of a loop's."""
-    if step.each is None:
-        return calls[0].result
-    return [call.result for call in sorted(calls, key=lambda call: call.item or 0)]
+    ordered = sorted(calls, key=lambda call: call.item or 0)
+    results = [call.usable if usable else call.result for call in ordered]
+    return results[0] if step.each is None else results
 
 
-def results_by_step(plan: Plan, calls: Iterable[Call]) -> dict[str, Any]:
-    """Return the result of each step of a plan whose calls have been made."""
+def results_by_step(plan: Plan, calls: Iterable[Call], *, usable: bool = False) -> dict[str, Any]:
+    """Return the result of each step whose calls have been made. See `Call.usable`."""
     made = defaultdict(list)
     for call in calls:
         made[call.step].append(call)
     return {
-        s.id: result_from(s, made[s.id]) for s in plan.steps if s.each is not None or made[s.id]
+        s.id: result_from(s, made[s.id], usable=usable)
+        for s in plan.steps
+        if s.each is not None or made[s.id]
     }

@@ -5,26 +5,30 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
-from langchain_core.embeddings import Embeddings
 from lru import LRU
 
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.sources import read_tool
 from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.prompts import tool_outline
+from bdi_plugin.runtime.savings import tools_key
 from bdi_plugin.runtime.tool_selector import ToolSelector
 
 
 class CatalogViews:
     """A catalog in the forms that prompts and records need. Each is made on first use."""
 
-    def __init__(self, catalog: Catalog, embeddings: Embeddings | None) -> None:
-        self.catalog, self.embeddings = catalog, embeddings
-        self.briefings: LRU[tuple[bool, str], tuple[Any, str]] = LRU(1024)
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.briefings: LRU[str, tuple[Any, str]] = LRU(1024)
 
     @cached_property
     def stored(self) -> list[dict[str, Any]]:
         return [tool.to_dict() for tool in self.catalog]
+
+    @cached_property
+    def key(self) -> str:
+        return tools_key(self.catalog.names)
 
     @cached_property
     def outline(self) -> dict[str, Any]:
@@ -32,20 +36,18 @@ class CatalogViews:
 
     @cached_property
     def selector(self) -> ToolSelector:
-        return ToolSelector(self.catalog, self.embeddings)
+        return ToolSelector(self.catalog)
 
 
 class CatalogCache:
     """The catalogs of one agent, whose tools may change from call to call."""
 
-    def __init__(
-        self, declared: Mapping[str, Mapping[str, Any]], embeddings: Embeddings | None
-    ) -> None:
+    def __init__(self, declared: Mapping[str, Mapping[str, Any]]) -> None:
         self._declared = declared
         self._tools: LRU[int, tuple[Any, Tool]] = LRU(10_000)
         self._slots: dict[str, threading.Semaphore] = {}
         self._catalog = lru_cache(maxsize=64)(Catalog)
-        self.views = lru_cache(maxsize=64)(lambda catalog: CatalogViews(catalog, embeddings))
+        self.views = lru_cache(maxsize=64)(CatalogViews)
 
     def of(self, sources: Iterable[Any]) -> Catalog:
         """Return the catalog of these tools. It is cached, and each schema is read only once."""

@@ -3,10 +3,12 @@
 import inspect
 import logging
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from lru import LRU
 
+from bdi_plugin.effects import in_thread
 from bdi_plugin.errors import BDIError
 from bdi_plugin.library.library import Library
 from bdi_plugin.plugins.manager import RUNNING, make_manager
@@ -40,18 +42,21 @@ class Dependencies:
         self.nodes = _arrange_nodes(self.manager.hook.bdi_nodes())
 
         store, home, limits = options.get("store"), options.get("home"), self.settings.limits
-        self.run_writer = (
-            None if store is False else RunWriter(store, home, self.manager, plugins, limits)
-        )
+        self.run_writer: RunWriter | None = None
+        if store is not False:
+            # An agent may be built on an event loop, where LangGraph's server refuses `os.getcwd`.
+            opening = partial(RunWriter, store, home, self.manager, plugins, limits)
+            self.run_writer = in_thread(opening).result()
         library = options.get("library", store is not False)
         self.library = Library() if library is True else library or None
         if self.library and self.run_writer:
             self.library._agent_store = self.run_writer.store
         self.library_resting_until = 0.0
-        embeddings = self.library._embeddings if self.library else None
-        self.catalogs = CatalogCache(self.settings.declare, embeddings)
-        self.reached: LRU[tuple[str, str], bool] = LRU(10_000)
-        """Whether each call that reached its tool timed out, keyed by (run id, call id)."""
+        self.catalogs = CatalogCache(self.settings.declare)
+        self.observed: LRU[tuple[str, str], dict[str, Any]] = LRU(10_000)
+        """What was seen of each call that reached its tool, keyed by (run id, call id)."""
+        self.returned: LRU[str, list[Any]] = LRU(1_000)
+        """The results of each run's wave in progress, which the graph's state does not hold yet."""
         self._warned: set[str] = set()
 
     def warn_once(self, topic: str, message: str) -> None:

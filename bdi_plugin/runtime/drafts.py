@@ -12,6 +12,7 @@ from bdi_plugin.runtime.events import emit_event
 from bdi_plugin.runtime.schedule import unreviewed_writes
 from bdi_plugin.runtime.session import Session
 from bdi_plugin.runtime.state import Draft
+from bdi_plugin.runtime.steering import in_steering_order
 
 
 def draft_text(draft: Draft) -> str:
@@ -55,6 +56,7 @@ def run_problems(session: Session, draft: Draft, whole: Plan) -> list[Problem]:
 
 def accept(session: Session, draft: Draft, whole: Plan) -> None:
     """Make the verified plan `whole` the run's plan, and close the draft that it came from."""
+    whole = in_steering_order(whole, session.catalog)
     state, new = session.state, _new(session, draft, whole)
     state.levels |= dict.fromkeys(new, _level(session, draft))
     if draft.subgoal:

@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
+from bdi_plugin.effects import Work, detached, within
 from bdi_plugin.library.library import Example, Library
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plugins.context import Context
@@ -13,7 +15,7 @@ from bdi_plugin.verification.drivers import check_plan
 
 T = TypeVar("T")
 
-_BACKOFF_SECONDS = 60.0
+_WAIT_SECONDS, _BACKOFF_SECONDS = 10.0, 60.0
 
 # An example's values are made up, so only its tools, parameters and wiring can be out of date.
 _STALE = frozenset(
@@ -28,10 +30,10 @@ _STALE = frozenset(
 )
 
 
-def examples_of_fixes(session: Session, problems: Sequence[Finding]) -> list[tuple[str, str]]:
+def examples_of_fixes(session: Session, problems: Sequence[Finding]) -> Work[list[tuple[str, str]]]:
     """Return up to two successful runs that recovered from such problems, as (request, plan)."""
     faults = [(problem.code, problem.tool or "") for problem in problems]
-    found = with_library(
+    found = yield from with_library(
         session, lambda library: library._fixers(session.run.request, session.run.namespace, faults)
     )
     return for_prompt(
@@ -39,13 +41,15 @@ def examples_of_fixes(session: Session, problems: Sequence[Finding]) -> list[tup
     )
 
 
-def with_library(session: Session, use: Callable[[Library], T]) -> T | None:
-    """Return `use(library)`, or None if there is no library or it failed in the last minute."""
+def with_library(session: Session, use: Callable[[Library], T]) -> Work[T | None]:
+    """Return `use(library)`, or None if the library is off, or failed or stalled a moment ago."""
     deps = session.deps
     if deps.library is None or time.monotonic() < deps.library_resting_until:
         return None
     try:
-        return use(deps.library)
+        using = detached(partial(use, deps.library))
+        found: T = yield within(_WAIT_SECONDS, using, "the library or its embedder")
+        return found
     except Exception as error:
         deps.library_resting_until = time.monotonic() + _BACKOFF_SECONDS
         deps.warn_once("library", f"Planning without the success library: {error}")

@@ -1,26 +1,29 @@
 """Turns a model's reply into a logged turn, and a planner's reply into a draft."""
 
 import json
+import re
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
 from bdi_plugin.errors import PlanSyntaxError
 from bdi_plugin.limits import Limits
+from bdi_plugin.plain_data import is_json
 from bdi_plugin.plans.json_form import decode_literal
 from bdi_plugin.plans.options import ParseOptions
 from bdi_plugin.plans.plan import Plan
-from bdi_plugin.plans.steps import Step, fresh_id
-from bdi_plugin.prompts import SUBMIT
+from bdi_plugin.plans.steps import SUBMIT, Step, fresh_id
 from bdi_plugin.records.messages import text_of
 from bdi_plugin.records.run import Turn
 from bdi_plugin.runtime.session import Session
 from bdi_plugin.runtime.state import Draft
 
-NO_STREAM: Any = {"tags": ["nostream"]}
-"""This config keeps a call's tokens out of the user's stream. Callbacks still see the call."""
-
-_CUT_OFF = ("length", "max_tokens", "MAX_TOKENS", "max_output_tokens")
+_STOP_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+_TOO_LONG = re.compile(r"length|max_\w*tokens|context_window|token_limit")
+_STOPPED = re.compile(
+    r"refus|filter|safety|block|prohibited|recitation|spii|guardrail|error|malformed|pause"
+    r"|abort|cancel|unexpected|toxic|^other$|^language$"
+)
 
 
 def take_reply(
@@ -57,6 +60,24 @@ def turn_of(reply: BaseMessage, model: Any, seconds: float, **fields: Any) -> Tu
     )
 
 
+def why_stopped(reply: BaseMessage) -> str | None:
+    """Return what ended a reply before the model had finished it, or None if nothing did."""
+    about = reply.response_metadata
+    reasons = [str(about[key]).lower() for key in _STOP_KEYS if about.get(key)]
+    if about.get("status") in ("incomplete", "failed", "cancelled"):
+        reasons.append(str((about.get("incomplete_details") or {}).get("reason") or "error"))
+    blocks = (
+        [block for block in reply.content if isinstance(block, dict)]
+        if isinstance(reply.content, list)
+        else []
+    )
+    if reply.additional_kwargs.get("refusal") or any(b.get("type") == "refusal" for b in blocks):
+        reasons.append("refusal")
+    if any(map(_TOO_LONG.search, reasons)):
+        return "cut off at the model's token limit"
+    return next((f"stopped by the provider ({r})" for r in reasons if _STOPPED.search(r)), None)
+
+
 def plan_in(reply: BaseMessage, limits: Limits) -> tuple[str, str | None]:
     """Return the plan text in a planner's reply, and why it is unusable (None if it is usable)."""
     text, calls = text_of(reply), getattr(reply, "tool_calls", [])
@@ -66,11 +87,10 @@ def plan_in(reply: BaseMessage, limits: Limits) -> tuple[str, str | None]:
         if isinstance(given, list) and all(isinstance(line, str) for line in given):
             given = "\n".join(given)
         text = given if isinstance(given, str) else json.dumps(given, default=str)
-        text = text.encode(errors="replace").decode()
-    about = reply.response_metadata
-    reasons = (about.get(key) for key in ("finish_reason", "stop_reason", "done_reason"))
-    if about.get("status") == "incomplete" or any(reason in _CUT_OFF for reason in reasons):
-        return text, "the plan is cut off at the model's token limit; write a shorter one"
+    if not is_json(text if submitted else str(reply.text)):
+        return text.encode(errors="replace").decode(), "the plan is not valid Unicode"
+    if stop := why_stopped(reply):
+        return text, f"the plan is {stop}" + "; write a shorter one" * stop.startswith("cut off")
     if getattr(reply, "invalid_tool_calls", None):
         return text, "the arguments of a tool call are not valid JSON"
     if submitted:

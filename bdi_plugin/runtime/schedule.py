@@ -1,27 +1,41 @@
 """Decides whether each step runs, and with which arguments. Both executors use it."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from bdi_plugin.catalog.arguments import argument_faults, coerced
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.tool import Tool
-from bdi_plugin.plain_data import reports_failure
-from bdi_plugin.plans.graph import set_bits
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.steps import STOPS, Step
-from bdi_plugin.plans.values import ITEM, SEEN, Ref, UnresolvedError, as_text, references, resolve
+from bdi_plugin.plans.values import (
+    ITEM,
+    SEEN,
+    Inexact,
+    Ref,
+    UnresolvedError,
+    as_text,
+    leaves,
+    references,
+    resolve,
+    truth,
+)
 from bdi_plugin.records.run import Call, Run
+from bdi_plugin.runtime.call_ids import id_of
+from bdi_plugin.runtime.repeats import first_result
+from bdi_plugin.runtime.steering import ends_the_turn
 
-Outcome = Literal["done", "skipped", "failed", "blocked", "reached"]
+Outcome = Literal["done", "skipped", "failed", "blocked", "reached", "dropped"]
 """How a step ended.
 
 "skipped": its condition was false, or it needs the result of a skipped step. "blocked": it is held
 for review, or follows a step that failed or is still open. "reached": it is a control step that
-passes the turn to the planner or the user.
+passes the turn to the planner or the user. "dropped": it follows a tool that ended the turn.
 """
+
+SETTLED = ("done", "skipped", "dropped")
+"""The outcomes of the steps for which nothing is left to do."""
 
 
 @dataclass(frozen=True)
@@ -43,25 +57,31 @@ class Schedule:
         return args
 
     def prepare(
-        self, step: Step, outcomes: Mapping[str, Outcome], results: Mapping[str, Any], fanned: int
+        self,
+        step: Step,
+        outcomes: Mapping[str, Outcome],
+        results: Mapping[str, Any],
+        fanned: int,
+        made: Iterable[Call] | None = None,
     ) -> Outcome | list[Call]:
         """Return the step's calls, or its outcome if it has none. Its parents must have outcomes.
 
-        `fanned` counts the calls that loops have made so far. Only the returned calls whose status
-        is "pending" need to be sent to a tool.
+        `fanned` counts the calls that other loops have made so far, and `made` has the run's calls
+        if the snapshot lacks some. Only the returned calls whose status is "pending" need to be
+        sent to a tool.
         """
-        if step.id in self.held or any(
-            outcomes[n] not in ("done", "skipped") for n in step.depends_on
-        ):
+        if any(self._drops_its_children(name, outcomes, results) for name in step.depends_on):
+            return "dropped"
+        if step.id in self.held or any(outcomes[name] not in SETTLED for name in step.depends_on):
             return "blocked"
         if any(outcomes[name] == "skipped" for name in step.inputs):
             return "skipped"
+        before = self._writes_before(step, self.run.steps if made is None else made)
         try:
-            self._check_reports(step, results)
             calls = [
-                self._call(step, item, scope, results)
+                self._call(step, item, scope, before)
                 for item, scope in self._scopes(step, results, fanned)
-                if step.when is None or resolve(step.when, scope)
+                if step.when is None or truth(resolve(step.when, scope))
             ]
         except UnresolvedError as error:
             return [self._blank(step, None).but(status="vetoed", error=f"Not run: {error}")]
@@ -69,14 +89,34 @@ class Schedule:
             return "skipped"
         return "reached" if step.tool in STOPS else calls
 
-    def _check_reports(self, step: Step, results: Mapping[str, Any]) -> None:
-        """In a stage, raise `UnresolvedError` if a parent's result reports an error.
+    def _drops_its_children(
+        self, name: str, outcomes: Mapping[str, Outcome], results: Mapping[str, Any]
+    ) -> bool:
+        if outcomes[name] != "done":
+            return outcomes[name] == "dropped"
+        return ends_the_turn(self.plan.by_id[name], self.plan, self.catalog, results)
 
-        A stage has no conditions, so it was written on the premise that every call works.
+    def _writes_before(self, step: Step, made: Iterable[Call]) -> list[Call]:
+        """Return the calls that a write may repeat, and the later ones that it waits for.
+
+        The list is empty in the usual case, in which nothing was called before this plan.
         """
-        if self.run.turns and self.run.turns[-1].kind == "stage":
-            for name in (name for name in step.depends_on if reports_failure(results.get(name))):
-                raise UnresolvedError(f"`{self.plan.by_id[name].tool}` reported an error")
+        if not self.catalog.writes(step.tool):
+            return []
+        graph = self.plan.graph
+        calls = [*self.earlier, *made] if self.earlier or self.run.steps else []
+        if not any(call.tool == step.tool and self._is_old(call) for call in calls):
+            return []
+        ancestors = graph.ancestors[graph.position[step.id]]
+        return [
+            call
+            for call in calls
+            if self._is_old(call) or ancestors >> graph.position[call.step or ""] & 1
+        ]
+
+    def _is_old(self, call: Call) -> bool:
+        """Return whether an earlier revision, the host or another agent made a call."""
+        return call.step is None or call.revision < self.run.revisions
 
     def _scopes(
         self, step: Step, results: Mapping[str, Any], fanned: int
@@ -95,55 +135,47 @@ class Schedule:
         return [(index, {**inputs, ITEM: item}) for index, item in enumerate(items)]
 
     def _blank(self, step: Step, item: int | None) -> Call:
-        # Derived, not random, so that it is the same after a resume and can be an idempotency key.
-        name = hashlib.sha256(f"{self.run.id}/{step.id}/{item}".encode()).hexdigest()[:24]
-        return Call(
-            id=f"bdi_{name}", tool=step.tool, step=step.id, item=item, revision=self.run.revisions
-        )
+        call = Call(tool=step.tool, step=step.id, item=item, revision=self.run.revisions)
+        return call.but(id=id_of(self.run.id, call))
 
     def _call(
-        self, step: Step, item: int | None, scope: Mapping[str, Any], results: Mapping[str, Any]
+        self, step: Step, item: int | None, scope: Mapping[str, Any], before: list[Call]
     ) -> Call:
         if (tool := self.catalog.get(step.tool)) is None:
             raise UnresolvedError(f"the tool `{step.tool}` is not available now")
         args = resolve(step.args, scope)
-        if references(step.args) and any(argument_faults(tool, args)):
-            args = {name: _fitted(tool, name, args[name], step.args[name]) for name in args}
-            for _, message in argument_faults(tool, args):
-                raise UnresolvedError(message)
+        if references(step.args):
+            for _, leaf in leaves(args):
+                if isinstance(leaf, Inexact):
+                    leaf.refuse()
+            if any(argument_faults(tool, args)):
+                args = {name: _fitted(tool, name, args[name], step.args[name]) for name in args}
+                for _, message in argument_faults(tool, args):
+                    raise UnresolvedError(message)
         call = self._blank(step, item).but(args=args)
-        made = self._made(step.tool, args) if self.catalog.writes(step.tool) else None
-        if made is None:
+
+        def is_new(first: Call, later: Call) -> bool:
+            # A step that only supplies an argument may be an undeclared read, spelt differently.
+            by_host = later.step is None and first.step is not None
+            newer = by_host or (later.step is not None and not self._is_old(later))
+            newer = newer or later.revision > first.revision
+            return newer and later.step not in self._sources(step)
+
+        first = first_result(step.tool, args, before, self.catalog, is_new)
+        if first is None or not self._is_old(first):
             return call
-        if made.status != "ok":
+        if first.status != "ok":
             return call.but(status="vetoed", error="Not run: this call may have been made already")
-        if self._wants_a_fresh_result(step, results):
-            raise UnresolvedError(
-                "this call has been made, and is not declared read-only; use its earlier result"
-            )
-        return call.but(status="reused", result=made.result)
+        return call.but(status="reused", result=first.result, inexact=first.inexact)
 
-    def _made(self, tool: str, args: dict[str, Any]) -> Call | None:
-        """Find an identical call that an earlier revision, the host or another agent has made."""
-        for call in (*self.earlier, *self.run.steps):
-            before = call.step is None or call.revision < self.run.revisions
-            reached = call.tool == tool and call.status in ("ok", "withheld", "unknown")
-            if before and reached and self.catalog.same_args(tool, call.args, args):
-                return call
-        return None
-
-    def _wants_a_fresh_result(self, step: Step, results: Mapping[str, Any]) -> bool:
-        """Return whether the step's result is used, and a new write before it may change it."""
-        steps, graph = self.plan.steps, self.plan.graph
-        if not any(step.id in other.inputs for other in steps):
-            return False
-        old = {call.step for call in self.run.steps if call.revision < self.run.revisions}
-        before = (steps[at] for at in set_bits(graph.ancestors[graph.position[step.id]]))
-        return any(
-            other.each is not None or not self._made(other.tool, self.arguments(other, results))
-            for other in before
-            if other.id in results and other.id not in old and self.catalog.writes(other.tool)
-        )
+    def _sources(self, step: Step) -> set[str]:
+        """Return the ids of the steps whose results reach this one, directly or not."""
+        found, waiting = set[str](), list(step.inputs)
+        while waiting:
+            if (name := waiting.pop()) not in found:
+                found.add(name)
+                waiting += self.plan.by_id[name].inputs
+        return found
 
 
 def _fitted(tool: Tool, name: str, value: Any, written: Any) -> Any:

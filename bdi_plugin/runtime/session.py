@@ -1,7 +1,7 @@
 """`Session`: a run's state together with its dependencies. Every node is called with one."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,6 +10,7 @@ from langchain_core.messages import BaseMessage
 
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.facts import FactLiteral
+from bdi_plugin.effects import NO_STREAM, Effect, invoking
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plugins.context import Context
 from bdi_plugin.records.messages import read_thread
@@ -39,6 +40,11 @@ class Session:
         self.content: Any = None
         self.messages: list[BaseMessage] = []
         self.has_host = False
+        self.wants_examples = True
+        self.call_model: Callable[[list[BaseMessage]], Effect] = lambda messages: invoking(
+            self.answer_model, messages, NO_STREAM
+        )
+        """Makes the model call of a `bdi.llm` step."""
         # Only the graph uses these.
         self.graph_state: Any = None
         self.system_prompt = ""
@@ -107,9 +113,13 @@ class Session:
     def finished(self) -> frozenset[str]:
         return frozenset(name for name, outcome in self.state.outcomes.items() if outcome == "done")
 
-    def results(self) -> dict[str, Any]:
-        """Return the results of the steps that are done, by step id."""
-        done, results = self.finished, results_by_step(self.plan, self.run.steps)
+    @property
+    def steps_left(self) -> bool:
+        return len(self.state.outcomes) < len(self.plan.steps)
+
+    def results(self, *, usable: bool = True) -> dict[str, Any]:
+        """Return the results of the steps that are done, by step id. See `Call.usable`."""
+        done, results = self.finished, results_by_step(self.plan, self.run.steps, usable=usable)
         return {name: result for name, result in results.items() if name in done}
 
     def thread(self, calls: Iterable[Call] | None = None) -> Thread:
@@ -125,6 +135,7 @@ class Session:
         return read_thread(self.messages[: humans[-1] if humans else None], self.catalog)
 
     def schedule(self) -> Schedule:
+        seen = self.thread()._seen_calls if self.plan.uses_seen else {}
         return Schedule(
             self.run,
             self.plan,
@@ -132,7 +143,7 @@ class Session:
             self.settings.limits.steps,
             self.state.held,
             self.state.earlier,
-            self.thread().seen if self.plan.uses_seen else {},
+            {tool: call.usable for tool, call in seen.items()},
         )
 
     def context(self, **changes: Any) -> Context:

@@ -7,11 +7,15 @@ from __future__ import annotations
 
 from typing import Final, Literal
 
+from langgraph.runtime import get_runtime
 from lru import LRU
 from pydantic import BaseModel, Field
 
 from bdi_plugin.records.run import Call, Message, Run
 from bdi_plugin.runtime.schedule import Outcome
+
+PROGRESS: Final = "bdi_progress"
+"""The field of the graph's state that holds the JSON."""
 
 RECALL: Final = "bdi_recall"
 PLAN: Final = "bdi_plan"
@@ -69,18 +73,33 @@ class RunState(BaseModel):
     waves: int = 0
     earlier: list[Call] = Field(default_factory=list)
     """The successful calls that another agent made for this request before this run began."""
+    unfinished_loops: set[str] = Field(default_factory=set)
+    """The steps of which only some calls have been made, as they could not all run at once."""
+    plan_reply: str = ""
+    """The result for the host's latest `submit_plan` call."""
+    saved_at: str = ""
+    """The id of the checkpoint from which the node that saved this state started."""
+
+    def to_json(self) -> str:
+        info = get_runtime().execution_info
+        self.saved_at = info.checkpoint_id if info else ""
+        return self.model_dump_json()
 
     def save(self) -> str:
         """Return the JSON for the graph's state. This object must not be changed afterwards."""
-        _SAVED[text := self.model_dump_json()] = self
+        text = self.to_json()
+        _SAVED[id(text)] = (text, self)
         return text
 
     @staticmethod
-    def load(text: str, *, own: bool = True) -> RunState:
-        """Parse a saved state. With `own=False` the result may be shared, so do not change it."""
-        kept = _SAVED.pop(text, None) if own else _SAVED.get(text)
-        return kept or RunState.model_validate_json(text)
+    def still_held(text: str, *, own: bool = True) -> RunState | None:
+        """Return the state that this very invocation saved as `text`, if it is still in memory.
+
+        With `own=False` the result is shared, so do not change it.
+        """
+        _, state = (_SAVED.pop(id(text), None) if own else _SAVED.get(id(text))) or ("", None)
+        return state
 
 
-# The next node nearly always runs in this process, and need not parse what the last one wrote.
-_SAVED: LRU[str, RunState] = LRU(256)
+# Within an invocation, the next node is given the same string object, and need not parse it.
+_SAVED: LRU[int, tuple[str, RunState]] = LRU(256)

@@ -1,11 +1,9 @@
 """Chooses which tools of a large catalog to show the planner. Any of them may still be called."""
 
-import logging
 import math
 import re
 from collections import Counter
-from collections.abc import Collection
-from functools import cached_property
+from collections.abc import Collection, Sequence
 
 from langchain_core.embeddings import Embeddings
 
@@ -13,35 +11,44 @@ from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.library.embedder import Vectors, unit
 
-log = logging.getLogger(__name__)
-
 # The score bonus for a tool that is one, two or three look-ups away from a top-ranked tool.
 _LOOK_UP_BONUS = (0.4, 0.3, 0.2)
+_UNSPACED = r"[\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+"
 
 
 def _words(text: str) -> set[str]:
-    return {word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]+|[^\W_]+", text)}
+    """Return a text's words. In scripts that do not space words, each pair of characters is one."""
+    runs = re.findall(_UNSPACED, text)
+    spaced = re.findall(r"[A-Z]?[a-z]+|[^\W_]+", re.sub(_UNSPACED, " ", text))
+    pairs = {run[at : at + 2] for run in runs for at in range(max(len(run) - 1, 1))}
+    return pairs | {word.lower().removesuffix("s") for word in spaced}
 
 
 class ToolSelector:
     """Ranks tools by IDF-weighted word overlap with a request, plus embedding similarity if any."""
 
-    def __init__(self, catalog: Catalog, embeddings: Embeddings | None) -> None:
+    def __init__(self, catalog: Catalog) -> None:
         self.tools = list(catalog)
         self.texts = [f"{re.sub('[_.-]', ' ', t.name)}. {t.description}" for t in self.tools]
         self.words = [_words(text) for text in self.texts]
         self.gives = [_words(" ".join([t.name, *t.gives.fields])) - {"id"} for t in self.tools]
         counts = Counter(word for words in self.words for word in words)
         self.rarity = {word: math.log(len(self.tools) / count) for word, count in counts.items()}
-        self.embeddings = embeddings
+        self._vectors: Vectors | None = None
 
-    @cached_property
-    def _vectors(self) -> Vectors:
-        assert self.embeddings is not None
-        return unit(self.embeddings.embed_documents(self.texts))
+    def similarities(self, request: str, embeddings: Embeddings) -> list[float]:
+        """Return how similar each tool is to a request. This can wait for a model's download."""
+        if self._vectors is None:
+            self._vectors = unit(embeddings.embed_documents(self.texts))
+        return list(self._vectors @ unit(embeddings.embed_query(request)))
 
     def choose(
-        self, request: str, count: int, known_useful: Collection[str], among: Collection[Tool]
+        self,
+        request: str,
+        count: int,
+        known_useful: Collection[str],
+        among: Collection[Tool],
+        similarities: Sequence[float] | None = None,
     ) -> list[Tool]:
         """Return the best `count` tools of `among` in catalog order, favouring `known_useful`."""
         names = {tool.name for tool in among}
@@ -52,7 +59,7 @@ class ToolSelector:
         scores = [
             0.5 * overlap / best + near + 10 * (tool.name in known_useful)
             for tool, overlap, near in zip(
-                self.tools, shared, self._similarities(request), strict=True
+                self.tools, shared, similarities or [0.0] * len(shared), strict=True
             )
         ]
         # A request rarely names the look-ups that its actions need; their parameters do.
@@ -67,12 +74,3 @@ class ToolSelector:
                 scores[at] += bonus
         chosen = sorted(allowed, key=lambda at: -scores[at])[:count]
         return [self.tools[at] for at in sorted(chosen)]
-
-    def _similarities(self, request: str) -> list[float]:
-        if self.embeddings is not None:
-            try:
-                return list(self._vectors @ unit(self.embeddings.embed_query(request)))
-            except Exception as error:
-                log.warning("Embedding failed, so tools are selected by words alone: %s", error)
-                self.embeddings = None
-        return [0.0] * len(self.tools)

@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from bdi_plugin import prompts
 from bdi_plugin.plain_data import jsonable
+from bdi_plugin.plans.steps import SUBMIT
 from bdi_plugin.records.messages import text_of
 from bdi_plugin.records.run import Call, Message
 from bdi_plugin.records.tool_results import with_outcome
@@ -30,6 +31,7 @@ class UserRequest(NamedTuple):
 
 def read_request(messages: Sequence[BaseMessage]) -> UserRequest:
     """Take the last human message as the request. Earlier calls and results become text."""
+    messages = _without_submissions(messages)
     last = max((at for at, m in enumerate(messages) if m.type == "human"), default=len(messages))
     names = {c["id"]: c["name"] for m in messages if isinstance(m, AIMessage) for c in m.tool_calls}
     request, later = messages[last] if last < len(messages) else None, messages[last + 1 :]
@@ -53,6 +55,20 @@ def read_request(messages: Sequence[BaseMessage]) -> UserRequest:
             if c["id"] in results
         ],
     )
+
+
+def _without_submissions(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Leave out the calls of `submit_plan` and their results. The calls that it led to remain."""
+    kept: list[BaseMessage] = []
+    ids: set[str | None] = set()
+    for message in messages:
+        if isinstance(message, AIMessage):
+            ids = {call["id"] for call in message.tool_calls if call["name"] == SUBMIT}
+            calls = [call for call in message.tool_calls if call["name"] != SUBMIT]
+            message = message.model_copy(update={"tool_calls": calls}) if ids else message
+        if not (isinstance(message, ToolMessage) and message.tool_call_id in ids):
+            kept.append(message)
+    return kept
 
 
 def _as_text(messages: Sequence[BaseMessage]) -> list[Message]:

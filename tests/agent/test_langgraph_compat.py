@@ -4,10 +4,11 @@ from typing import Annotated
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelCallLimitMiddleware, wrap_model_call
+from langchain.agents.middleware import AgentMiddleware, ModelCallLimitMiddleware, wrap_model_call
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import task
 from langgraph.graph import START, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode
 from langgraph.types import Command
@@ -15,6 +16,7 @@ from typing_extensions import TypedDict
 
 from bdi_plugin import langgraph_compat as compat
 from bdi_plugin.testing import ScriptedModel
+from tests.shop import ask
 
 THREAD = {"configurable": {"thread_id": "1"}}
 CALL = {"name": "greet", "args": {}, "id": "call_1", "type": "tool_call"}
@@ -100,3 +102,27 @@ def test_a_builder_takes_a_new_output_schema_with_new_channels():
     compat.set_output_schema(builder, Output)
     builder.add_node("node", lambda _: {"added": "yes"}).add_edge(START, "node")
     assert builder.compile().invoke({"name": "Ada"}) == {"name": "Ada", "added": "yes"}
+
+
+@pytest.mark.parametrize("place", [0, 1, 2])
+def test_the_stack_shows_whether_other_middleware_is_around_ours(driver, place):
+    seen = []
+
+    class Other(AgentMiddleware):
+        def wrap_model_call(self, request, handler):
+            seen.append(compat.inside_other_middleware())
+            return handler(request)
+
+        async def awrap_model_call(self, request, handler):
+            seen.append(compat.inside_other_middleware())
+            return await handler(request)
+
+    middleware = [type(f"Other{n}", (Other,), {})() for n in range(place + 1)]
+    ask(create_agent(ScriptedModel(["Hi"]), middleware=middleware), driver=driver)
+    assert seen == [False, *[True] * place]
+
+
+def test_a_finished_tasks_result_is_a_pending_write():
+    in_a_node(lambda: task(lambda: "result")().result(), saver := InMemorySaver())
+    writes = [write[1:] for saved in saver.list(THREAD) for write in saved.pending_writes]
+    assert (compat.TASK_RESULT, "result") in writes

@@ -31,7 +31,8 @@ def test_the_host_plans_through_one_extra_tool(shop, driver):
     assert shop.called == CHAIN
     assert (run.planned_by, run.model_calls, run.instructions) == ("host", 2, "Be brief.")
     assert model.prompts[0][0].text.startswith("Be brief.") and "submit_plan" in model.offered[0]
-    assert "submit_plan" not in str(result["messages"])
+    assert [m.name for m in result["messages"] if m.type == "tool"] == ["submit_plan", *CHAIN]
+    assert [call.tool for call in run.steps] == CHAIN
     assert set(result) == {"messages", "bdi_run_id"}
 
 
@@ -120,12 +121,13 @@ def test_what_is_forbidden_stays_forbidden_for_the_host(shop, driver, options):
 
 
 @pytest.mark.parametrize("separate", [False, True])
-@pytest.mark.parametrize(("strict", "again"), [(True, []), (False, ["refund"])])
+@pytest.mark.parametrize(("strict", "again"), [(True, []), (False, ["email"])])
 def test_a_host_that_goes_on_after_the_plan_can_be_kept_to_reads(shop, separate, strict, again):
     plugin = BDIMiddleware(
         ScriptedModel([PLAN]) if separate else None, policy=Policy(writes_need_plan=strict)
     )
-    host = ScriptedModel(BY_HAND[1:] if separate else [submits(PLAN), *BY_HAND[1:]])
+    by_hand = [BY_HAND[1], calls(("email", {"to": "x"})), "Done."]
+    host = ScriptedModel(by_hand if separate else [submits(PLAN), *by_hand])
     result = ask(create_agent(host, shop.tools, middleware=[plugin]))
     assert shop.called == [*CHAIN, "latest_order", *again]
     assert ("only as a step of a plan" in result["messages"][-2].text) == strict

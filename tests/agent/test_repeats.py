@@ -4,10 +4,11 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents import middleware as others
 from langchain_core.messages import HumanMessage, ToolMessage
+from langchain_core.tools import StructuredTool
 
 from bdi_plugin import BDIMiddleware, Policy, Store, declare
 from bdi_plugin.testing import ScriptedModel, calls, submits
-from tests.shop import ask
+from tests.shop import Agent, ask
 
 
 class Account:
@@ -61,11 +62,82 @@ def test_a_restated_read_cannot_turn_a_restated_write_into_a_new_one(agent, acco
     assert [call.tool for call in run.steps] == ["balance", "withdraw"]
 
 
-def test_an_undeclared_read_s_old_result_is_not_passed_on(agent, account):
+def test_a_call_that_a_new_write_may_have_changed_runs_again(agent, account):
     later = "c = withdraw()\nd = balance(_after=[c])\ne = mail(amount=d)"
-    made = agent(["a = balance()\nb = bdi.replan(_after=[a])", later, "pass"], account.tools)
-    made()
-    assert account.mailed == [] and "not declared read-only" in made.told()
+    agent(["a = balance()\nb = bdi.replan(_after=[a])", later], account.tools)()
+    assert account.mailed == [70]
+
+
+def recording(*names):
+    made = []
+
+    def tool(name):
+        def call(what: str):
+            made.append((name, what))
+            return f"{name} number {len(made)}"
+
+        return StructuredTool.from_function(call, name=name, description="Acts.")
+
+    return made, [tool(name) for name in dict.fromkeys(names)]
+
+
+FIRST_THEN_OTHER = [
+    (("set_door", "locked"), ("set_door", "open"), {}, True),
+    (("lock", "D1"), ("unlock", "D1"), {}, True),
+    (("add_item", "mug"), ("remove_item", "mug"), {}, True),
+    (("paint", "red"), ("paint", "blue"), {"paint": {"idempotent": True}}, True),
+    (
+        ("pin", "a"),
+        ("pop", "a"),
+        {"pin": {"effects": ["up({what})"]}, "pop": {"effects": ["not up({what})"]}},
+        True,
+    ),
+    (("roll", "d6"), ("email", "x"), {"roll": {"repeatable": True}}, True),
+    (("add_item", "mug"), ("remove_item", "pen"), {}, False),
+    (("refund", "A1"), ("refund", "B2"), {}, False),
+    (("refund", "A1"), ("email", "A1"), {}, False),
+]
+
+
+@pytest.mark.parametrize(("first", "other", "declared", "again"), FIRST_THEN_OTHER)
+@pytest.mark.parametrize("by", ["nodes", "middleware", "host"])
+def test_a_repeated_write_runs_only_if_its_effect_may_differ(by, first, other, declared, again):
+    made, tools = recording(first[0], other[0])
+    plan = f'a = {first[0]}(what="{first[1]}")\nb = {other[0]}(what="{other[1]}", _after=[a])'
+    if by == "host":
+        host = ScriptedModel([submits(plan), calls((first[0], {"what": first[1]})), "Done."])
+        result = ask(create_agent(host, tools, middleware=[BDIMiddleware(declare=declared)]))
+        run = Store().get(result["bdi_run_id"])
+        assert result["messages"][-2].text == f"{first[0]} number {3 if again else 1}"
+    else:
+        plans = [f"{plan}\nc = bdi.replan(_after=[b])", f'd = {first[0]}(what="{first[1]}")']
+        run = Agent(by, "sync", plans, tools, declare=declared)()
+    assert made == [first, other, *[first] * again]
+    assert (run.status, run.steps[-1].status) == ("completed", "ok" if again else "reused")
+
+
+def test_the_host_repeats_its_own_writes_and_those_of_an_earlier_turn(account):
+    again = calls(("withdraw", {}))
+    script = [submits("a = withdraw()"), "Done.", again, calls(("withdraw", {})), "Done."]
+    agent = create_agent(ScriptedModel(script), account.tools, middleware=[BDIMiddleware()])
+    ask(agent, {"messages": [*ask(agent)["messages"], HumanMessage("Twice more")]})
+    assert account.left == 10
+
+
+def test_a_look_up_that_is_spelt_anew_does_not_make_the_write_after_it_new(agent):
+    refunded = []
+
+    def find(name: str) -> str:
+        """Is not declared read-only."""
+        return "A1"
+
+    def refund(order: str):
+        """Writes."""
+        refunded.append(order)
+
+    plans = ['a = find(name="Ana")\nb = refund(order=a)\nc = bdi.replan(_after=[b])']
+    agent([*plans, 'd = find(name="ana")\ne = refund(order=d)'], [find, refund])()
+    assert refunded == ["A1"]
 
 
 @pytest.mark.parametrize("inner", [[], [others.ToolRetryMiddleware(max_retries=0)]])

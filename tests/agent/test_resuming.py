@@ -1,3 +1,4 @@
+import asyncio
 import signal
 import subprocess
 import sys
@@ -5,11 +6,18 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from blockbuster import blockbuster_ctx
+from langchain.agents import create_agent
+from langchain_core.embeddings import DeterministicFakeEmbedding
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.types import Command, interrupt
 
-from bdi_plugin import Store
-from tests.shop import CHAIN, PLAN
+from bdi_plugin import BDIMiddleware, Library, Store, idempotency_key
+from bdi_plugin.runtime.snapshots import NO_RESULT
+from bdi_plugin.testing import ScriptedModel
+from tests.shop import CHAIN, PLAN, REQUEST, Agent, ask, assert_valid_history
 
 
 @pytest.mark.parametrize("approved", [True, False])
@@ -106,3 +114,104 @@ def test_a_killed_run_resumes_with_no_finished_step_run_twice(shell, driver):
     assert [n for n, _ in made] == ["1", "2", "3", "3", "4"]
     assert made[2] == made[3]
     assert [(run.status, len(run.steps)) for run in Store().runs()] == [("completed", 4)]
+
+
+def history_of(made, thread="t"):
+    return list(made.graph.get_state_history({"configurable": {"thread_id": thread}}))[::-1]
+
+
+def test_every_fork_is_a_new_run_with_its_own_keys(agent):
+    keys = []
+
+    def pay(n: int):
+        """Pays."""
+        keys.append(idempotency_key())
+
+    made = agent(
+        lambda _: "a = pay(n=1)\nb = pay(n=2, _after=[a])", [pay], checkpointer=InMemorySaver()
+    )
+    first = made(thread_id="t")
+    Store().feedback(first.id, 1)
+    forks = [made(None, **state.config["configurable"]) for state in history_of(made)[:-1]]
+    assert len({run.id for run in [first, *forks]}) == len(forks) + 1 == len(list(Store().runs()))
+    assert {(run.status, run.score) for run in forks} == {("completed", None)}
+    assert Store().get(first.id).score == 1
+    assert len(set(keys)) == len(keys) > 4
+
+
+def test_a_host_that_reuses_its_ids_gets_new_keys():
+    keys = []
+
+    def pay():
+        """Pays."""
+        keys.append(idempotency_key())
+
+    asked = AIMessage("", tool_calls=[{"name": "pay", "args": {}, "id": "call_0"}])
+    agent = create_agent(ScriptedModel([asked, "ok"] * 2), [pay], middleware=[BDIMiddleware()])
+    ask(agent), ask(agent)
+    assert len(set(keys)) == 2
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        'a = work(job="charge")\nb = work(job="ship", _after=[a])',
+        'a = work(job="charge")\nb = work(job="ship")',
+        'a = [work(job=item) for item in ["charge", "ship"]]',
+    ],
+)
+@pytest.mark.parametrize("shell", ["nodes", "middleware"])
+def test_a_finished_write_survives_cancellation(shell, plan):
+    config, shipping = {"configurable": {"thread_id": "t"}}, asyncio.Event()
+
+    async def work(job: str) -> str:
+        """Charges at once, and never finishes shipping."""
+        if job == "ship":
+            shipping.set()
+            await asyncio.Event().wait()
+        return "receipt-77"
+
+    async def cancel_and_go_on():
+        async with AsyncSqliteSaver.from_conn_string("saved.db") as saver:
+            graph = Agent(shell, "async", [plan], [work], checkpointer=saver).graph
+            running = asyncio.create_task(graph.ainvoke({"messages": ["Go"]}, config))
+            await shipping.wait()
+            while "receipt-77" not in str([one async for one in saver.alist(None)]):
+                await asyncio.sleep(0.01)
+            running.cancel()
+            await asyncio.gather(running, return_exceptions=True)
+            [cancelled] = Store().runs()
+            # Another process takes the next request.
+            graph = Agent(shell, "async", ["pass"], [work], checkpointer=saver).graph
+            return cancelled, await graph.ainvoke({"messages": ["Go on"]}, config)
+
+    cancelled, result = asyncio.run(cancel_and_go_on())
+    for run in (cancelled, Store().get(cancelled.id)):
+        outcomes = {call.args["job"]: call.status for call in run.steps}
+        assert (run.status, outcomes) == ("failed", {"charge": "ok", "ship": "unknown"})
+    assert_valid_history(result["messages"])
+    said = [message.text for message in result["messages"] if message.text]
+    assert said == ["Go", "receipt-77", NO_RESULT, "Go on", "Done."]
+
+
+@pytest.mark.parametrize("shell", ["nodes", "middleware"])
+def test_nothing_blocks_the_event_loop(shop, shell):
+    async def run():
+        with blockbuster_ctx() as checks:
+            # LangGraph's server allows these.
+            for name in (
+                "threading.Lock.acquire",
+                "os.stat",
+                "os.listdir",
+                "io.TextIOWrapper.read",
+                "io.BufferedReader.read",
+            ):
+                checks.functions[name].deactivate()
+            library = Library(embeddings=DeterministicFakeEmbedding(size=8))
+            options = {"library": library, "max_tools": 4, "checkpointer": InMemorySaver()}
+            graph = Agent(shell, "async", [PLAN], shop.tools, **options).graph
+            return await graph.ainvoke(
+                {"messages": [REQUEST]}, {"configurable": {"thread_id": "t"}}
+            )
+
+    assert Store().get(asyncio.run(run())["bdi_run_id"]).status == "completed"

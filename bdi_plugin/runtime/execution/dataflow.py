@@ -8,52 +8,53 @@ fixed order, level by level, and each waits for its own parents.
 import asyncio
 import contextvars
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, wait
-from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import ToolMessage
 from langgraph.config import get_config
 from langgraph.errors import GraphInterrupt
 from langgraph.func import entrypoint, task
 from langgraph.prebuilt import ToolNode
 from langgraph.runtime import get_runtime
-from langgraph.types import Command
 
 from bdi_plugin.catalog.catalog import Catalog
-from bdi_plugin.effects import Effect, Work, calling, invoking, run_async, run_sync
+from bdi_plugin.effects import CANCELLED, Effect, Work, calling, invoking, run_async, run_sync
 from bdi_plugin.langgraph_compat import tool_node_input
 from bdi_plugin.plans.graph import Graph
-from bdi_plugin.plans.steps import LLM
+from bdi_plugin.plans.steps import LLM, Step
 from bdi_plugin.records.run import Call, Turn
 from bdi_plugin.records.tool_results import result_from, with_outcome
+from bdi_plugin.runtime.call_ids import key_of
 from bdi_plugin.runtime.events import emit_event
 from bdi_plugin.runtime.execution.durability import wait_for_checkpoint
 from bdi_plugin.runtime.execution.guard import ToolCallGuard, replies_to
 from bdi_plugin.runtime.execution.model_step import run_model_step
+from bdi_plugin.runtime.execution.reports import Made, absorb
 from bdi_plugin.runtime.schedule import Outcome, outcome_of
 from bdi_plugin.runtime.session import Session
-from bdi_plugin.runtime.snapshots import write_snapshot
+from bdi_plugin.runtime.snapshots import write_interrupted, write_snapshot
+from bdi_plugin.runtime.steering import steering
 
 _JOB: contextvars.ContextVar["_Job"] = contextvars.ContextVar("bdi_job")
 _GUARD: contextvars.ContextVar[ToolCallGuard] = contextvars.ContextVar("bdi_guard")
 
-# What a task returns, and the checkpointer keeps: {"call", "turn", "returned"}.
-_Made = dict[str, Any]
+RUN_KEY = "bdi_run"
+"""The key in the metadata of the tasks' checkpoints that holds their run's id."""
 
 
 def run_steps(session: Session) -> Work[None]:
-    """Run every step of the plan that can run, and add the calls to the run."""
+    """Run the steps that can run before the graph's state must be updated, and add their calls."""
     job = _Job(session)
     if job.steps:
         yield from write_snapshot(session, "running")
         yield from wait_for_checkpoint()
         # Waiting tasks hold their threads, so the pool must never be what limits them.
         config: Any = {"max_concurrency": 2 * session.settings.limits.steps + 8}
+        config["metadata"] = {**get_config().get("metadata", {}), RUN_KEY: session.run.id}
         token = _JOB.set(job)
         try:
             done = yield Effect(
@@ -63,12 +64,15 @@ def run_steps(session: Session) -> Work[None]:
             yield from write_snapshot(session, "waiting", steps=list(job.calls.values()))
             # LangGraph lists an interrupt once for its task, and again for each that passed it on.
             raise GraphInterrupt(list({one.id: one for one in pause.args[0]}.values())) from None
+        except CANCELLED:
+            yield from write_interrupted(session, list(job.calls.values()))
+            raise
         except Exception:
             session.amend(steps=list(job.calls.values()))
             raise
         finally:
             _JOB.reset(token)
-        job.absorb(done)
+        absorb(session, done)
 
 
 class _Job:
@@ -78,9 +82,13 @@ class _Job:
         self.session = session
         self.schedule = session.schedule()
         plan, self.outcomes = session.plan, dict(session.state.outcomes)
-        self.steps = [
-            plan.steps[at] for at in plan.graph.order if plan.steps[at].id not in self.outcomes
-        ]
+        # What follows a step that steers must wait until LangGraph has applied its `Command`.
+        left = [at for at in plan.graph.order if plan.steps[at].id not in self.outcomes]
+        later = 0
+        for at in left:
+            if steering(plan.steps[at], session.catalog) in ("update", "handoff"):
+                later |= plan.graph.descendants[at]
+        self.steps = [plan.steps[at] for at in left if not later >> at & 1]
         self.results = session.results()
         self.calls = {call.id: call for call in session.run.steps}
         self.futures: dict[str, Any] = {}
@@ -121,38 +129,44 @@ class _Job:
         with self.lock:
             for report in reports:
                 self._note(report)
-            fanned = (
-                sum(call.item is not None and call.step != name for call in self.calls.values())
-                if step.each
-                else 0
-            )
-        prepared = self.schedule.prepare(step, self.outcomes, self.results, fanned)
-        made: list[_Made] = []
-        if isinstance(prepared, str):
-            outcome: Outcome = prepared
-        else:
-            if step.each is None:
-                made = [(yield from self.call(prepared[0]))]
-            else:
-                made = yield from _gather([start_call(call.model_dump_json()) for call in prepared])
-            outcome = outcome_of([Call.model_validate_json(one["call"]) for one in made])
-        self._announce("step_finished", step=name, tool=step.tool, outcome=outcome)
+            calls = list(self.calls.values())
+        fanned = sum(c.item is not None and c.step != name for c in calls) if step.each else 0
+        prepared = self.schedule.prepare(step, self.outcomes, self.results, fanned, calls)
+        outcome, made = yield from self._make(step, prepared, start_call)
+        if outcome:
+            self._announce("step_finished", step=name, tool=step.tool, outcome=outcome)
         info = get_runtime().execution_info
         return {"step": name, "outcome": outcome, "made": made, "task": info and info.task_id}
+
+    def _make(
+        self, step: Step, prepared: Outcome | list[Call], start_call: Any
+    ) -> Work[tuple[Outcome | None, list[Made]]]:
+        """Make a step's calls. A loop over a tool that steers makes one, and has no outcome yet."""
+        if isinstance(prepared, str):
+            return prepared, []
+        if step.each is None:
+            made = [(yield from self.call(prepared[0]))]
+            return outcome_of([self.calls[prepared[0].id]]), made
+        done = {call.item: call for call in self.session.run.steps if call.step == step.id}
+        left = [call for call in prepared if call.item not in done]
+        now = left[:1] if steering(step, self.session.catalog) in ("update", "handoff") else left
+        made = yield from _gather([start_call(call.model_dump_json()) for call in now])
+        calls = [*done.values(), *(Call.model_validate_json(one["call"]) for one in made)]
+        return outcome_of(calls) if len(now) == len(left) else None, made
 
     def _note(self, report: dict[str, Any]) -> None:
         """Record a finished step's report.
 
         Its children call this, because a task replayed from a checkpoint runs none of this code.
         """
-        if (name := report["step"]) not in self.outcomes:
+        if (name := report["step"]) not in self.outcomes and report["outcome"]:
             calls = [Call.model_validate_json(one["call"]) for one in report["made"]]
             self.calls |= {call.id: call for call in calls}
             if report["outcome"] == "done":
                 self.results[name] = result_from(self.schedule.plan.by_id[name], calls)
             self.outcomes[name] = report["outcome"]
 
-    def call(self, call: Call) -> Work[_Made]:
+    def call(self, call: Call) -> Work[Made]:
         turn: Turn | None = None
         returned: list[Any] = []
         if call.status == "pending":
@@ -162,7 +176,7 @@ class _Job:
             elif reason := self._admit(call):
                 call = call.but(status="vetoed", error=reason)
             else:
-                call, turn = yield from run_model_step(call, self.session.answer_model)
+                call, turn = yield from run_model_step(call, self.session)
         with self.lock:
             self.calls[call.id] = call
         return {
@@ -173,11 +187,8 @@ class _Job:
 
     def _tool_call(self, call: Call) -> Work[tuple[Call, list[Any]]]:
         deps, tool = self.session.deps, self.session.catalog[call.tool]
-        token = _GUARD.set(
-            ToolCallGuard(
-                call, tool, self._admit, self._review, [*deps.catalogs.slots(tool), *self.slots]
-            )
-        )
+        key, slots = key_of(self.session.run.id, call), [*deps.catalogs.slots(tool), *self.slots]
+        token = _GUARD.set(ToolCallGuard(call, tool, key, self._admit, self._review, slots))
         asked = {"name": call.tool, "args": call.args, "id": call.id, "type": "tool_call"}
         try:
             output = yield invoking(self.tools, tool_node_input(asked, self.session.graph_state))
@@ -225,46 +236,6 @@ class _Job:
     def _announce(self, event: str, **details: Any) -> None:
         self.outer.copy().run(partial(emit_event, self.session.run.id, event, **details))
 
-    def absorb(self, reports: Sequence[dict[str, Any]]) -> None:
-        """Add the calls to the run, and to the messages as one AI message and results per level."""
-        session, graph = self.session, self.schedule.plan.graph
-        levels: dict[int, list[_Made]] = defaultdict(list)
-        for report in reports:
-            session.state.outcomes[report["step"]] = report["outcome"]
-            levels[graph.levels[graph.position[report["step"]]]] += report["made"]
-        for level in sorted(levels):
-            session.state.waves += 1
-            noted = {"wave": session.state.waves, "reasoning": session.state.reasoning}
-            session.state.reasoning = ""
-            calls = [Call.model_validate_json(one["call"]).but(**noted) for one in levels[level]]
-            session.add_calls(calls)
-            for one in levels[level]:
-                if one["turn"]:
-                    session.add_turn(Turn.model_validate_json(one["turn"]))
-            self._exchange(calls, [one["returned"] for one in levels[level]])
-
-    def _exchange(self, calls: list[Call], returned: list[list[Any]]) -> None:
-        messages: list[BaseMessage] = []
-        for item in (item for items in returned for item in items):
-            if not isinstance(item, Command):
-                messages.append(item)
-            elif isinstance(item.update, dict):
-                update, known = dict(item.update), {m.id for m in self.session.messages} - {None}
-                given = convert_to_messages(update.pop("messages", []))
-                messages += [message for message in given if message.id not in known]
-                self.session.commands.append(replace(item, update=update))
-            else:
-                self.session.commands.append(item)
-        asked = [
-            {"name": c.tool, "args": c.args, "id": c.id}
-            for c, items in zip(calls, returned, strict=True)
-            if items
-        ]
-        if asked:
-            # Providers want the results straight after the calls, before any other message.
-            messages.sort(key=lambda message: not isinstance(message, ToolMessage))
-            self.session.new_messages += [AIMessage("", tool_calls=asked), *messages]
-
 
 @lru_cache(maxsize=64)
 def _tool_node(catalog: Catalog) -> ToolNode:
@@ -301,12 +272,12 @@ def _named(name: str) -> Callable[[Any], Any]:
 
 
 @_named("bdi_call")
-def _call(call: str) -> _Made:
+def _call(call: str) -> Made:
     return run_sync(_JOB.get().call(Call.model_validate_json(call)))
 
 
 @_named("bdi_call")
-async def _acall(call: str) -> _Made:
+async def _acall(call: str) -> Made:
     return await run_async(_JOB.get().call(Call.model_validate_json(call)))
 
 

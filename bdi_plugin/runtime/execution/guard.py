@@ -3,7 +3,6 @@
 import functools
 import threading
 import time
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -18,9 +17,10 @@ from langgraph.types import Command, interrupt
 from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.effects import Effect, Work, invoking, run_async, run_sync
 from bdi_plugin.langgraph_compat import ToolInvocationError, ToolOutputMixin
-from bdi_plugin.plain_data import decode_json, jsonable
+from bdi_plugin.plain_data import convert, decode_json, is_json, jsonable
+from bdi_plugin.plans.values import as_text
 from bdi_plugin.records.run import Call
-from bdi_plugin.records.tool_results import FAILED, NOTE, TIMED_OUT, with_outcome
+from bdi_plugin.records.tool_results import FAILED, NOTE, TIMED_OUT, fingerprint, with_outcome
 from bdi_plugin.runtime.execution.attempts import OverdueError, attempt, holding, is_timeout
 
 _KEY: ContextVar[str | None] = ContextVar("bdi_idempotency_key", default=None)
@@ -46,13 +46,17 @@ class ToolCallGuard:
 
     call: Call
     tool: Tool
+    key: str
+    """The call's idempotency key."""
     before: Veto | None = None
     after: Veto | None = None
     slots: Sequence[threading.Semaphore] = ()
     edited: bool = False
     """Whether middleware or a person changed the call after it was requested."""
-    reached: Callable[[bool], None] = lambda timed_out: None
-    """Called when the call reaches its tool, because wrappers can hide that in the message."""
+    first: Call | None = None
+    """The finished write that this call repeats, whose result it gets without running."""
+    observe: Callable[[dict[str, Any]], None] = lambda note: None
+    """Is told what was seen at the tool, because wrappers can drop that from the message."""
 
     def around(
         self, request: ToolCallRequest, handle: Callable[[ToolCallRequest], Effect]
@@ -60,11 +64,13 @@ class ToolCallGuard:
         """Make the call through `handle`. A veto or rejection returns an error `ToolMessage`."""
         if self.before is not None:
             if reason := self.before(self.call):
-                return self._refusal("vetoed", f"Not run: {reason}")
+                return self._reply("vetoed", f"Not run: {reason}")
+            if self.first is not None:
+                return self._reply("reused", as_text(self.first.result))
             if self.tool.traits.approval and not self._approved():
-                return self._refusal("rejected", "Not run: a person rejected this call.")
+                return self._reply("rejected", "Not run: a person rejected this call.")
         if request.tool is None:
-            self.reached(False)
+            self.observe({})
         else:
             request = request.override(tool=self._proxy(request.tool))
         try:
@@ -78,7 +84,7 @@ class ToolCallGuard:
         for message in replies_to(result, self.call.id) if self.after else ():
             done = with_outcome(self.call, message, self.tool)
             if self.after and done.status == "ok" and (reason := self.after(done)):
-                return self._refusal(
+                return self._reply(
                     "withheld", f"The call was made, but its result is withheld: {reason}"
                 )
         return result
@@ -87,12 +93,12 @@ class ToolCallGuard:
         answer = interrupt({"tool": self.call.tool, "args": self.call.args, "step": self.call.step})
         return (answer.get("type") if isinstance(answer, dict) else answer) in (True, "approve")
 
-    def _refusal(self, status: str, text: str) -> ToolMessage:
+    def _reply(self, status: str, text: str) -> ToolMessage:
         return ToolMessage(
             text,
             name=self.call.tool,
             tool_call_id=self.call.id,
-            status="error",
+            status="success" if status == "reused" else "error",
             response_metadata={NOTE: {"status": status}},
         )
 
@@ -116,7 +122,7 @@ class ToolCallGuard:
             twin = None
         unsafe = is_timeout(error) and not self.tool.traits.read_only
         if twin is None or getattr(twin, "message", None) != text or unsafe:
-            return self._refusal("timeout" if is_timeout(error) else "error", text)
+            return self._reply("timeout" if is_timeout(error) else "error", text)
         raise twin from error
 
     def _proxy(self, tool: BaseTool) -> BaseTool:
@@ -133,13 +139,13 @@ class ToolCallGuard:
         args = {k: v for k, v in given["args"].items() if k in call.args or k in declared}
         edited = args != call.args
         if edited and self.before and (reason := self.before(call.but(args=jsonable(args)))):
-            return self._refusal("vetoed", f"Not run: {reason}")
+            return self._reply("vetoed", f"Not run: {reason}")
         raw: list[Any] = []
         # LangChain swallows an argument that is named `config`, so it is passed separately.
         capture = _CAPTURE.set((raw, {"config": args["config"]} if "config" in args else {}))
         tool = _capturing(tool)
-        token, started, clock = _KEY.set(call.id), time.time(), time.perf_counter()
-        self.reached(False)
+        token, started, clock = _KEY.set(self.key), time.time(), time.perf_counter()
+        self.observe({})
         try:
             if call.step is None:
                 result = yield invoking(tool, given, config)
@@ -148,9 +154,9 @@ class ToolCallGuard:
                     self.slots, attempt(tool, self.tool.traits, given, config)
                 )
         except OverdueError as error:
-            result = self._refusal("timeout", f"{TIMED_OUT}: {error}. It may still take effect.")
+            result = self._reply("timeout", f"{TIMED_OUT}: {error}. It may still take effect.")
         except Exception as error:
-            self.reached(is_timeout(error))
+            self.observe({"timed_out": is_timeout(error)})
             raise
         finally:
             _KEY.reset(token)
@@ -159,8 +165,9 @@ class ToolCallGuard:
         seen = {"started": started, "seconds": time.perf_counter() - clock}
         made = {"tool": call.tool, "args": jsonable(args)} if edited or self.edited else {}
         for message in replies_to(result, call.id):
-            note = {**message.response_metadata.get(NOTE, {}), **seen, **_value_note(message, raw)}
-            message.response_metadata[NOTE] = {**note, **made}
+            note = {**message.response_metadata.get(NOTE, {}), **seen, **fingerprint(message)}
+            self.observe(note)
+            message.response_metadata[NOTE] = {**note, **_value_note(raw), **made}
         return result
 
 
@@ -218,16 +225,16 @@ def _wrapped(function: Any, synchronous: bool) -> Any:
     return functools.wraps(function)(call if synchronous else acall)
 
 
-def _value_note(message: ToolMessage, raw: list[Any]) -> dict[str, Any]:
-    """Return the metadata that recovers a tool's value, even if text is later put before it."""
-    text = message.text
-    note = {"length": len(text), "check": zlib.crc32(text.encode(errors="replace"))}
-    if raw and isinstance(message.content, str) and not isinstance(raw[0], ToolOutputMixin):
-        # Content blocks aside, LangChain writes JSON where it can and `str` where it cannot.
-        # JSON objects that a tool returned as text are still read as data.
-        decoded = decode_json(text)
-        if isinstance(decoded, str) != isinstance(raw[0], str) and not isinstance(
-            decoded, dict | list
-        ):
-            return {**note, "value": jsonable(raw[0])}
-    return note
+def _value_note(raw: list[Any]) -> dict[str, Any]:
+    """Return the metadata that holds a tool's value, if that cannot be read from the message."""
+    if not raw or isinstance(value := raw[0], ToolOutputMixin):
+        return {}
+    if isinstance(value, list) and any(isinstance(item, ToolOutputMixin) for item in value):
+        return {}
+    # Content blocks aside, LangChain writes JSON where it can and `str` where it cannot. Text that
+    # holds a JSON object or list is still read as data, but text such as "12" is not.
+    readable = not isinstance(value, str) or isinstance(decode_json(value), str | dict | list)
+    if readable and is_json(value):
+        return {}
+    data, inexact = convert(value)
+    return {"value": data, "inexact": inexact} if inexact else {"value": data}

@@ -9,20 +9,23 @@ from langchain_core.utils.json import parse_json_markdown
 from langgraph.errors import GraphBubbleUp
 
 from bdi_plugin import prompts
-from bdi_plugin.effects import Work, invoking
+from bdi_plugin.effects import Work
 from bdi_plugin.plain_data import jsonable
 from bdi_plugin.records.run import Call, Message, Turn
-from bdi_plugin.runtime.replies import NO_STREAM, turn_of
+from bdi_plugin.runtime.replies import turn_of, why_stopped
+from bdi_plugin.runtime.session import Session
 
 
-def run_model_step(call: Call, model: Any) -> Work[tuple[Call, Turn | None]]:
+def run_model_step(call: Call, session: Session) -> Work[tuple[Call, Turn | None]]:
     """Carry out a `bdi.llm` step. Its result is data, like any tool's."""
     asked, started, clock = prompts.model_step(call.args), time.time(), time.perf_counter()
     turn = None
     try:
-        reply: BaseMessage = yield invoking(model, [HumanMessage(asked)], NO_STREAM)
-        sent = [Message(role="user", content=asked)]
-        turn = turn_of(reply, model, time.perf_counter() - clock, kind="llm", prompt=sent)
+        reply: BaseMessage = yield session.call_model([HumanMessage(asked)])
+        sent, seconds = [Message(role="user", content=asked)], time.perf_counter() - clock
+        turn = turn_of(reply, session.answer_model, seconds, kind="llm", prompt=sent)
+        if stop := why_stopped(reply):
+            raise ValueError(f"its reply was {stop}")
         call = call.but(status="ok", result=_fields(turn.output, call.args.get("fields")))
     except GraphBubbleUp:
         raise

@@ -4,12 +4,12 @@ import re
 import time
 from typing import Literal
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, SystemMessage
 
 from bdi_plugin.effects import Work, invoking
-from bdi_plugin.plans.steps import CONTROL, LLM
 from bdi_plugin.plans.values import as_text
 from bdi_plugin.records.messages import text_of
+from bdi_plugin.runtime.notes import marked, note_on_calls, with_notes
 from bdi_plugin.runtime.replies import turn_of
 from bdi_plugin.runtime.session import Session
 from bdi_plugin.runtime.state import RECORD
@@ -34,9 +34,9 @@ def answer(session: Session) -> Work[Literal["bdi_record"]]:
     else:
         started = time.perf_counter()
         system = [SystemMessage(session.system_prompt)] if session.system_prompt else []
-        reply = yield invoking(
-            session.answer_model, [*system, *session.messages, *notes_for_answer(session)]
-        )
+        note = note_on_calls(session)
+        sent = [*system, *with_notes(session.messages, note)]
+        reply = marked((yield invoking(session.answer_model, sent)), note=note)
         session.add_turn(
             turn_of(reply, session.answer_model, time.perf_counter() - started, kind="answer")
         )
@@ -49,32 +49,6 @@ def answer(session: Session) -> Work[Literal["bdi_record"]]:
     session.amend(answer=text_of(reply))
     session.new_messages.append(reply)
     return RECORD
-
-
-def notes_for_answer(session: Session) -> list[BaseMessage]:
-    """Return a note for the answering model on what the tool messages do not show, if anything.
-
-    It lists the unused results of model steps, calls that could not be built, and skipped steps.
-    """
-    used = {name for step in session.plan.steps for name in step.inputs}
-    lines = [
-        f"- {call.args['prompt']}: {as_text(call.result)}"
-        if call.succeeded
-        else f"- `{call.tool}`: {call.error}"
-        for call in session.run.steps
-        if (call.tool == LLM and call.step not in used)
-        or (call.status == "vetoed" and not call.args)
-    ]
-    lines += [
-        f"- `{step.tool}` was not called, because its condition did not hold"
-        for step in session.plan.steps
-        if session.state.outcomes.get(step.id) == "skipped" and step.tool not in CONTROL
-    ]
-    return (
-        [HumanMessage("\n".join(["Notes on those calls, not from the user:", *lines]))]
-        if lines
-        else []
-    )
 
 
 def _only_chatted(session: Session) -> bool:

@@ -10,13 +10,14 @@ from bdi_plugin.plans.steps import ASK, SUBGOAL, Step
 from bdi_plugin.plans.values import as_text
 from bdi_plugin.records.run import Message
 from bdi_plugin.runtime.execution.dataflow import run_steps
+from bdi_plugin.runtime.schedule import SETTLED
 from bdi_plugin.runtime.session import Session
-from bdi_plugin.runtime.state import ANSWER, PLAN, Draft
+from bdi_plugin.runtime.state import ANSWER, EXECUTE, PLAN, Draft
 
 
-def execute(session: Session) -> Work[Literal["bdi_answer", "bdi_plan"]]:
+def execute(session: Session) -> Work[Literal["bdi_answer", "bdi_plan", "bdi_execute"]]:
     yield from run_steps(session)
-    return review(session)
+    return EXECUTE if session.steps_left else review(session)
 
 
 def review(session: Session) -> Literal["bdi_answer", "bdi_plan"]:
@@ -25,8 +26,10 @@ def review(session: Session) -> Literal["bdi_answer", "bdi_plan"]:
     The middleware calls this itself, after the host has made the plan's calls.
     """
     state = session.state
-    open_steps = [s for s in session.plan.steps if state.outcomes[s.id] not in ("done", "skipped")]
+    open_steps = [s for s in session.plan.steps if state.outcomes[s.id] not in SETTLED]
     reached = [step for step in open_steps if state.outcomes[step.id] == "reached"]
+    if "dropped" in state.outcomes.values() and not open_steps:
+        return ANSWER
     if failed := {step.id for step in open_steps if state.outcomes[step.id] == "failed"}:
         _after_failure(session, failed, open_steps)
     elif questions := [step for step in reached if step.tool == ASK]:

@@ -5,13 +5,13 @@ from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage, HumanMessage, SystemMessage
 
-from bdi_plugin.effects import Effect, Work, invoking
+from bdi_plugin.effects import NO_STREAM, Effect, Work, invoking, within
 from bdi_plugin.prompts import subgoal_text
 from bdi_plugin.records.messages import to_langchain
 from bdi_plugin.records.run import Message
 from bdi_plugin.runtime.briefing import briefing_for, run_details
 from bdi_plugin.runtime.planning_request import NEXT_KEY, PLANNING_KEY, PlanningRequest
-from bdi_plugin.runtime.replies import NO_STREAM, take_reply
+from bdi_plugin.runtime.replies import take_reply
 from bdi_plugin.runtime.session import Session
 from bdi_plugin.runtime.state import ANSWER, VERIFY, Draft
 
@@ -24,9 +24,7 @@ def plan(session: Session) -> Work[Literal["bdi_verify"]]:
         )
         return VERIFY
     # A retry lists more tools, in case the last attempt failed for lack of one.
-    briefing = yield from briefing_for(
-        session, host=False, wider=any(draft.attempts for draft in drafts)
-    )
+    briefing = yield from briefing_for(session, wider=any(draft.attempts for draft in drafts))
     run, rest = session.run, run_details(session, session.run.instructions)
     opening = [
         Message(role="system", content=f"\n\n{rest}"),
@@ -39,12 +37,12 @@ def plan(session: Session) -> Work[Literal["bdi_verify"]]:
     planner = session.answer_model if session.state.handed_over else session.planner
     started = time.perf_counter()
     if len(sent) == 1:
-        replies = [(yield invoking(planner, sent[0], NO_STREAM))]
+        asking = invoking(planner, sent[0], NO_STREAM)
     else:
         config = {**NO_STREAM, "max_concurrency": min(len(sent), 32)}
-        replies = yield Effect(
-            lambda: planner.batch(sent, config), lambda: planner.abatch(sent, config)
-        )
+        asking = Effect(lambda: planner.batch(sent, config), lambda: planner.abatch(sent, config))
+    replies = yield within(session.settings.limits.planner_seconds, asking, "the planner")
+    replies = [replies] if len(sent) == 1 else replies
     for draft, reply in zip(drafts, replies, strict=True):
         fields: dict[str, Any] = {"briefing": briefing, "prompt": [*opening, *draft.exchange]}
         if following := reply.response_metadata.get(NEXT_KEY):

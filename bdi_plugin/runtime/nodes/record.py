@@ -9,6 +9,7 @@ from bdi_plugin.plans.plan import Plan
 from bdi_plugin.records.lifting import lift, shape_of
 from bdi_plugin.records.run import Feedback, Run
 from bdi_plugin.runtime.events import emit_event
+from bdi_plugin.runtime.schedule import SETTLED
 from bdi_plugin.runtime.session import Session
 from bdi_plugin.runtime.snapshots import as_stored
 
@@ -23,6 +24,15 @@ def record(session: Session) -> Work[Literal[""]]:
     yield blocking(partial(_finish, session))
     emit_event(session.run.id, "finished", status=session.run.status)
     return ""
+
+
+def note_handoff(session: Session) -> None:
+    """Before recording a run that a tool has handed to the parent graph, note what it left."""
+    if left := [
+        s.tool for s in session.plan.steps if session.state.outcomes.get(s.id) not in SETTLED
+    ]:
+        error = f"a tool handed over to another agent before `{left[0]}` had run"
+        session.amend(error=session.run.error or error)
 
 
 def _unrecovered(run: Run) -> str | None:

@@ -38,7 +38,7 @@ def repair(session: Session) -> Work[Literal["bdi_execute", "bdi_plan"]]:
             reasons = "; ".join(str(problem) for problem in problems[:5])
             session.give_up(f"no valid plan after {max(draft.attempts, 1)} attempts: {reasons}")
             break
-        examples = yield blocking(partial(examples_of_fixes, session, findings(problems, whole)))
+        examples = yield from examples_of_fixes(session, findings(problems, whole))
         draft.exchange += [
             Message(
                 role="assistant", content=prompts.clipped((draft.text or "").strip()) or "(nothing)"

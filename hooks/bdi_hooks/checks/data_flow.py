@@ -18,14 +18,23 @@ from bdi_plugin.extend import (
     Results,
     Shape,
     Step,
+    Text,
     UnknownFieldError,
     leaves,
+    literals,
     shape_at,
     suggest,
     write_value,
 )
 
-_QUOTED = re.compile(r"\$\{?(\w+)[\w.\[\]]*\}?|(\w+)\.[\w.\[\]]+|.*\{ ?(\w+)\.[\w.\[\]]+ ?\}.*")
+_QUOTED = re.compile(r"(\w+)\.[\w.\[\]]+")
+# How other planners refer to a step inside text: $s1, #E1, <node-0>, {{s1}} or <result of step 1>.
+_BY_ID = re.compile(r"[$#]\{?([^\W\d]\w*+)|<([\w\-]++)>|\{ ?(\w++)[.\[} ]")
+_BY_NUMBER = re.compile(
+    r"(?:\$\{?(?:steps?[.\[_]?)?|#E|\$\$PREV\[|\{\{ ?steps?[.\[_]?"
+    r"|<(?:node|step|GENERATED|result|output)[\-_ ]?(?:of )?(?:step )?)"
+    r"([0-9]{1,4})(?![0-9]|[.,][0-9])"
+)
 
 
 @hookimpl
@@ -33,7 +42,7 @@ def bdi_check(plan: Plan, catalog: Catalog, context: Context) -> Iterator[Proble
     results = Results(plan, catalog)
     yield from _past_a_stop(plan, catalog)
     for step in plan.steps:
-        yield from _control(step, plan)
+        yield from _control(step, plan, catalog)
         shapes: dict[Ref, Shape] = {}
         for ref in step.references():
             try:
@@ -57,18 +66,25 @@ def bdi_check(plan: Plan, catalog: Catalog, context: Context) -> Iterator[Proble
                         f"but {write_value(leaf)} is {shapes[leaf].describe()}"
                     )
                     yield Problem("type_mismatch", step.id, message)
-            elif _looks_like_reference(leaf, plan):
-                message = f"{write_value(leaf)} is passed as plain text; a reference has no quotes"
-                meant = not context.in_agent or leaf in (context.request or "")
+            elif quoted := _quoted_reference(leaf, step, plan):
+                message = (
+                    f"{write_value(quoted)} is passed as plain text; refer to a result as s1.field "
+                    'with no quotes, or as f"... {s1.field}"'
+                )
+                meant = not context.in_agent or quoted in (context.request or "")
                 yield Problem("quoted_reference", step.id, message, notice=meant)
 
 
-def _control(step: Step, plan: Plan) -> Iterator[Problem]:
+def _control(step: Step, plan: Plan, catalog: Catalog) -> Iterator[Problem]:
     if step.each is not None and step.tool in CONTROL and step.tool != LLM:
         yield Problem("misplaced_step", step.id, f"`{step.tool}` cannot be repeated in a loop")
     for name in step.inputs:
         if (source := plan.by_id.get(name)) and source.tool in (ASK, REPLAN):
             message = f"`{source.tool}` ends this plan and has no result; leave out what follows it"
+            yield Problem("misplaced_step", step.id, message)
+    for source in filter(None, map(plan.by_id.get, step.depends_on)):
+        if source.when is None and (tool := catalog.get(source.tool)) and tool.steers == "handoff":
+            message = f"`{source.tool}` hands over to another agent, so no step can follow it"
             yield Problem("misplaced_step", step.id, message)
 
 
@@ -104,6 +120,16 @@ def _fits(given: Shape, wanted: Shape, depth: int = 4) -> bool:
     return bool(kinds)
 
 
-def _looks_like_reference(value: Any, plan: Plan) -> bool:
-    found = isinstance(value, str) and len(value) < 400 and _QUOTED.fullmatch(value)
-    return bool(found and (found[1] or found[2] or found[3]) in plan.by_id)
+def _quoted_reference(value: Any, step: Step, plan: Plan) -> str | None:
+    """Return the part of a text that seems to refer to another step, or None."""
+    for text in literals(value) if isinstance(value, str | Text) else ():
+        if len(text) < 400 and (found := _QUOTED.fullmatch(text)) and found[1] in plan.by_id:
+            return text
+        for found in _BY_ID.finditer(text):
+            if (name := found[found.lastindex or 0]) in plan.by_id and name != step.id:
+                return found[0]
+        for found in _BY_NUMBER.finditer(text):
+            # Planners count from 0 or from 1, and refer only to the steps above.
+            if max(int(found[1]), 1) <= plan.graph.position[step.id]:
+                return found[0]
+    return None

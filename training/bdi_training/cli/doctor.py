@@ -55,6 +55,7 @@ def doctor(
         "data": lambda: _data(store, home, namespace) if stored else _verdict(0, ""),
     }
     if stored:
+        checks["planning"] = lambda: _planning(store, home)
         checks["tools"] = lambda: _tools(store, home, namespace)
     found = {name: _tried(check) for name, check in checks.items()}
     if as_json:
@@ -157,6 +158,20 @@ def _data(store: str | None, home: str | None, namespace: str | None) -> CheckRe
     if len(usable) > 1:
         counts += f"; they are of {len(usable)} namespaces, so train with --namespace"
     return _verdict(max(usable.values(), default=0), f": {counts}")
+
+
+def _planning(store: str | None, home: str | None) -> CheckResult:
+    from bdi_plugin.extend import offers_withdrawn
+
+    runs = open_store(store, home).runs(mode="plan", newest_first=True, limit=_MOST_RUNS)
+    notes = [
+        f"the agent with {', '.join(tools[:3])}{', ...' * (len(tools) > 3)} has stopped offering "
+        f"submit_plan to new threads, because {why}"
+        for tools, why in offers_withdrawn(runs)
+    ]
+    if not notes:
+        return CheckResult("ok", "no agent's runs show that it costs more than it saves")
+    return CheckResult("note", "; ".join([*notes, "pass always_offer=True to keep offering it"]))
 
 
 def _tools(store: str | None, home: str | None, namespace: str | None) -> CheckResult:

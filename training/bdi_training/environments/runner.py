@@ -43,6 +43,8 @@ class EpisodeRunner:
     ) -> None:
         self._planner, self._replans_failures = planner, limits.replans > 0
         limits = limits if self._replans_failures else replace(limits, replans=Limits().replans)
+        # Rollouts queue for one decoder, so a long wait is no sign of a stalled planner.
+        limits = replace(limits, planner_seconds=0)
         self._options = Options(
             store=False, limits=limits, plugins=[self, *plugins], library=library or False
         )

@@ -1,0 +1,119 @@
+"""Recovers the finished calls of a run that was cancelled, when its thread gets a new request.
+
+LangGraph saves each finished task, but discards those of an unfinished step on new input. Without
+them, the thread would not show a write that was made, and a model would ask for it again.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+
+from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.effects import Work, detached, within
+from bdi_plugin.langgraph_compat import TASK_RESULT, current_thread
+from bdi_plugin.plans.steps import LLM
+from bdi_plugin.records.run import Call, Run
+from bdi_plugin.records.tool_results import NOTE, result_from
+from bdi_plugin.runtime.checkpoints import list_checkpoints
+from bdi_plugin.runtime.execution.dataflow import RUN_KEY
+from bdi_plugin.runtime.execution.reports import Made, absorb
+from bdi_plugin.runtime.execution.waves import collect_results
+from bdi_plugin.runtime.schedule import outcome_of
+from bdi_plugin.runtime.session import Session
+from bdi_plugin.runtime.snapshots import INTERRUPTED, NO_RESULT, write_interrupted
+from bdi_plugin.runtime.state import EXECUTE
+
+_RECENT_CHECKPOINTS = 8
+_STORE_SECONDS = 0.3
+
+
+def recover_wave(session: Session) -> Work[list[BaseMessage]]:
+    """Return the middleware's messages, with a true result for each call of the last wave."""
+    messages = session.messages
+    waiting = {call.id: call for call in session.run.steps if call.status == "pending"}
+    asking = [
+        at
+        for at, message in enumerate(messages)
+        if isinstance(message, AIMessage) and any(c["id"] in waiting for c in message.tool_calls)
+    ]
+    if not asking:
+        return messages
+    start = end = asking[-1] + 1
+    while end < len(messages) and isinstance(messages[end], ToolMessage):
+        end += 1
+    results: dict[str, BaseMessage] = {name: _no_result(call) for name, call in waiting.items()}
+    results |= {m.tool_call_id: m for m in messages[start:end] if isinstance(m, ToolMessage)}
+    if any(NOTE not in m.response_metadata or m.text == NO_RESULT for m in results.values()):
+        saved = yield from list_checkpoints(current_thread(), limit=_RECENT_CHECKPOINTS)
+        for value in _pending_writes(reversed(saved), "messages"):
+            for message in value if isinstance(value, list) else [value]:
+                if isinstance(message, ToolMessage) and message.tool_call_id in waiting:
+                    results[message.tool_call_id] = message
+    collect_results(session, [messages[start - 1], *results.values()])
+    yield from _close(session)
+    return [*messages[:start], *results.values(), *messages[end:]]
+
+
+def recover_steps(session: Session) -> Work[list[BaseMessage]]:
+    """Return the messages for the calls that the graph's executor had made, or may have."""
+    if session.next_node == EXECUTE and (thread := current_thread()):
+        every_namespace = {"configurable": {"thread_id": thread["configurable"]["thread_id"]}}
+        saved = yield from list_checkpoints(every_namespace, filter={RUN_KEY: session.run.id})
+        returned = [v for v in _pending_writes(saved, TASK_RESULT) if isinstance(v, dict)]
+        made = [one for value in returned for one in value.get("made", [value]) if "call" in one]
+        if saved:
+            _replay(session, {Call.model_validate_json(one["call"]).id: one for one in made})
+    yield from _close(session)
+    return session.new_messages
+
+
+def _replay(session: Session, found: dict[str, Made]) -> None:
+    """Go through the steps as the executor did. A call that had no result may have started."""
+    schedule, results, outcomes = (
+        session.schedule(),
+        session.results(),
+        dict(session.state.outcomes),
+    )
+    known, reports = {call.id for call in session.run.steps}, []
+    for step in (session.plan.steps[at] for at in session.plan.graph.order):
+        if step.id in outcomes:
+            continue
+        if isinstance(prepared := schedule.prepare(step, outcomes, results, 0), str):
+            outcomes[step.id] = prepared
+            continue
+        made = [found.get(call.id) or _unknown(call) for call in prepared if call.id not in known]
+        calls = [Call.model_validate_json(one["call"]) for one in made]
+        outcomes[step.id], results[step.id] = outcome_of(calls), result_from(step, calls)
+        reports.append({"step": step.id, "outcome": outcomes[step.id], "made": made})
+    absorb(session, reports)
+
+
+def _unknown(call: Call) -> Made:
+    sent = call.status == "pending" and call.tool != LLM
+    return {"call": call.model_dump_json(), "turn": None, "returned": [_no_result(call)] * sent}
+
+
+def _no_result(call: Call) -> ToolMessage:
+    about = {NOTE: {"status": "unknown"}}
+    return ToolMessage(
+        NO_RESULT, name=call.tool, tool_call_id=call.id, status="error", response_metadata=about
+    )
+
+
+def _pending_writes(checkpoints: Any, channel: str) -> Iterator[Any]:
+    for saved in checkpoints:
+        yield from (value for _, name, value in saved.pending_writes or () if name == channel)
+
+
+def _close(session: Session) -> Work[None]:
+    """Store the run with its recovered calls, unless the store shows that it ended otherwise."""
+    if (run_writer := session.deps.run_writer) is None:
+        return
+    with suppress(Exception):
+        reading = detached(lambda: run_writer.store().get(session.run.id))
+        stored: Run = yield within(_STORE_SECONDS, reading, "the store")
+        if not stored.finished or stored.error == INTERRUPTED:
+            session.catalog = session.catalog if len(session.catalog) else Catalog(stored.tools)
+            yield from write_interrupted(session, session.run.steps)
