@@ -1,6 +1,8 @@
 """Builds the planner's prompts. Constant text comes first, for providers that cache prefixes."""
 
 import json
+import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -88,14 +90,15 @@ def declared_results(tools: Iterable[Tool]) -> list[str]:
 
 def learned_results(tools: Iterable[Tool], learned: Mapping[str, Schema], shown: str) -> list[str]:
     """List the field names that undeclared results were seen to have, each tool once a thread."""
-    lines = []
+    told = {name for names in re.findall(r"(?m)^(.*) -> ", shown) for name in names.split(", ")}
+    alike = defaultdict(list)
     for tool in tools:
-        if tool.name in learned and not tool.gives.fields and f"\n{tool.name} -> " not in shown:
+        if tool.name in learned and not tool.gives.fields and tool.name not in told:
             shape = Shape.of(learned[tool.name])
             item = shape.at(-1) if shape.kinds == frozenset({"array"}) else None
             if names := ",".join((item or shape).fields):
-                lines.append(f"{tool.name} -> " + (f"[{{{names}}}]" if item else f"{{{names}}}"))
-    return lines
+                alike[f"[{{{names}}}]" if item else f"{{{names}}}"].append(tool.name)
+    return [f"{', '.join(names)} -> {fields}" for fields, names in alike.items()]
 
 
 def signature(tool: Tool, learned: Schema | None = None) -> str:

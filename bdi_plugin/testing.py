@@ -129,9 +129,10 @@ class ScriptedModel(BaseChatModel):
         whole: Any = self._generate(messages, **kwargs).generations[0].message
         for word in re.findall(r"\s*\S+\s*", str(whole.text)):
             yield ChatGenerationChunk(message=AIMessageChunk(content=word))
+        asked = [{**call, "args": json.dumps(call["args"])} for call in whole.tool_calls]
         parts: Any = [
-            {**call, "args": json.dumps(call["args"]), "index": at}
-            for at, call in enumerate(whole.tool_calls)
+            {"name": call["name"], "args": call["args"], "id": call["id"], "index": at}
+            for at, call in enumerate([*asked, *whole.invalid_tool_calls])
         ]
         about = {
             "usage_metadata": whole.usage_metadata,

@@ -60,20 +60,15 @@ class Primed(ChatOpenAI):
         return super()._get_request_payload([*opening, *said], **options)
 
 
-def worked_examples(desk: SupportDesk, *, every_tool: bool) -> list[Any]:
-    """Return solved conversations for four kinds of request.
-
-    With `every_tool`, they cover every kind, and every tool that can end a plan.
-    """
+def worked_examples(desk: SupportDesk) -> list[Any]:
+    """Return solved conversations for every kind of request, and every tool that can end a plan."""
     first: dict[str, Any] = {}
     for task in desk.tasks("train"):
-        by_tool = every_tool and task.category in ("single", "sequential", "fork-join")
+        by_tool = task.category in ("single", "sequential", "fork-join")
         first.setdefault(task.reference.steps[-1].tool if by_tool else task.category, task)
-    kinds = first if every_tool else ("sequential", "clarifying", "fork-join", "no-tool")
-    tasks = [first[kind] for kind in kinds]
     return [
         message
-        for task in tasks
+        for task in first.values()
         for message in create_agent(reference_solver([task]), desk.start(task).tools).invoke(
             {"messages": task_messages(task)}
         )["messages"]
@@ -108,7 +103,6 @@ def setups(model: ChatOpenAI, home: Path) -> dict[str, Callable[[], list[Any]]]:
 
     return {
         "plain": list,
-        "plain+examples": list,
         "one-line": lambda: plugin(None),
         "one-line+library": lambda: plugin(None, library()),
         "planner": lambda: plugin(model),
@@ -152,9 +146,8 @@ def main() -> None:
     rows = [json.loads(line) for line in given.results.read_text().splitlines()]
     with served() as url, given.results.open("a", buffering=1) as results:
         options = {"base_url": url, "api_key": "none", "temperature": 0, "max_tokens": 200}
-        model = ChatOpenAI(**options)
+        model, shown = ChatOpenAI(**options), worked_examples(desk)
         for name in given.setups:
-            shown = worked_examples(desk, every_tool=name == "plain+examples")
             limit = ModelCallLimitMiddleware(run_limit=6)
             agent = create_agent(
                 Primed(shown=shown, **options),

@@ -18,14 +18,14 @@ from bdi_plugin.effects import Work, run_async, run_sync
 from bdi_plugin.errors import BDIError
 from bdi_plugin.langgraph_compat import set_output_schema
 from bdi_plugin.plugins.node import Node
-from bdi_plugin.runtime.checkpoints import load_state
+from bdi_plugin.runtime.checkpoints import load_state, parse_state, save_state
 from bdi_plugin.runtime.dependencies import Dependencies
 from bdi_plugin.runtime.loop import SUCCESSORS, begin, run_node, run_nodes
 from bdi_plugin.runtime.nodes.record import note_handoff
 from bdi_plugin.runtime.options import Options
 from bdi_plugin.runtime.recovery import recover_steps
 from bdi_plugin.runtime.session import Session
-from bdi_plugin.runtime.state import ANSWER, PLAN, PROGRESS, RECALL, RECORD, RunState
+from bdi_plugin.runtime.state import ANSWER, PLAN, PROGRESS, RECALL, RECORD
 from bdi_plugin.runtime.user_request import read_request
 
 _REQUEST_FIELDS = ("request", "input", "question", "query", "task")
@@ -180,7 +180,7 @@ class _Runner:
             handed = {**(leaving.update or {}), "messages": [*messages, *session.new_messages]}
             return replace(leaving, update=handed) if "messages" in self.declared else leaving
         last = self.node is deps.nodes[RECORD][-1]
-        update: dict[str, Any] = {PROGRESS: None if last else session.state.save()}
+        update: dict[str, Any] = {PROGRESS: None if last else save_state(session.state)}
         update[RUN_ID] = session.run.id
         if recovered:
             update["messages"] = recovered
@@ -208,7 +208,7 @@ class _Runner:
         self, state: Any, messages: list[BaseMessage]
     ) -> Work[tuple[list[BaseMessage], list[Any]]]:
         """Return the messages with the calls of the thread's cancelled run, and their update."""
-        left = RunState.model_validate_json(field(state, PROGRESS))
+        left = parse_state(field(state, PROGRESS))
         session = Session(self.bdi._deps, left, self.bdi._catalog)
         session.messages = messages[:-1]
         found = yield from recover_steps(session)

@@ -32,7 +32,7 @@ from bdi_plugin.effects import CANCELLED, Work, calling, run_async, run_sync
 from bdi_plugin.langgraph_compat import MODEL_CALL_COUNTS, checkpointer
 from bdi_plugin.records.messages import text_of
 from bdi_plugin.records.run import new_id
-from bdi_plugin.runtime.checkpoints import load_state
+from bdi_plugin.runtime.checkpoints import load_state, parse_state, save_state
 from bdi_plugin.runtime.dependencies import Dependencies
 from bdi_plugin.runtime.execution.waves import collect_results, ready_calls
 from bdi_plugin.runtime.loop import advance, begin, run_nodes
@@ -49,6 +49,7 @@ from bdi_plugin.runtime.user_request import read_request
 Mode = Literal["plan", "observe", "shadow", "off"]
 
 _OFF = "off"
+_FINISHED = "finished"
 _UNPLANNED = "unplanned"
 
 
@@ -101,6 +102,8 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         self._tools = HostTools(self._deps)
         writer = self._deps.run_writer
         self._savings = None if always_offer else Savings(writer.store if writer else None)
+        # Other middleware may send the agent back to its model after our `after_agent`.
+        self._finished: LRU[str, RunState] = LRU(256)
         self._new_ids: LRU[str, str] = LRU(10_000)
 
     def before_agent(self, state: BDIState, runtime: Runtime[Any]) -> dict[str, Any]:
@@ -145,9 +148,8 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         run_id = new_id()
         self._new_ids[run_id] = run_id
         update: dict[str, Any] = {RUN_ID: run_id, PROGRESS: None}
-        # A call is left pending only if the thread's last run was cancelled or abandoned.
-        if '"pending"' in (saved := state.get(PROGRESS) or ""):
-            left = Session(self._deps, RunState.model_validate_json(saved), self._tools.everything)
+        if (saved := state.get(PROGRESS)) not in (None, _OFF, _FINISHED):
+            left = Session(self._deps, parse_state(saved), self._tools.everything)
             left.messages = state["messages"]
             messages = yield from recover_wave(left)
             if messages != state["messages"] and left.run.mode == "plan":
@@ -158,13 +160,16 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         self, request: ModelRequest[Any], handler: Callable[[Any], Any]
     ) -> Work[ExtendedModelResponse[Any]]:
         state: Any = request.state
-        mode = self._choose(request) if state.get(PROGRESS) is None else None
-        if _OFF in (mode, state.get(PROGRESS)):
+        saved = state.get(PROGRESS)
+        is_new = saved is None or (saved == _FINISHED and state.get(RUN_ID) not in self._finished)
+        mode = self._choose(request) if is_new else saved
+        if mode == _OFF:
             response = yield calling(handler)(request)
             return ExtendedModelResponse(response, Command(update={PROGRESS: _OFF, RUN_ID: None}))
 
         catalog = self._tools.catalog(request.tools)
-        session = (yield from self._load(state, catalog)) or self._begin(request, catalog, mode)
+        session = yield from self._load(state, catalog)
+        session = session or self._begin(request, catalog, mode)
         collect_results(session, state["messages"])
         self._deps.returned.pop(session.run.id, None)
         model_calls, first_wave = session.run.model_calls, not session.run.steps
@@ -185,7 +190,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
             elif first_wave:
                 yield from write_snapshot(session, "running")
         self._last[session.run.id] = (session.catalog, request.model)
-        update = {PROGRESS: session.state.save(), RUN_ID: session.run.id}
+        update = {PROGRESS: save_state(session.state), RUN_ID: session.run.id}
         if session.run.model_calls == model_calls:
             update |= {name: state[name] - 1 for name in MODEL_CALL_COUNTS if state.get(name)}
         return ExtendedModelResponse(response, Command(update=update))
@@ -202,13 +207,13 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
             return _UNPLANNED
         return mode
 
-    def _begin(self, request: ModelRequest[Any], catalog: Catalog, mode: str | None) -> Session:
+    def _begin(self, request: ModelRequest[Any], catalog: Catalog, mode: str) -> Session:
         state: Any = request.state
         said = read_request(as_given(request).messages)
         # An id that was read back from a checkpoint is another object, and a fork may have used it.
         run_id = state.get(RUN_ID)
-        run_id = run_id if self._new_ids.get(run_id) is run_id else None
-        recorded = "plan" if mode in (None, _UNPLANNED) else str(mode)
+        run_id = run_id if self._new_ids.get(run_id) is run_id and not state.get(PROGRESS) else None
+        recorded = "plan" if mode == _UNPLANNED else mode
         session = begin(self._deps, said, catalog, state, recorded, run_id)
         session.messages, session.has_host = state["messages"], True
         if mode == _UNPLANNED:
@@ -222,7 +227,12 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
     ) -> Work[Session | None]:
         if (saved := state.get(PROGRESS)) in (None, _OFF):
             return None
-        run_state = yield from load_state(saved, own=own)
+        if saved != _FINISHED:
+            run_state = yield from load_state(saved, own=own)
+        elif finished := self._finished.get(state.get(RUN_ID)):
+            run_state = finished.model_copy(deep=True)
+        else:
+            return None
         if catalog is None:
             catalog = (self._last.get(run_state.run.id) or (self._tools.everything,))[0]
         session = Session(self._deps, run_state, catalog)
@@ -245,9 +255,8 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         # The host stops after `return_direct` tools, even in the middle of a plan.
         stopped = session.next_node == EXECUTE and isinstance(last, ToolMessage)
         if stopped and (ready_calls(session) or set(run_state.outcomes.values()) - set(SETTLED)):
-            return {"jump_to": "model", PROGRESS: run_state.save()}
-        # Other middleware may yet send the agent back to its model, within this same run.
-        kept = run_state.to_json()
+            return {"jump_to": "model", PROGRESS: save_state(run_state)}
+        self._finished[session.run.id] = run_state.model_copy()
         if session.next_node == EXECUTE and session.steps_left:
             session.amend(
                 status="failed", error="the agent was stopped before the plan had finished"
@@ -261,4 +270,4 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         _, host = self._last.get(session.run.id) or (None, None)
         if session.run.mode == "shadow" and (planner := self._deps.planner or host):
             self._shadows.cast(session, planner)
-        return {PROGRESS: kept, RUN_ID: session.run.id}
+        return {PROGRESS: _FINISHED, RUN_ID: session.run.id}

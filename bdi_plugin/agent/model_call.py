@@ -205,9 +205,9 @@ class HostModelCall:
         if self.host_plans:
             marks |= {"agent": self.key, "offered": session.run.offered_plans}
             marks["made_up"] = sorted(value for value in session.state.made_up if value in note)
-        reply, fault = as_submission(reply, session) if self.host_plans else (reply, None)
-        result[at] = reply = marked(reply, **marks)
         own = SUBMIT in session.catalog
+        reply, fault = (reply, None) if own else as_submission(reply, session)
+        result[at] = reply = marked(reply, **marks)
         submits = not own and any(call["name"] == SUBMIT for call in reply.tool_calls)
         if submits and not (reason := self._why_declined(reply)):
             result += (yield from self._safely(self._take_plan(reply, seconds, fault))) or []

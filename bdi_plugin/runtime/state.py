@@ -1,14 +1,13 @@
 """`RunState`: the part of a run that changes, and that a checkpoint keeps.
 
-Its JSON is a released format. Fields may be added with a default, and never renamed.
+Its JSON is a released format, which `checkpoints.py` writes and reads.
+Fields may be added with a default, and never renamed.
 """
 
 from __future__ import annotations
 
 from typing import Final, Literal
 
-from langgraph.runtime import get_runtime
-from lru import LRU
 from pydantic import BaseModel, Field
 
 from bdi_plugin.records.run import Call, Message, Run
@@ -79,27 +78,3 @@ class RunState(BaseModel):
     """The result for the host's latest `submit_plan` call."""
     saved_at: str = ""
     """The id of the checkpoint from which the node that saved this state started."""
-
-    def to_json(self) -> str:
-        info = get_runtime().execution_info
-        self.saved_at = info.checkpoint_id if info else ""
-        return self.model_dump_json()
-
-    def save(self) -> str:
-        """Return the JSON for the graph's state. This object must not be changed afterwards."""
-        text = self.to_json()
-        _SAVED[id(text)] = (text, self)
-        return text
-
-    @staticmethod
-    def still_held(text: str, *, own: bool = True) -> RunState | None:
-        """Return the state that this very invocation saved as `text`, if it is still in memory.
-
-        With `own=False` the result is shared, so do not change it.
-        """
-        _, state = (_SAVED.pop(id(text), None) if own else _SAVED.get(id(text))) or ("", None)
-        return state
-
-
-# Within an invocation, the next node is given the same string object, and need not parse it.
-_SAVED: LRU[int, tuple[str, RunState]] = LRU(256)

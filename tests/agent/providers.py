@@ -146,14 +146,22 @@ def _blocks(message, kind):
 class Gemini(Provider):
     turns = "contents"
 
+    def answer(self, body):
+        # The client gives this turn's planned calls the placeholder that Google documents for them.
+        for part in (part for turn in body["contents"] for part in turn["parts"]):
+            if part.get("thoughtSignature") == "skip_thought_signature_validator":
+                del part["thoughtSignature"]
+        return super().answer(body)
+
     def check(self, body):
         for one, two in pairwise(body["contents"]):
             asked = [part for part in one["parts"] if "functionCall" in part]
             assert (one["role"], two["role"]) != ("model", "model")
             assert len(asked) == sum("functionResponse" in part for part in two["parts"])
-            for part in asked[:1]:
-                own = part["functionCall"]["name"] == "submit_plan"
-                assert part["thoughtSignature"] == "c2lnbmVk" or not own
+            for part in asked:
+                assert ("thoughtSignature" in part) == (
+                    part["functionCall"]["name"] == "submit_plan"
+                )
 
     def reply(self, plan, body, name):
         parts = [{"text": "On it."}]

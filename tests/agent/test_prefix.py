@@ -26,7 +26,7 @@ PLANS = [
     'a = bdi.llm(prompt="Think")',
     "pass",
 ]
-BROKEN = {"name": "submit_plan", "args": '{"plan": "s1', "error": None}
+BROKEN = {"name": "submit_plan", "args": "{plan}}", "error": None}
 
 
 def random_reply(rng):

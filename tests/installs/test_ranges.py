@@ -1,5 +1,6 @@
 """The wheel, in a new environment and without constraints.txt, at each end of its ranges."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -9,13 +10,16 @@ import tomllib
 from importlib.metadata import distribution
 from pathlib import Path
 
+import httpx
 import pytest
 from uv import find_uv_bin
 
 from bdi_adapters.extras import EXTRAS as MODULES
 from bdi_adapters.registry import Registry
+from bdi_plugin import Store
 from tests.conftest import ROOT
 from tests.models import publish_random
+from tests.servers import free_port
 from tests.verification.test_beliefs import DOMAIN, PROBLEM
 
 pytestmark = pytest.mark.install
@@ -51,6 +55,66 @@ def install(wheel, extra, end):
     options = ["--python", python, "--system-certs", "--no-build", "--resolution", ENDS[end]]
     subprocess.run([uv, "pip", "install", *options, *wanted], check=True)
     return python
+
+
+SERVED = """
+from langchain.agents import create_agent
+from langchain_core.embeddings import DeterministicFakeEmbedding
+from bdi_plugin import BDI, BDIMiddleware, Library
+from bdi_plugin.testing import ScriptedModel, submits
+
+PLAN = "a = double(n=2)\\nb = double(n=a)"
+
+def double(n: int) -> int:
+    "Doubles."
+    return 2 * n
+
+def library():
+    return Library(embeddings=DeterministicFakeEmbedding(size=8), admit="completed")
+
+async def middleware():
+    model = ScriptedModel(lambda m: m[-1].text if m[-1].type == "tool" else submits(PLAN))
+    return create_agent(model, [double], middleware=[BDIMiddleware(library=library())])
+
+async def nodes():
+    model = ScriptedModel(lambda m: m[-1].text if m[-1].type == "tool" else PLAN)
+    return BDI(model, [double], library=library()).compile()
+"""
+
+
+@pytest.mark.slow
+def test_an_agent_runs_under_langgraph_dev_with_its_blocking_check(wheel):
+    python, port = install(wheel, "core", "newest"), free_port()
+    server = ["--python", python, "--system-certs", "langgraph-cli[inmem]>=0.4", wheel]
+    subprocess.run([find_uv_bin(), "pip", "install", *server], check=True)
+    Path("served.py").write_text(SERVED)
+    graphs = {name: f"./served.py:{name}" for name in ("middleware", "nodes")}
+    Path("langgraph.json").write_text(json.dumps({"dependencies": ["."], "graphs": graphs}))
+    command = [
+        python.with_name("langgraph"),
+        "dev",
+        "--no-browser",
+        "--no-reload",
+        f"--port={port}",
+    ]
+    quiet = {
+        "LANGGRAPH_CLI_NO_ANALYTICS": "1",
+        "LANGGRAPH_NO_VERSION_CHECK": "true",
+        "PYTHONPATH": "",
+    }
+    transport = httpx.HTTPTransport(retries=7)
+    client = httpx.Client(base_url=f"http://127.0.0.1:{port}", transport=transport, timeout=60)
+    with subprocess.Popen(command, env=os.environ | quiet) as running, client:
+        try:
+            for name in graphs:
+                thread = client.post("/threads", json={}).json()["thread_id"]
+                asked = {"assistant_id": name, "input": {"messages": ["Double 2 twice"]}}
+                for _ in range(2):
+                    result = client.post(f"/threads/{thread}/runs/wait", json=asked).json()
+                    assert result["messages"][-1]["content"] == "8"
+        finally:
+            running.terminate()
+    assert [run.status for run in Store().runs()] == ["completed"] * 4
 
 
 def arguments(extra, fixture):
