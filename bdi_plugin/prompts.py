@@ -71,7 +71,7 @@ FORK_JOIN = (
 )
 
 MOST_FACTS, MOST_MESSAGES = 200, 40
-_RESULT_CHARACTERS, _PROBLEMS_SHOWN = 4_000, 20
+_RESULT_CHARACTERS, _LEARNED_CHARACTERS, _PROBLEMS_SHOWN = 4_000, 400, 20
 
 
 def briefing(tools: Iterable[Tool], learned: Mapping[str, Schema], *, stepwise: bool) -> str:
@@ -89,16 +89,25 @@ def declared_results(tools: Iterable[Tool]) -> list[str]:
 
 
 def learned_results(tools: Iterable[Tool], learned: Mapping[str, Schema], shown: str) -> list[str]:
-    """List the field names that undeclared results were seen to have, each tool once a thread."""
-    told = {name for names in re.findall(r"(?m)^(.*) -> ", shown) for name in names.split(", ")}
+    """List the field names that undeclared results were seen to have, each tool once a thread.
+
+    No cache holds these lines, so a thread gets only a few, and those of read-only tools first.
+    """
+    listed = re.findall(r"(?m)^(.*) -> (.*)", shown)
+    told = {name for names, _ in listed for name in names.split(", ")}
     alike = defaultdict(list)
-    for tool in tools:
+    for tool in sorted(tools, key=lambda tool: not tool.traits.read_only):
         if tool.name in learned and not tool.gives.fields and tool.name not in told:
             shape = Shape.of(learned[tool.name])
             item = shape.at(-1) if shape.kinds == frozenset({"array"}) else None
             if names := ",".join((item or shape).fields):
                 alike[f"[{{{names}}}]" if item else f"{{{names}}}"].append(tool.name)
-    return [f"{', '.join(names)} -> {fields}" for fields, names in alike.items()]
+    lines, room = [], _LEARNED_CHARACTERS - sum(len(names + fields) for names, fields in listed)
+    for fields, tool_names in alike.items():
+        if room > 0:
+            lines.append(f"{', '.join(tool_names)} -> {fields}")
+            room -= len(lines[-1])
+    return lines
 
 
 def signature(tool: Tool, learned: Schema | None = None) -> str:

@@ -180,7 +180,7 @@ class _Runner:
             handed = {**(leaving.update or {}), "messages": [*messages, *session.new_messages]}
             return replace(leaving, update=handed) if "messages" in self.declared else leaving
         last = self.node is deps.nodes[RECORD][-1]
-        update: dict[str, Any] = {PROGRESS: None if last else save_state(session.state)}
+        update: dict[str, Any] = {PROGRESS: None if last else save_state(session.state, messages)}
         update[RUN_ID] = session.run.id
         if recovered:
             update["messages"] = recovered
@@ -208,7 +208,7 @@ class _Runner:
         self, state: Any, messages: list[BaseMessage]
     ) -> Work[tuple[list[BaseMessage], list[Any]]]:
         """Return the messages with the calls of the thread's cancelled run, and their update."""
-        left = parse_state(field(state, PROGRESS))
+        left = parse_state(field(state, PROGRESS), messages)
         session = Session(self.bdi._deps, left, self.bdi._catalog)
         session.messages = messages[:-1]
         found = yield from recover_steps(session)
@@ -224,7 +224,7 @@ class _Runner:
     def _session(self, state: Any, messages: list[BaseMessage]) -> Work[Session]:
         bdi = self.bdi
         if self.node.name != RECALL:
-            saved = yield from load_state(field(state, PROGRESS))
+            saved = yield from load_state(field(state, PROGRESS), messages)
             session = Session(bdi._deps, saved, bdi._catalog)
             if self.node.name == PLAN and bdi._request is None:
                 session.content = read_request(messages).content

@@ -149,7 +149,9 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         self._new_ids[run_id] = run_id
         update: dict[str, Any] = {RUN_ID: run_id, PROGRESS: None}
         if (saved := state.get(PROGRESS)) not in (None, _OFF, _FINISHED):
-            left = Session(self._deps, parse_state(saved), self._tools.everything)
+            left = Session(
+                self._deps, parse_state(saved, state["messages"]), self._tools.everything
+            )
             left.messages = state["messages"]
             messages = yield from recover_wave(left)
             if messages != state["messages"] and left.run.mode == "plan":
@@ -190,7 +192,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
             elif first_wave:
                 yield from write_snapshot(session, "running")
         self._last[session.run.id] = (session.catalog, request.model)
-        update = {PROGRESS: save_state(session.state), RUN_ID: session.run.id}
+        update = {PROGRESS: save_state(session.state, session.messages), RUN_ID: session.run.id}
         if session.run.model_calls == model_calls:
             update |= {name: state[name] - 1 for name in MODEL_CALL_COUNTS if state.get(name)}
         return ExtendedModelResponse(response, Command(update=update))
@@ -228,7 +230,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         if (saved := state.get(PROGRESS)) in (None, _OFF):
             return None
         if saved != _FINISHED:
-            run_state = yield from load_state(saved, own=own)
+            run_state = yield from load_state(saved, state["messages"], own=own)
         elif finished := self._finished.get(state.get(RUN_ID)):
             run_state = finished.model_copy(deep=True)
         else:
@@ -255,7 +257,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         # The host stops after `return_direct` tools, even in the middle of a plan.
         stopped = session.next_node == EXECUTE and isinstance(last, ToolMessage)
         if stopped and (ready_calls(session) or set(run_state.outcomes.values()) - set(SETTLED)):
-            return {"jump_to": "model", PROGRESS: save_state(run_state)}
+            return {"jump_to": "model", PROGRESS: save_state(run_state, messages)}
         self._finished[session.run.id] = run_state.model_copy()
         if session.next_node == EXECUTE and session.steps_left:
             session.amend(

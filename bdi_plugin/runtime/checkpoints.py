@@ -5,15 +5,19 @@ from __future__ import annotations
 import base64
 import hashlib
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import zstandard
+from langchain_core.messages import BaseMessage
 from langgraph.runtime import get_runtime
 from lru import LRU
 
 from bdi_plugin.effects import Effect, Work
 from bdi_plugin.langgraph_compat import checkpointer, current_thread
+from bdi_plugin.records.run import Message
 from bdi_plugin.runtime.state import PROGRESS, RunState
+from bdi_plugin.runtime.user_request import read_request
 
 _LOOKED_AT = 16
 _TIME_DIGITS = 12
@@ -23,30 +27,46 @@ _COMPRESSED = "zstd:"
 _HELD: LRU[int, tuple[str, RunState]] = LRU(256)
 
 
-def save_state(state: RunState) -> str:
+def save_state(state: RunState, messages: Sequence[BaseMessage]) -> str:
     """Return the text for the graph's state. The object must not be changed afterwards.
 
-    Much of it repeats the messages, so it is compressed if a checkpointer will store it.
+    If a checkpointer will store it, it is compressed, and has no history that the messages hold.
     """
     if checkpointer() is None:
         text = state.model_dump_json()
     else:
         info = get_runtime().execution_info
         state.saved_at = info.checkpoint_id if info else ""
-        packed = zstandard.compress(state.model_dump_json(exclude_defaults=True).encode())
-        text = _COMPRESSED + base64.b64encode(packed).decode()
+        if state.history_until is None:
+            asked = next((m.id for m in reversed(messages) if m.type == "human"), None)
+            state.history_until = (
+                asked if asked and _history(messages, asked) == state.run.history else ""
+            )
+        elif all(message.id != state.history_until for message in messages):
+            state.history_until = ""
+        left_out = {"run": {"history"}} if state.history_until else None
+        data = state.model_dump_json(exclude=left_out, exclude_defaults=True)
+        text = _COMPRESSED + base64.b64encode(zstandard.compress(data.encode())).decode()
     _HELD[id(text)] = (text, state)
     return text
 
 
-def parse_state(text: str) -> RunState:
-    if text.startswith(_COMPRESSED):
-        packed = base64.b64decode(text.removeprefix(_COMPRESSED))
-        return RunState.model_validate_json(zstandard.decompress(packed))
-    return RunState.model_validate_json(text)
+def parse_state(text: str, messages: Sequence[BaseMessage]) -> RunState:
+    if not text.startswith(_COMPRESSED):
+        return RunState.model_validate_json(text)
+    packed = base64.b64decode(text.removeprefix(_COMPRESSED))
+    state = RunState.model_validate_json(zstandard.decompress(packed))
+    if state.history_until:
+        state.run = state.run.but(history=_history(messages, state.history_until))
+    return state
 
 
-def load_state(text: str, *, own: bool = True) -> Work[RunState]:
+def _history(messages: Sequence[BaseMessage], request_id: str) -> list[Message]:
+    end = next((at for at, message in enumerate(messages) if message.id == request_id), -1)
+    return read_request(messages[: end + 1]).history
+
+
+def load_state(text: str, messages: Sequence[BaseMessage], *, own: bool = True) -> Work[RunState]:
     """Return a saved state. With `own=False` the result may be shared, so do not change it.
 
     If another branch of the thread has gone on from this state, it becomes a new run. The new id
@@ -54,7 +74,7 @@ def load_state(text: str, *, own: bool = True) -> Work[RunState]:
     """
     if held := _HELD.pop(id(text), None) if own else _HELD.get(id(text)):
         return held[1]
-    state = parse_state(text)
+    state = parse_state(text, messages)
     for saved in (yield from list_checkpoints(current_thread(), limit=_LOOKED_AT)):
         name, values = saved.checkpoint["id"], saved.checkpoint["channel_values"]
         if "" < state.saved_at < name and values.get(PROGRESS) != text:

@@ -78,3 +78,5 @@ class RunState(BaseModel):
     """The result for the host's latest `submit_plan` call."""
     saved_at: str = ""
     """The id of the checkpoint from which the node that saved this state started."""
+    history_until: str | None = None
+    """The id of the request's message, if the run's history can be rebuilt from those before it."""

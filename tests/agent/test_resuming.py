@@ -1,4 +1,5 @@
 import asyncio
+import random
 import signal
 import subprocess
 import sys
@@ -215,3 +216,18 @@ def test_nothing_blocks_the_event_loop(shop, shell):
             )
 
     assert Store().get(asyncio.run(run())["bdi_run_id"]).status == "completed"
+
+
+def test_a_paused_run_s_checkpoint_is_little_larger_than_its_messages_and_resumes_whole(
+    agent, shop
+):
+    rng, saver = random.Random(0), InMemorySaver()
+    words = ["".join(rng.choices("abcdefghij", k=5)) for _ in range(300)]
+    said = [(role, " ".join(rng.choices(words, k=120))) for role in ["user", "ai"] * 12]
+    made = agent([PLAN], shop.tools, declare={"refund": {"approval": True}}, checkpointer=saver)
+    made({"messages": [*said, ("user", REQUEST)]}, thread_id="t")
+    values = saver.get({"configurable": {"thread_id": "t"}})["channel_values"]
+    ours, plain = (len(saver.serde.dumps_typed(part)[1]) for part in (values, values["messages"]))
+    assert ours < 1.5 * plain
+    run = made(Command(resume=True), thread_id="t")
+    assert [message.content for message in run.history] == [text for _, text in said]
