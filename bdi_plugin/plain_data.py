@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ _ERROR_TEXT = re.compile(
     r"|An error occurred\b|Traceback \(most recent call last\))",
     re.IGNORECASE,
 )
+_STRICT = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
 _ERROR_FIELDS = {"error", "message", "code", "detail", "details", "success", "ok", "status_code"}
 
 Place = list[str | int]
@@ -21,6 +23,8 @@ Place = list[str | int]
 
 def jsonable(value: Any) -> Any:
     """Convert a value to JSON-compatible data. What JSON cannot represent becomes a string."""
+    with suppress(TypeError, ValueError, RecursionError):
+        return json.loads(_STRICT.encode(value).encode())
     try:
         data = to_jsonable_python(value, fallback=_plain, bytes_mode="base64", inf_nan_mode="null")
         return json.loads(
@@ -82,7 +86,7 @@ def convert(value: Any) -> tuple[Any, list[Place]]:
 def is_json(value: Any) -> bool:
     """Return whether `json.dumps` writes a value as valid JSON in valid Unicode."""
     try:
-        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
+        _STRICT.encode(value).encode()
     except (TypeError, ValueError, RecursionError):
         return False
     return True
@@ -105,7 +109,7 @@ def decode_json(text: str) -> Any:
     except (ValueError, RecursionError):
         return text
     if isinstance(value, dict | list):
-        return jsonable(value)
+        return value if is_json(value) else jsonable(value)
     return value if not isinstance(value, str) and json.dumps(jsonable(value)) == text else text
 
 

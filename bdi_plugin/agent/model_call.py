@@ -74,7 +74,7 @@ class HostModelCall:
     def respond(self) -> Work[Response]:
         session = self.session
         try:
-            if self.host_plans:
+            if self.host_plans and not session.run.turns:
                 offered = yield from is_offered(session, self.request, self.key, self.savings)
                 session.wants_examples = offered
                 session.amend(offered_plans=offered)

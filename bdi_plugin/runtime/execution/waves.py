@@ -126,7 +126,7 @@ def collect_results(session: Session, messages: Sequence[BaseMessage]) -> None:
     def outcome(call: Call) -> Call:
         if call.status != "pending":
             return call
-        if edited := asked.get(call.id):
+        if (edited := asked.get(call.id)) and not call.same_as(edited["name"], edited["args"]):
             call = call.but(tool=edited["name"], args=jsonable(edited["args"]))
         at = next((at for at, reply in enumerate(replies) if reply.tool_call_id == call.id), None)
         reply = None if at is None else replies.pop(at)
