@@ -1,105 +1,70 @@
-"""Streams JSON values from a file: JSONL, pretty-printed values, or the items of one big list."""
+"""Streams JSON values from a file: JSONL, pretty-printed values, or the items of one big list.
 
+Streaming parsers stop for good at their first error, so this module moves a window over the file
+and leaves the parsing to `json`, and to `pyjson5` for comments and trailing commas.
+"""
+
+import io
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
 from typing import Any, TextIO
 
 LONGEST = 64_000_000
 
-_BETWEEN = re.compile(r"[\s,\ufeff\x1a\x00]*")
-_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
+_CHUNK = 65_536
+_BETWEEN = re.compile(r"(?:[\s,\]\ufeff\x1a\x00]+|(?:#|//|```).*)*+")
+_WHOLE_LINE = re.compile(r".*\][ \t,]*(?:\n|\Z)")
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
-_TRAILING_COMMA = re.compile(rf"({_STRING.pattern})|,(?=\s*[\]}}])")
 
 
 def documents(file: TextIO) -> Iterator[tuple[int, Any]]:
-    """Yield each JSON value with the number of the line that it starts on.
+    """Yield each JSON object or list with the number of the line that it starts on.
 
-    A value that cannot be read is yielded as a `ValueError`, not raised, so that reading goes on.
+    A value that cannot be read is yielded as a `ValueError`, not raised, and reading goes on at the
+    next line that is indented no deeper.
     """
-    lines = (pair for pair in enumerate(_lines(file), 1) if not _is_blank(pair[1]))
-    head = list(islice(lines, 2))
-    # An unclosed first line means that values span lines. A damaged first line of JSONL is
-    # unclosed too, but then the second line is a whole value with no indent.
-    multiline = (
-        len(head) == 2
-        and _depth(head[0][1]) > 0
-        and (head[0][1].strip() == "[" or not _is_record(head[1][1]))
-    )
-    in_list = multiline and head[0][1].lstrip("\ufeff \t").startswith("[")
-    if in_list:
-        head[0] = (head[0][0], head[0][1].replace("[", "", 1))
-    if not multiline:
-        for number, line in chain(head, lines):
-            yield from _values(number, line)
-        return
-    buffered: list[str] = []
-    start = depth = size = 0
-    for number, line in chain(head, lines):
-        start, depth, size = start if buffered else number, depth + _depth(line), size + len(line)
-        buffered.append(line if size <= LONGEST else "")
-        if depth <= 0:
-            text = "".join(buffered).rstrip()
-            text = text.removesuffix("]") if in_list and depth < 0 else text
-            yield from _values(start, text) if size <= LONGEST else [(start, _too_long())]
-            buffered, depth, size = [], 0, 0
-    if buffered:
-        yield start, ValueError("not valid JSON: the file is cut off")
+    text, line, ended = file.read(_CHUNK), 1, False
+    at = _past_gap(text, 0)
+    line += text.count("\n", 0, at)
+    whole = _WHOLE_LINE.match(text, at)
+    at += text.startswith("[", at) and not (whole and whole.end() < _CHUNK)
+    while (start := _past_gap(text, at)) < len(text) or not ended:
+        value, end = _value(text, start, text[at:start].rpartition("\n")[2], ended)
+        if (end or len(text)) - start > LONGEST:
+            value = ValueError(f"the record is past the limit of {LONGEST:,} characters")
+        elif end is None:
+            more = file.read(max(_CHUNK, len(text) - at))
+            text, at, ended = text[at:] + more, 0, not more
+            continue
+        yield line + text.count("\n", at, start), value
+        line, at = line + text.count("\n", at, end), end or len(text)
+        while end is None and (text := file.readline(_CHUNK)):
+            end, at = (0, len(text) - 1) if text.endswith("\n") else (None, 0)
 
 
-def _lines(file: TextIO) -> Iterator[str]:
-    """Yield the file's lines. An overlong one is cut to `LONGEST + 1` characters."""
-    while line := file.readline(LONGEST + 1):
-        rest = line
-        while len(rest) > LONGEST and not rest.endswith("\n"):
-            rest = file.readline(LONGEST + 1)
-        yield line
+def _past_gap(text: str, at: int) -> int:
+    return gap.end() if (gap := _BETWEEN.match(text, at)) else at
 
 
-def _is_blank(line: str) -> bool:
-    return not (text := line.lstrip("\ufeff \t\r\n\x1a\x00\xa0")) or text.startswith(
-        ("#", "//", "```")
-    )
+def _value(text: str, start: int, indent: str, ended: bool) -> tuple[Any, int | None]:
+    """Parse the value at `start`, and say where it ends. The end is None if more text is needed."""
+    cause, failed_at = "expected an object or a list", start
+    try:
+        if opens := text.startswith(("{", "["), start):
+            return _DECODER.raw_decode(text, start)
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", "it is too deep or too large")
+        failed_at = getattr(error, "pos", start)
+    following = re.compile(rf"\n[ \t]{{0,{len(indent)}}}[^\s}}\]]").search(text, start)
+    if not ended and not (following and text.find("\n", failed_at) >= 0):
+        return None, None
+    import pyjson5
 
-
-def _depth(line: str) -> int:
-    bare = _STRING.sub("", line)
-    return bare.count("{") + bare.count("[") - bare.count("}") - bare.count("]")
-
-
-def _is_record(line: str) -> bool:
-    return line[0] in "{[" and line.rstrip()[-1] in "}]" and _depth(line) == 0
-
-
-def _too_long() -> ValueError:
-    return ValueError(f"the record is past the limit of {LONGEST:,} bytes")
-
-
-def _values(number: int, text: str) -> Iterator[tuple[int, Any]]:
-    if len(text) > LONGEST:
-        yield number, _too_long()
-        return
-    at, commas_removed = 0, False
-    while (gap := _BETWEEN.match(text, at)) and (at := gap.end()) < len(text):
-        try:
-            value, at = _DECODER.raw_decode(text, at)
-        except (ValueError, RecursionError) as error:
-            if commas_removed:
-                cause = (
-                    error.msg
-                    if isinstance(error, json.JSONDecodeError)
-                    else "it is too deep or too large"
-                )
-                yield (
-                    number + getattr(error, "lineno", 1) - 1,
-                    ValueError(f"not valid JSON: {cause}"),
-                )
-                return
-            text, commas_removed = (
-                text[:at] + _TRAILING_COMMA.sub(lambda found: found[1] or "", text[at:]),
-                True,
-            )
-        else:
-            yield number, value
+    rest = io.StringIO(text[start : (end := following.start() if following else len(text))])
+    try:
+        if opens:
+            return pyjson5.decode_io(rest, some=True), start + rest.tell()
+    except (pyjson5.Json5Exception, ValueError):
+        pass
+    return ValueError(f"not valid JSON: {cause}"), end

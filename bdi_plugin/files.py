@@ -1,18 +1,18 @@
-"""Opens text files that may be gzipped, or in UTF-8, UTF-16, UTF-32 or Windows-1252."""
+"""Opens text files that may be compressed, and in UTF-8, UTF-16, UTF-32 or Windows-1252."""
 
 import codecs
-import gzip
 import io
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, cast
 
 from bdi_plugin.errors import BDIError
 
 
+# A detector would have to read the whole file, since its only accent may be on the last line.
 def _as_windows_1252(error: Any) -> tuple[str, int]:
     return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
 
@@ -22,28 +22,21 @@ codecs.register_error("bdi-windows-1252", _as_windows_1252)
 
 @contextmanager
 def open_text(path: str) -> Iterator[TextIO]:
-    """Open a file, or stdin for "-", gzipped or not. Invalid bytes are read as Windows-1252."""
-    with ExitStack() as stack:
-        try:
-            raw: Any = (
-                sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
-            )
-        except OSError as error:
-            raise BDIError(f"cannot read {path}: {error.strerror}") from error
-        raw = raw if hasattr(raw, "peek") else io.BufferedReader(raw)
-        if raw.peek(2)[:2] == b"\x1f\x8b":
-            raw = stack.enter_context(gzip.GzipFile(fileobj=raw))
-        text = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), "bdi-windows-1252")
-        try:
-            yield text
-        finally:
-            text.detach()
+    """Open a file, or standard input for "-". Invalid bytes are read as Windows-1252."""
+    from xopen import xopen
+
+    try:
+        raw = nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise BDIError(f"cannot read {path}: {error.strerror}") from error
+    with raw as file, io.BufferedReader(cast(Any, xopen(file, "rb", threads=0))) as data:
+        yield io.TextIOWrapper(data, json.detect_encoding(data.peek(4)[:4]), "bdi-windows-1252")
 
 
 def read_text(path: str, most: int) -> str:
-    """Return a file's text, or raise `BDIError` if it is longer than `most` characters."""
+    """Return a file's text, or raise `BDIError` if it takes more than `most` bytes as UTF-8."""
     with open_text(path) as file:
         text = file.read(most + 1)
-    if len(text) > most:
+    if len(text.encode()) > most:
         raise BDIError(f"{path} is past the limit of {most:,} bytes")
     return text.rstrip("\x1a")
