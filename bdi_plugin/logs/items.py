@@ -3,15 +3,30 @@
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
+from bdi_plugin.logs.messages.types import Skipped
 from bdi_plugin.records.run import Run
 
 
+class ModelCall(NamedTuple):
+    """What the record of one model call says about it, beside the messages."""
+
+    id: str = ""
+    previous: str = ""
+    """The id of the response that the request continues without repeating it."""
+    usage: tuple[int, int] = (0, 0)
+    model: str = ""
+
+
 class LoggedChat(NamedTuple):
-    """A whole conversation, as messages in any layout that `logs.messages` reads."""
+    """A conversation, as messages in any layout that `logs.messages` reads."""
 
     messages: list[Any]
-    tools: list[dict[str, Any]]
+    tools: Any = None
     thread: str | None = None
+    score: float | None = None
+    time: float = 0.0
+    call: ModelCall | None = None
+    """Set if the record is of one model call, so that a later record may repeat all of it."""
 
 
 class LogFragment(NamedTuple):
@@ -21,15 +36,17 @@ class LogFragment(NamedTuple):
     whole: str
     """The id of the trace or conversation, if the record gives one."""
     body: Any
+    thread: str | None = None
+    score: float | None = None
 
 
-LogItem = Run | LoggedChat | LogFragment
+LogItem = Run | LoggedChat | LogFragment | Skipped
+Reader = Callable[[dict[str, Any]], Iterable[LogItem] | None]
 
 
 class LogFormat(NamedTuple):
     """A kind of record that `bdi import` recognises. Register it in `logs.formats.FORMATS`."""
 
     name: str
-    """The name that the command reports. If empty, it is guessed from the messages."""
-    read: Callable[[dict[str, Any]], Iterable[LogItem] | None]
+    read: Reader
     """The reader. It returns None for another format, and raises `ValueError` for a bad record."""

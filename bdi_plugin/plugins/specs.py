@@ -127,6 +127,17 @@ def bdi_backends() -> Mapping[str, Callable[..., Any] | str]:
 
 
 @hookspec
+def bdi_log_formats() -> Mapping[str, Callable[[dict[str, Any]], Iterable[Any] | None]]:
+    """Return log formats for `bdi import`, by name. Fires when an import starts.
+
+    Each is a function of one record. It returns None for a record of another format, or else the
+    record's conversations, each a dict with `messages` and, if it has them, `tools`, `thread_id`
+    and `score`. A `ValueError` is reported as a bad line. Every plugin is asked, and the formats of
+    the one loaded last are tried first.
+    """
+
+
+@hookspec
 def bdi_commands(app: Any) -> None:
     """Add commands to `app`, the Typer application of `bdi`. Fires when the command line starts.
 

@@ -1,16 +1,54 @@
 """Records that hold a whole conversation, or a provider's request with its response."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from bdi_plugin.logs.conversations import messages_in, tools_in
-from bdi_plugin.logs.items import LogFormat, LoggedChat
+from bdi_plugin.logs.fields import first, loaded, mapping, timestamp
+from bdi_plugin.logs.items import LogFormat, LoggedChat, LogItem, ModelCall
+from bdi_plugin.logs.messages.reader import is_message, usage_in
+from bdi_plugin.logs.messages.types import Skipped
+from bdi_plugin.logs.payloads import (
+    Request,
+    find_request,
+    find_response,
+    find_tools,
+    joined,
+    response_keys,
+)
 from bdi_plugin.logs.threads import thread_in
 
+_TIMES = ("timestamp", "created_at", "startTime", "start_time", "request_created_at", "created")
 
-def _read(record: dict[str, Any]) -> list[LoggedChat] | None:
-    if (messages := messages_in(record)) is None:
+
+def _read(record: dict[str, Any]) -> Iterator[LogItem] | None:
+    if "messages" not in record and (is_message(record) or is_message(record.get("message"))):
         return None
-    return [LoggedChat(messages, tools_in(record), thread_in(record))]
+    request = find_request(record)
+    if request is None and isinstance(given := loaded(record.get("messages")), list) and given:
+        request = Request(given, record)
+    if request is None and (whole := find_response(record)) and len(whole.messages) > 1:
+        request = Request(whole.messages, whole.body)
+    return request and read_chat(record, request)
 
 
-FORMAT = LogFormat("", _read)
+def read_chat(record: dict[str, Any], request: Request) -> Iterator[LogItem]:
+    """Yield the conversation of a request, with the reply and the tools that its record holds."""
+    messages, call = request.messages, None
+    reply = next((loaded(record[key]) for key in response_keys(record) if record[key]), None)
+    if response := find_response(record):
+        messages, body = joined(messages, response.messages), response.body
+        previous = str(request.body.get("previous_response_id") or "")
+        model = str(first(body, "model", "modelVersion") or request.body.get("model") or "")
+        call = ModelCall(str(body.get("id") or ""), previous, usage_in(body), model)
+    elif reply and first(mapping(messages[-1]), "role", "from") in ("user", "human", "tool"):
+        call = ModelCall()
+        if isinstance(reply, str):
+            messages = [*messages, {"role": "assistant", "content": reply}]
+        else:
+            yield Skipped("response that holds no message")
+    tools = find_tools(request.body) or find_tools(record)
+    time = timestamp(first(record, *_TIMES))
+    yield LoggedChat(messages, tools, thread_in(record), time=time, call=call)
+
+
+FORMAT = LogFormat("messages", _read)
