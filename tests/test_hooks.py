@@ -355,6 +355,25 @@ def test_bdi_backends_offers_a_way_to_run_each_version(install, released, bdi, d
     assert loaded == [("base", "v0001"), ("base", "v0002")]
 
 
+def test_bdi_log_formats_reads_a_record_before_the_built_in_formats_do(install, bdi):
+    def read(record):
+        if "ticket" not in record:
+            return None
+        if not record["messages"]:
+            raise ValueError("the ticket is empty")
+        messages = list(zip(("user", "assistant"), record["messages"], strict=True))
+        return [{"messages": messages, "thread_id": record["ticket"], "score": 0.5}]
+
+    tickets = '{"ticket": 7, "messages": ["Hi", "Hello"]}\n{"ticket": 8, "messages": []}'
+    Path("log").write_text(tickets)
+    assert bdi("import", "log").code == 2
+    install(bdi_log_formats=lambda: {"helpdesk": read})
+    ran = bdi("import", "log")
+    assert "1 runs (helpdesk)" in ran.out and "line 2: the ticket is empty" in ran.err
+    [run] = Store().runs()
+    assert (run.request, run.answer, run.thread, run.score) == ("Hi", "Hello", "7", 0.5)
+
+
 def test_bdi_commands_adds_a_command(install, bdi):
     def bdi_commands(app):
         @app.command()

@@ -230,7 +230,7 @@ def _has_results(content: Any) -> bool:
 
 
 def _from_pair(given: Any) -> Any:
-    pair = isinstance(given, list) and len(given) == 2 and isinstance(given[0], str)
+    pair = isinstance(given, list | tuple) and len(given) == 2 and isinstance(given[0], str)
     return {"role": given[0], "content": given[1]} if pair else given
 
 
