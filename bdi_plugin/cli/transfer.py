@@ -99,33 +99,23 @@ def import_logs(
 @contextmanager
 def _progress_bar() -> Iterator["Track"]:
     """Show each stage's progress on standard error, if that is a terminal."""
+    from rich import progress
     from rich.console import Console
-    from rich.progress import (
-        BarColumn,
-        MofNCompleteColumn,
-        Progress,
-        TextColumn,
-        TimeRemainingColumn,
-    )
 
-    title, console = TextColumn("{task.description}", markup=False), Console(stderr=True)
-    columns = (title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with (
-        Progress(*columns, console=console, transient=True)
-        if console.is_terminal
-        else nullcontext() as bar
-    ):
+    console = Console(stderr=True)
+    console.quiet = not console.is_terminal
+    title = progress.TextColumn("{task.description}", markup=False)
+    counts = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn())
+    bar = progress.Progress(title, *counts, console=console, transient=True)
 
-        def track(items: Iterable[Any], description: str, total: int | None) -> Iterator[Any]:
-            if bar is None:
-                yield from items
-                return
-            task = bar.add_task(description, total=total)
-            for item in items:
-                yield item
-                bar.advance(task)
-            bar.remove_task(task)
+    def track(items: Iterable[Any], description: str, total: int | None) -> Iterator[Any]:
+        task = bar.add_task(description, total=total)
+        for item in items:
+            yield item
+            bar.advance(task)
+        bar.remove_task(task)
 
+    with bar:
         yield track
 
 

@@ -106,6 +106,8 @@ class Importer:
             self.summary.skip(one.what)
         runs = [run.but(tools=tools) for run in runs]
         score, earlier = conversation.score, Thread()
+        if self.fields.score and score is None:
+            self.summary.skip(f"score of a record with nothing at {self.fields.score}")
         if conversation.trace:
             runs, earlier = self._traced(runs, conversation, conversation.trace, staging)
             if score is not None and not self.fields.score:

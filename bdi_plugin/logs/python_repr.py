@@ -17,8 +17,10 @@ _FIELD_GAP = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|(?<!,) (?=\w
 
 def decoded(value: Any) -> Any:
     """Decode text that is JSON, or a container or an object as Python prints it."""
-    if not isinstance(value, str) or not isinstance(data := decode_json(value), str):
-        return data if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    if not isinstance(data := decode_json(value), str):
+        return data
     if len(text := value.strip()) > _LONGEST:
         return value
     if _MODEL.match(text):

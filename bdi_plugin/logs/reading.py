@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from bdi_plugin.logs.fields import at_path, loaded, mapping
+from bdi_plugin.logs.fields import first, loaded, mapping
 from bdi_plugin.logs.formats import chat, message_lines
 from bdi_plugin.logs.items import LogFragment, LoggedChat, LogItem
 from bdi_plugin.logs.messages.reader import are_messages, layout_of, read_messages
@@ -98,8 +98,7 @@ class LogReader:
         """Return the records that an API's response wraps, as in `{"data": […]}`."""
         lists = [value for value in record.values() if isinstance(value, list) and value]
         lists += [[value] for value in record.values() if isinstance(value, dict)]
-        page = (items for items in lists if any(map(self._is_record, items[:20])))
-        return next(page, [])
+        return [item for items in lists if any(map(self._is_record, items[:20])) for item in items]
 
     def _is_record(self, item: Any) -> bool:
         if isinstance(item, dict):
@@ -122,9 +121,8 @@ class LogReader:
                 run = item.but(thread=stated.get("thread", item.thread))
                 self.add_run(run, stated.get("score"))
             elif isinstance(item, LoggedChat):
-                for field in ("score", "thread"):
-                    if (path := getattr(self.fields, field)) and field not in stated:
-                        self.summary.skip(f"{field} of a record that has nothing at {path}")
+                if self.fields.thread and "thread" not in stated:
+                    self.summary.skip(f"thread of a record with nothing at {self.fields.thread}")
                 if not self.fields.score and "reward" in record:
                     self.summary.skip("reward, which --score-field reward would read")
                 self._stage(item._replace(**stated), name, place)
@@ -188,6 +186,5 @@ def _field(record: dict[str, Any], path: str | None) -> Any:
     """Return the value at a path of the user's, which may be written as in `$.turns[0].log`."""
     if not path:
         return None
-    return at_path(
-        record, path if path in record else re.sub(r"\[(-?\d+)]", r".\1", path).lstrip("$.")
-    )
+    dotted = re.sub(r"\[(-?\d+)]", r".\1", path).lstrip("$.")
+    return first(record, path, dotted, path.lower())

@@ -52,13 +52,17 @@ def _csv_rows(file: TextIO) -> Iterator[tuple[int, Any]]:
     lines = enumerate(iter(lambda: file.readline(LONGEST), ""))
     # Excel may name the delimiter on a line of its own.
     headers = (
-        (at, line) for at, line in lines if line.strip() and not line.startswith(("sep=", "#"))
+        (at, line)
+        for at, line in lines
+        if line.strip() and not line.startswith(("sep=", "#", "```"))
     )
     before, header = next(headers, (0, ""))
     delimiter = max(_DELIMITERS, key=header.count)
     rest = (line.rstrip("\x1a") for _, line in lines)
     rows = csv.reader(chain([header], rest), delimiter=delimiter, skipinitialspace=True)
     names = [name.strip() for name in next(rows, [])]
+    # Spreadsheets capitalise headers, but a name such as `traceId` needs its case.
+    names = [name.lower() if name.istitle() or name.isupper() else name for name in names]
     line = before + 2
     for row in rows:
         cells = {name: cell for name, cell in zip(names, row, strict=False) if cell.strip()}

@@ -103,6 +103,12 @@ def qwen(_, name, args, result):
     yield {"role": "user", "content": f"<tool_response>\n{text(result)}\n</tool_response>"}
 
 
+def glaive(_, name, args, result):
+    call = f"""{{"name": "{name}", "arguments": '{json.dumps(args)}'}}"""
+    yield {"from": "gpt", "value": f"<functioncall> {call} <|endoftext|>"}
+    yield {"from": "function-response", "value": text(result)}
+
+
 def swe_agent(key, *call):
     asked, answered = openai(key, *call)
     return [asked, {"role": "tool", "content": answered["content"], "tool_call_ids": [key]}]
@@ -258,6 +264,9 @@ WITH_TOOLS = {
     "weave": spans(weave),
     "agents sdk": spans(agents_sdk),
     "mlflow": [{"info": {}, "data": {"spans": spans(mlflow)}}],
+    "mlflow table": [
+        {"request": {"messages": [USER]}, "response": "Done.", "spans": spans(mlflow)}
+    ],
     "openinference": spans(openinference),
     "phoenix table": [as_columns(span) for span in spans(openinference)],
 }
@@ -266,10 +275,13 @@ WITHOUT_TOOLS = {
     "vercel ui": [vercel_ui()],
     "pydantic-ai": [list(pydantic_ai())],
     "qwen": [{"messages": [*chat(qwen)[:-1], {**DONE, "content": "<think>\n</think>\nDone."}]}],
+    "glaive": [{"conversations": chat(glaive)}],
     "swe-agent": [{"history": chat(swe_agent), "trajectory": [{"action": "ls"}]}],
     "tau-bench": [[{"task_id": 0, "traj": CHAT, "info": {"task": {"actions": []}}}]],
     "printed by python": [{"messages": chat(printed)}],
     "prompt and completion": [{"prompt": [USER], "completion": CHAT[1:]}],
+    "the answer twice": [{"messages": CHAT, "response": completion({**DONE, "refusal": None})}],
+    "another model's answer": [{"messages": CHAT, "judge_output": {**DONE, "content": "Good."}}],
     "server thread": [[{"thread_id": "t", "values": {"messages": CHAT}}]],
     "a graph's result": [{"result": {"messages": CHAT}}],
     "jaeger": [{"data": [{"traceID": "t", "spans": [JAEGER]}]}],

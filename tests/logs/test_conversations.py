@@ -119,13 +119,14 @@ def test_withheld_content_is_no_run(load, asked, said):
 
 def test_what_is_left_out_is_counted_by_name(load):
     seen = {"role": "user", "content": [{"type": "text", "text": REQUEST}, {"type": "hologram"}]}
-    lost = {"role": "tool", "tool_call_id": "gone", "content": "?"}
+    lost = {"role": "tool", "tool_call_id": "gone", "content": [{"type": "image"}]}
     messages = [DONE, seen, {"role": "critic", "content": "Hm"}, *CHAT[1:], lost, OTHER[0]]
     imported = load([{"messages": messages, "tools": [{"type": "web_search"}], "reward": 0}])
     assert imported.story == [FIRST]
     assert imported.summary.skipped == {
         "message before the first request": 1,
         "part of type hologram": 1,
+        "part of type image": 1,
         "message with the role critic": 1,
         "result that answers no call": 1,
         "request with no reply": 1,

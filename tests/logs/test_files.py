@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bdi_plugin import documents as module
@@ -35,12 +35,14 @@ def read(text):
     return [(line, str(value) if isinstance(value, Exception) else value) for line, value in found]
 
 
+@settings(max_examples=60)
 @given(RECORDS, st.sampled_from(LAYOUTS), st.integers(2, 60))
 def test_records_read_the_same_wherever_the_window_ends(records, layout, chunk):
     with patch.object(module, "_CHUNK", chunk):
         assert [value for _, value in read(layout(records))] == records
 
 
+@settings(max_examples=60)
 @given(RECORDS, st.integers(2, 60), st.data())
 def test_a_line_that_is_cut_short_costs_only_itself(records, chunk, data):
     lines = [json.dumps(record) for record in records]

@@ -38,6 +38,12 @@ def test_each_format_gives_the_same_run(load, name):
     assert offered == ([["plant"], ["bed"]] if name in WITH_TOOLS else [])
 
 
+@pytest.mark.parametrize("wrapped", [lambda record: record, lambda record: [record]])
+def test_every_record_of_a_page_is_read(load, wrapped):
+    page = {name: wrapped({"messages": [{**USER, "content": name}, DONE]}) for name in "ab"}
+    assert [run.request for run in load([page]).runs] == ["a", "b"]
+
+
 def test_damage_to_any_format_costs_only_its_record(load):
     rng, records = random.Random(0), []
     for _ in range(600):
@@ -55,7 +61,7 @@ def test_damage_to_any_format_costs_only_its_record(load):
 @pytest.mark.parametrize("encode", [json.dumps, str])
 def test_csv_cells_hold_the_same_records(load, delimiter, encode):
     with Path("log.csv").open("w", newline="", encoding="utf-8-sig") as file:
-        rows = [["id", "messages", "tools"], ["007", encode(CHAT), encode(TOOLS)], [], "abcd"]
+        rows = [["ID", " Messages", "tools"], ["007", encode(CHAT), encode(TOOLS)], [], "abcd"]
         csv.writer(file, delimiter=delimiter).writerows(rows)
     imported = load("log.csv")
     assert (imported.story, imported.runs[0].thread) == (STORY, "007")

@@ -5,7 +5,7 @@ from typing import Any
 
 from bdi_plugin.logs.fields import first, loaded, mapping, timestamp
 from bdi_plugin.logs.items import LogFormat, LoggedChat, LogItem, ModelCall
-from bdi_plugin.logs.messages.reader import is_message, usage_in
+from bdi_plugin.logs.messages.reader import is_message, read_messages, usage_in
 from bdi_plugin.logs.messages.types import Skipped
 from bdi_plugin.logs.payloads import (
     Request,
@@ -23,6 +23,10 @@ _TIMES = ("timestamp", "created_at", "startTime", "start_time", "request_created
 def _read(record: dict[str, Any]) -> Iterator[LogItem] | None:
     if "messages" not in record and (is_message(record) or is_message(record.get("message"))):
         return None
+    # An object of conversations by their ids is a page of records.
+    pages = (find_request(mapping(value)) for value in record.values())
+    if len(record) > 1 and not response_keys(record) and all(pages):
+        return None
     request = find_request(record)
     if request is None and isinstance(given := loaded(record.get("messages")), list) and given:
         request = Request(given, record)
@@ -35,12 +39,20 @@ def read_chat(record: dict[str, Any], request: Request) -> Iterator[LogItem]:
     """Yield the conversation of a request, with the reply and the tools that its record holds."""
     messages, call = request.messages, None
     reply = next((loaded(record[key]) for key in response_keys(record) if record[key]), None)
-    if response := find_response(record):
+    response, ending = find_response(record), read_messages(messages[-1:])
+    if response and ending and ending[-1].is_answer:
+        # The messages are complete. Only a provider's own response can add to a prefilled answer.
+        if read_messages(response.messages)[-1].text == ending[-1].text:
+            response = None
+        elif record.keys().isdisjoint(("response", "choices", "output")):
+            response = None
+            yield Skipped("reply beside a conversation that already ends with one")
+    if response:
         messages, body = joined(messages, response.messages), response.body
         previous = str(request.body.get("previous_response_id") or "")
         model = str(first(body, "model", "modelVersion") or request.body.get("model") or "")
         call = ModelCall(str(body.get("id") or ""), previous, usage_in(body), model)
-    elif reply and first(mapping(messages[-1]), "role", "from") in ("user", "human", "tool"):
+    elif reply and ending and ending[-1].role in ("user", "tool"):
         call = ModelCall()
         if isinstance(reply, str):
             messages = [*messages, {"role": "assistant", "content": reply}]

@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from bdi_plugin.logs.fields import first, loaded, mapping
-from bdi_plugin.logs.messages.reader import usage_in
 from bdi_plugin.logs.payloads import find_request, find_response, unbatched
 from bdi_plugin.logs.spans import Span, span_kind
 
@@ -29,6 +28,12 @@ _TOOLS = (
     *("gen_ai.tool.definitions", "llm.tools", "llm.request.functions", "mlflow.chat.tools"),
     *("ai.prompt.tools", "llm.invocation_parameters.tools"),
 )
+_READ = ("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "llm.token_count.prompt")
+_WRITTEN = (
+    "gen_ai.usage.output_tokens",
+    "gen_ai.usage.completion_tokens",
+    "llm.token_count.completion",
+)
 _THREAD = ("gen_ai.conversation.id", "session.id", "langfuse.session.id", "metadata.thread_id")
 # OpenInference puts each item of a list under one more key.
 _WRAPPERS = ("message", "tool_call", "message_content", "tool", "json_schema")
@@ -52,9 +57,7 @@ def read_span(span: Span, attributes: dict[str, Any], *, root: bool) -> bool:
     if span.kind != "tool" and label == first(attributes, _LABEL[-1]):
         span.kind = "agent" if str(label).startswith("invoke") else "model"
     span.name, span.call_id = str(tool or span.name), str(first(attributes, *_CALL_ID) or "")
-    span.usage = usage_in({"usage": _gathered(attributes, ("gen_ai.usage", "ai.usage"))})
-    counts = [first(attributes, f"llm.token_count.{side}") for side in ("prompt", "completion")]
-    span.usage = (int(counts[0] or 0), int(counts[1] or 0)) if any(counts) else span.usage
+    span.usage = (_tokens(attributes, _READ), _tokens(attributes, _WRITTEN))
     span.fill(first(attributes, *_INPUT), first(attributes, *_OUTPUT))
     if span.kind in ("tool", "step"):
         return True
@@ -77,6 +80,10 @@ def event_messages(name: str, body: dict[str, Any]) -> list[Any]:
     if not name.startswith(("client.", "content.")):
         return []
     return [*_messages(body, _ASKED, "user"), *_messages(body, _REPLIES, "assistant")]
+
+
+def _tokens(attributes: dict[str, Any], paths: tuple[str, ...]) -> int:
+    return int(float(first(attributes, *paths) or 0))
 
 
 def _mlflow_value(key: str, value: Any) -> Any:
@@ -120,8 +127,8 @@ def _gathered(attributes: dict[str, Any], paths: tuple[str, ...]) -> Any:
             return _nested(loaded(whole))
         prefix = f"{path}."
         flat = {k[len(prefix) :]: v for k, v in attributes.items() if k.startswith(prefix)}
-        if found := whole or _nested(flat):
-            return found
+        if whole or any(key[:1].isdigit() for key in flat):
+            return whole or _nested({key: flat[key] for key in flat if key[:1].isdigit()})
     return None
 
 

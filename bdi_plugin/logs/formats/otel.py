@@ -24,10 +24,11 @@ _NOT_OTEL = ("messages", "op_name", "root_span_id", "input", "inputs", "request"
 
 
 def _read(record: dict[str, Any]) -> Iterator[LogItem] | None:
+    group = loaded(first(record, *_GROUPS))
+    if isinstance(group, list) and "messages" not in record:
+        return None if group and "input" in mapping(group[0]) else _items(record)
     if not record.keys().isdisjoint(_NOT_OTEL):
         return None
-    if isinstance(loaded(first(record, *_GROUPS)), list):
-        return _items(record)
     attributed = any(key.partition(".")[0] in _ATTRIBUTES for key in record) or "body" in record
     return _items(record) if attributed and first(record, *_TRACE, *_SPAN) is not None else None
 

@@ -43,7 +43,7 @@ def _part(block: Any) -> list[Part]:
     if kind in CALLS:
         return [read_call(block)]
     if kind in RESULTS or (kind == "retry-prompt" and block.get("tool_name")):
-        return [read_result(block)]
+        return [read_result(block), *media_in(first(block, "content", "output"))]
     if kind == "mcp_call" or "toolCallId" in block or "toolInvocation" in block:
         return call_with_result(mapping(block.get("toolInvocation")) or block)
     return [Skipped(f"part of type {kind}")] if kind else _keyed_part(block)
@@ -107,7 +107,7 @@ def read_result(given: dict[str, Any]) -> LoggedResult:
     own = given.get("id") if kind == "tool_call_response" else first(given, "tool_call_ids.0")
     content = first(given, "content", "output", "response", "result", "parts", "error")
     failed = (
-        first(given, "is_error", "isError") is True
+        first(given, "is_error", "isError", "error") is True
         or given.get("status") == "error"
         or given.get("outcome") in ("failed", "denied")
         or kind in ("retry-prompt", "tool-error")
@@ -125,14 +125,23 @@ def read_result(given: dict[str, Any]) -> LoggedResult:
     )
 
 
+def media_in(content: Any) -> list[Skipped]:
+    """Name the images and documents in a result, which `result_in` leaves out."""
+    blocks = content if _is_content(content) else []
+    return [Skipped(f"part of type {b['type']}") for b in blocks if b["type"] in _MEDIA]
+
+
+def _is_content(value: Any) -> bool:
+    return (
+        isinstance(value, list)
+        and len(value) > 0
+        and all(isinstance(b, dict) and b.get("type") in (*_TEXTS, *_MEDIA) for b in value)
+    )
+
+
 def result_in(content: Any, artifact: Any = None) -> Any:
     """Return a tool's result as plain data, from a tool message's content and artifact."""
-    if (
-        isinstance(content, list)
-        and content
-        and all(isinstance(b, dict) and b.get("type") in (*_TEXTS, *_MEDIA) for b in content)
-    ):
-        content = text_in(content)
+    content = text_in(content) if _is_content(content) else content
     value = decoded(content)
     if is_structured(artifact):
         return structured(artifact, value)

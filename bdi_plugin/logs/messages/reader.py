@@ -10,6 +10,7 @@ from bdi_plugin.logs.messages.parts import (
     CALLS,
     RESULTS,
     call_with_result,
+    media_in,
     read_call,
     read_parts,
     read_result,
@@ -25,7 +26,6 @@ _ROLES = {
     **dict.fromkeys(("tool", "function", "ipython", "observation"), "tool"),
     **dict.fromkeys(("function_response", "function-response", "tool_response"), "tool"),
 }
-_CONTENT = ("parts", "content", "value", "text")
 _IGNORED = ("remove", "reasoning", "not_implemented", "item_reference")
 # Converting LangChain's summary to a provider's layout leaves only its opening words to know it by.
 _SUMMARIES = (
@@ -93,12 +93,16 @@ def read_messages(given: Sequence[Any]) -> list[LoggedMessage]:
             last.calls += said.calls
             last.skipped += said.skipped
             last.usage = said.usage if any(said.usage) else last.usage
-        elif said.id and said.calls and (same := [m for m in merged[-8:] if m.id == said.id]):
+        elif said.calls and (same := [m for m in merged[-8:] if _is_same_reply(m, said)]):
             # Claude Code logs each of a reply's parallel calls just before its result.
             same[0].calls += said.calls
         else:
             merged.append(said)
     return merged
+
+
+def _is_same_reply(earlier: LoggedMessage, said: LoggedMessage) -> bool:
+    return bool(said.id and said.id == earlier.id and earlier.calls and not said.results)
 
 
 def usage_in(record: dict[str, Any]) -> tuple[int, int]:
@@ -130,7 +134,8 @@ def _read(given: Any) -> Iterator[LoggedMessage]:
     if _speaker(message) is None and kind in (*CALLS, "mcp_call", *RESULTS):
         role, parts = "tool" if kind in RESULTS else "assistant", read_parts([message])
     elif role := _ROLES.get(kind, ""):
-        parts = _PARTS.get(role, _user_parts)(message, first(message, *_CONTENT))
+        content = message.get("parts") or first(message, "content", "value", "text")
+        parts = _PARTS.get(role, _user_parts)(message, content)
     else:
         parts = [Skipped(f"message with the {'role' if _speaker(message) else 'type'} {kind}")]
     yield from _assembled(role, parts, message)
@@ -181,7 +186,7 @@ def _tool_parts(message: dict[str, Any], content: Any) -> list[Part]:
     if not parts:
         result = read_result({**message, "content": content} if content is not None else message)
         result.batch = _kind(message) == "observation"
-        return [result]
+        return [result, *media_in(content)]
     results = [part for part in parts if isinstance(part, LoggedResult)]
     if len(results) == 1 and not results[0].id:
         results[0].id = str(message.get("tool_call_id") or "")

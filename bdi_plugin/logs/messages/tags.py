@@ -11,7 +11,11 @@ from bdi_plugin.logs.messages.parts import read_call, result_in
 from bdi_plugin.logs.messages.types import LoggedCall, LoggedResult, Part
 from bdi_plugin.logs.python_repr import decoded
 
-_CALL = re.compile(r"<tool_call>(?:\s|\\n)*+((?:[{\[]|<function=).*?)(?:</tool_call>|\Z)", re.S)
+_CALL = re.compile(
+    r"<(?:tool_call|functioncall)>(?:\s|\\n)*+((?:[{\[]|<function=).*?)"
+    r"(?:</tool_call>|</functioncall>|<\|endoftext\|>|\Z)",
+    re.S,
+)
 _RESULT = re.compile(r"<tool_response>(.*?)(?:</tool_response>|\Z)", re.S)
 _FUNCTION = re.compile(r"<function=([^>]+)>")
 _PARAMETER = re.compile(r"<parameter=([^>]+)>\n?(.*?)\n?(?:</parameter>|\Z)", re.S)
