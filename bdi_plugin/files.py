@@ -3,13 +3,15 @@
 import codecs
 import io
 import json
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from pathlib import Path
 from typing import Any, TextIO, cast
 
 from bdi_plugin.errors import BDIError
+
+_READ = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 # A detector would have to read the whole file, since its only accent may be on the last line.
@@ -26,7 +28,10 @@ def open_text(path: str) -> Iterator[TextIO]:
     from xopen import xopen
 
     try:
-        raw = nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb")  # noqa: SIM115
+        # Opened with no name, so that xopen goes by the content: browsers unzip and keep ".gz".
+        raw = (
+            nullcontext(sys.stdin.buffer) if path == "-" else os.fdopen(os.open(path, _READ), "rb")
+        )
     except OSError as error:
         raise BDIError(f"cannot read {path}: {error.strerror}") from error
     with raw as file, io.BufferedReader(cast(Any, xopen(file, "rb", threads=0))) as data:

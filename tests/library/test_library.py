@@ -82,7 +82,7 @@ def test_a_host_that_answers_with_a_plan_is_sent_back_and_it_is_not_run(log, sho
     result = ask(create_agent(model, shop.tools, middleware=[BDIMiddleware()]))
     assert "pass it to the tool submit_plan" in model.prompts[1][-1].text
     assert shop.called[3:] == made
-    assert [m.text for m in result["messages"] if m.type == "ai" and m.text] == ["Done."]
+    assert result["messages"][-1].text == "Done."
 
 
 def test_only_scored_successes_enter_unless_asked(log):

@@ -10,6 +10,7 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from bdi_adapters.registry import Registry
 from bdi_plugin import Library, Store
+from bdi_plugin.files import read_text
 from bdi_plugin.runtime.user_request import read_request
 from tests import shop as shop_
 from tests.conftest import ROOT
@@ -151,3 +152,8 @@ def test_an_imported_conversation_reads_as_a_live_one_does(bdi):
     bdi("import", "log")
     one, two = sorted(Store().runs(), key=lambda run: run.request)
     assert (one.steps[0].result, two.history) == ("hi", read_request(messages).history)
+
+
+def test_a_file_that_a_browser_unzipped_is_read_whatever_its_name():
+    Path("logs.jsonl.gz").write_text("{}")
+    assert read_text("logs.jsonl.gz", 10) == "{}"
