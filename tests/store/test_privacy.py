@@ -130,3 +130,9 @@ def test_an_agent_and_its_store_agree_on_stand_ins(shop, where):
     store.feedback(run_id, plan='s1 = find_customer(email="ana@acme.com")')
     run = store.get(run_id)
     assert run.correction.steps[0].args["email"] == run.request.split()[-1] != "ana@acme.com"
+
+
+@pytest.mark.parametrize("address", ["203.0.113.57", "2001:db8::8a2e:370:7334"])
+def test_an_ip_address_gets_a_stand_in(address):
+    stored = Store()._redact(Run(privacy="stand-ins", request=f"Block {address} now")).request
+    assert address not in stored and len(stored) == len(f"Block {address} now")

@@ -10,13 +10,13 @@ from bdi_hooks.redactors.secrets import MARK
 from bdi_plugin import Run, hookimpl
 from bdi_plugin.extend import Replacer, as_text, rewrite_run, run_values, stand_in
 
+# LangChain's detectors miss addresses outside ASCII, and cards that do not have 16 digits.
 _SHAPES = re.compile(
     r"(?<![\w.+\-])[\w.+\-]++@[\w\-]+(?:\.[\w\-]+)+"  # email address
     r"|\b[A-Z]{2}\d{2}(?: ?[A-Z0-9]{4}){3,7}(?: ?[A-Z0-9]{1,3})?\b"  # IBAN
     r"|\b\d{4}(?:[ \-]?\d{4}){2}[ \-]?\d{3,4}\b"  # card number
     r"|\b3\d{3}[ \-]\d{6}[ \-]\d{5}\b"  # American Express
     r"|\b\d{3}-\d{2}-\d{4}\b"  # US social security number
-    r"|\b(?:\d{1,3}\.){3}\d{1,3}\b"  # IPv4 address
     r"|\+\d[\d ().\-]{6,18}\d|(?:\(\d{3}\) ?|\b\d{3}[ .\-])\d{3}[ .\-]\d{4}\b"  # telephone number
 )
 _NAME = re.compile(
@@ -47,6 +47,8 @@ def bdi_redact(run: Run, key: bytes) -> Run | None:
 
 
 def _personal(run: Run) -> Iterator[str]:
+    from langchain.agents.middleware.pii import detect_ip
+
     for names, value in run_values(run):
         text, field = as_text(value), names[-1] if names else ""
         # Inside a field such as `address`, `line1` or `number` is personal, but `country` is not.
@@ -56,3 +58,4 @@ def _personal(run: Run) -> Iterator[str]:
             yield text
         elif isinstance(value, str):
             yield from _SHAPES.findall(value)
+            yield from (found["value"] for found in detect_ip(value))
