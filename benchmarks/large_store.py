@@ -24,7 +24,7 @@ runpy.run_module("bdi_plugin")
 
 def fill(store: Store, run: Run, start: int, stop: int) -> None:
     """Insert copies of a real run, in 100 namespaces, straight into the table of runs."""
-    row, _ = store._rows.encode(run)
+    row = store._rows.encode(run).row
     for first in range(start, stop, 10_000):
         rows = [
             {

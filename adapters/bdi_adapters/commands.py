@@ -1,5 +1,8 @@
 """The commands `bdi adapters` and `bdi forget`, which names the adapters trained on its runs."""
 
+from collections.abc import Iterable, Sequence
+from datetime import datetime, timedelta
+from itertools import dropwhile, takewhile
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -20,6 +23,7 @@ from bdi_plugin.extend import (
 if TYPE_CHECKING:
     from bdi_adapters.manifest import Manifest, RolloutState
     from bdi_adapters.registry import Registry
+    from bdi_plugin import Run, Store
 
 CanaryShare = Annotated[
     float | None,
@@ -145,10 +149,13 @@ def forget(
     for run_id in run_ids or ():
         runs.get(run_id)
     age = None if older_than is None else parse_age(older_than)
+    threads = _threads(runs, run_ids or (), namespace, age) if manifests else []
     gone = set(runs.forget(run_ids or None, namespace=namespace, older_than=age))
+    # An adapter that learned a later turn has read the forgotten ones as its context.
+    exposed = gone.union(*(dropwhile(lambda run: run not in gone, ids) for ids in threads))
     trained: list[str] = []
     for manifest in manifests:
-        if manifest.parent in trained or not gone.isdisjoint(manifest.runs):
+        if manifest.parent in trained or not exposed.isdisjoint(manifest.runs):
             trained.append(manifest.version)
     if as_json:
         print_json({"forgotten": len(gone), "adapters": trained})
@@ -156,3 +163,15 @@ def forget(
     print_text(f"Forgot {len(gone):,} runs.")
     if trained:
         print_text(f"Trained on them: {', '.join(trained)}. To replace those: bdi train --fresh")
+
+
+def _threads(
+    store: "Store", run_ids: Sequence[str], namespace: str | None, age: timedelta | None
+) -> list[list[str]]:
+    """Return the run ids, in order, of each thread that may lose only some of its runs."""
+    going: Iterable[Run] = map(store.get, run_ids)
+    if age is not None and not run_ids:
+        end = (datetime.now() - age).timestamp()
+        going = takewhile(lambda run: run.created < end, store.runs(namespace=namespace))
+    threads = {(run.namespace, run.thread) for run in going if run.thread is not None}
+    return [[run.id for run in store.runs(namespace=n, thread=t)] for n, t in threads]

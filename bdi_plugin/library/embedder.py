@@ -15,8 +15,9 @@ Vectors = NDArray[np.float32]
 
 _REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 _BATCH = 32
-_LOADING = threading.Lock()
-_LOADED: dict[str, tuple[Any, Any]] = {}
+# Both are keyed by process id, because a forked child has none of a loaded model's threads.
+_LOADING: dict[int, threading.Lock] = {}
+_LOADED: dict[tuple[int, str], tuple[Any, Any]] = {}
 
 
 class MiniLM(Embeddings):
@@ -48,8 +49,9 @@ class MiniLM(Embeddings):
         return vectors
 
     def _load(self) -> tuple[Any, Any]:
-        with _LOADING:
-            if self.model not in _LOADED:
+        key = (os.getpid(), self.model)
+        with _LOADING.setdefault(key[0], threading.Lock()):
+            if key not in _LOADED:
                 import onnxruntime
                 from tokenizers import Tokenizer
 
@@ -62,8 +64,8 @@ class MiniLM(Embeddings):
                 session = onnxruntime.InferenceSession(
                     self._file("onnx/model.onnx"), options, providers=["CPUExecutionProvider"]
                 )
-                _LOADED[self.model] = (tokenizer, session)
-            return _LOADED[self.model]
+                _LOADED[key] = (tokenizer, session)
+            return _LOADED[key]
 
     def _file(self, name: str) -> str:
         if self.model != _REPOSITORY:

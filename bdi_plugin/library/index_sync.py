@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ from langchain_core.embeddings import Embeddings
 
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.library import summaries
-from bdi_plugin.library.embedder import unit
+from bdi_plugin.library.embedder import Vectors, unit
 from bdi_plugin.library.namespace_index import NamespaceIndex
 from bdi_plugin.library.summaries import RunSummary, summarize_run
 from bdi_plugin.records.run import Run
 from bdi_plugin.store.entries import LibraryStatus
+from bdi_plugin.store.errors import StoreError
 from bdi_plugin.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,8 @@ class IndexSync:
         self.indexes: dict[str, NamespaceIndex] = {}
         self.revision = 0
         self.lock = threading.Lock()
+        self.embedding = False
+        """Whether `catch_up` is in the embedder, which may be downloading or remote."""
         self._entry_of_run: dict[str, tuple[str, str]] = {}
         self._catalogs: dict[int, tuple[Any, Catalog]] = {}
         self._maker: str | None = None
@@ -52,7 +56,7 @@ class IndexSync:
             with self.lock:
                 self._apply(changes, made, vectors)
                 self.revision = changes[-1].revision
-            store._entries.cache(
+            rows = (
                 {
                     "run": change.run,
                     "maker": maker,
@@ -63,10 +67,19 @@ class IndexSync:
                 for change in changes
                 if change.run in made and (change.run not in cached or change.run in embedded)
             )
+            with suppress(StoreError):  # The index is up to date even if the cache is not.
+                store._entries.cache(rows)
+
+    def _embed(self, texts: list[str]) -> Vectors:
+        self.embedding = True
+        try:
+            return unit(self.embeddings.embed_documents(texts))
+        finally:
+            self.embedding = False
 
     def _cache_key(self) -> str:
         """Identify the embedder by name and by a probe's vector, so no two share cached vectors."""
-        probe = unit(self.embeddings.embed_documents([_PROBE])[0])
+        probe = self._embed([_PROBE])[0]
         signs = "".join(str(int(value > 0)) for value in probe[:32])
         model = getattr(self.embeddings, "model", None) or getattr(
             self.embeddings, "model_name", ""
@@ -85,7 +98,7 @@ class IndexSync:
         made = {run: summary for run, summary in stored if not summary.outdated}
         cached = set(made)
         with store._database.read() as connection:
-            runs = store._fetch(connection, [c.run for c in wanted if c.run not in cached])
+            runs = store._runs.fetch(connection, [c.run for c in wanted if c.run not in cached])
         for run in runs:
             try:
                 if summary := summarize_run(run, self._catalog(run)):
@@ -118,7 +131,7 @@ class IndexSync:
             missing.setdefault(place, change.run)
         missing = {place: run for place, run in missing.items() if place not in vectors}
         texts = [made[run].meaning for run in missing.values()]
-        fresh = [v.tobytes() for v in unit(self.embeddings.embed_documents(texts))] if texts else []
+        fresh = [v.tobytes() for v in self._embed(texts)] if texts else []
         vectors |= zip(missing, fresh, strict=True)
         return vectors, dict(zip(missing.values(), fresh, strict=True))
 

@@ -1,17 +1,17 @@
 """`Library`, the public interface to the success library."""
 
 import logging
+import math
 import re
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, NamedTuple
 
 from langchain_core.embeddings import Embeddings
 
-from bdi_plugin.effects import in_thread
 from bdi_plugin.home import Location
 from bdi_plugin.library.embedder import MiniLM, Vectors, unit
 from bdi_plugin.library.index_sync import IndexSync
@@ -19,7 +19,10 @@ from bdi_plugin.library.summaries import RunSummary, meaning, wording_key
 from bdi_plugin.library.templates import filled
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.store.entries import LibraryStatus
+from bdi_plugin.store.errors import StalledError
+from bdi_plugin.store.forks import reset_after_fork
 from bdi_plugin.store.store import Store
+from bdi_plugin.store.waiting import OPEN_SECONDS, READ_SECONDS, Breaker, Task
 
 log = logging.getLogger(__name__)
 
@@ -81,8 +84,15 @@ class Library:
         self._sync = IndexSync(self._embeddings, least)
         self._store = store
         self._agent_store: Callable[[], Store] | None = None
+        self._opening = Breaker()
+        self._after_fork()
+        reset_after_fork(self)
+
+    def _after_fork(self) -> None:
         self._starting = threading.Lock()
-        self._catching_up: tuple[float, Future[None]] | None = None
+        self._catching_up: tuple[float, Task[None]] | None = None
+        if self._sync.lock.locked():  # A thread of the parent may have left the index half changed.
+            self._sync = IndexSync(self._embeddings, self._sync.least)
 
     def search(self, request: str, *, namespace: str = "", k: int | None = None) -> list[Example]:
         """Find the past successes that are most similar to a request.
@@ -122,9 +132,20 @@ class Library:
         self._refresh()
         return self._contents(namespace).motifs
 
-    def _opened(self) -> Store:
+    def _opened(self, patient: bool) -> Store:
+        if isinstance(self._store, Store):
+            return self._store
         if self._store is None and self._agent_store is not None:
-            return self._agent_store()
+            while True:
+                try:
+                    return self._agent_store()
+                except StalledError:
+                    if not patient:
+                        raise
+                    time.sleep(READ_SECONDS)
+        return self._open() if patient else self._opening.call(self._open, OPEN_SECONDS)
+
+    def _open(self) -> Store:
         if not isinstance(self._store, Store):
             self._store = Store(self._store)
         return self._store
@@ -132,23 +153,30 @@ class Library:
     def _refresh(self, *, patient: bool = True) -> bool:
         """Update the indexes from the store in a thread, and return whether that finished.
 
-        Unless `patient`, stop waiting `_PATIENCE_SECONDS` after the update began, so that a model
-        download or a backlog does not hold up an agent.
+        Unless `patient`, stop waiting as soon as the database stalls, and `_PATIENCE_SECONDS`
+        after the update began, so that a model download or a backlog does not hold up an agent.
         """
-        store = self._opened()
-        wanted = store._entries.revision()
+        try:
+            store = self._opened(patient)
+            revision = store._entries.revision
+            wanted = revision() if patient else store._reads.call(revision, READ_SECONDS)
+        except StalledError as error:
+            log.info("The library is searched as it was last read: %s", error)
+            return False
         while self._sync.revision < wanted:
             with self._starting:
-                if self._catching_up is None or self._catching_up[1].done():
-                    self._catching_up = (
-                        time.monotonic(),
-                        in_thread(lambda: self._sync.catch_up(store)),
-                    )
-                began, future = self._catching_up
-            left = None if patient else max(began + _PATIENCE_SECONDS - time.monotonic(), 0)
-            if not wait([future], left).done:
+                if self._catching_up is None or self._catching_up[1].done:
+                    task = Task(partial(self._sync.catch_up, store))
+                    self._catching_up = (time.monotonic(), task)
+                began, task = self._catching_up
+            stall, end = (
+                (math.inf, math.inf) if patient else (READ_SECONDS, began + _PATIENCE_SECONDS)
+            )
+            while time.monotonic() < end and task.wait(stall, counts=not self._sync.embedding):
+                pass
+            if not task.done:
                 return False
-            future.result()
+            task.result()
         return True
 
     def _contents(self, namespace: str) -> _Contents:

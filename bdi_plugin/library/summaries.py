@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from bdi_plugin.catalog.arguments import shape_at
 from bdi_plugin.catalog.catalog import Catalog
-from bdi_plugin.catalog.shapes import Shape
+from bdi_plugin.catalog.shapes import Shape, is_field_name
 from bdi_plugin.library.templates import Template, template, text_hash, wording
 from bdi_plugin.plans.graph import Graph, set_bits
 from bdi_plugin.plans.identifiers import identifiers
@@ -28,7 +28,9 @@ VERSION = 2
 _LONGEST_REQUEST, _LONGEST_PLAN, _LARGEST_MOTIF = 2_000, 60, 6
 _DISTINCTIVE = 4
 _PROSE = {ASK: "question", LLM: "prompt", SUBGOAL: "goal"}
-_WORD = re.compile(r"[^\W\d_]{2,}")
+# Chinese, Japanese and Korean (from U+2E80 up) put no space before a name, an address or a number.
+_CJK = re.compile(r"[\u2e80-\U0010ffff]")
+_WORD = re.compile(r"[^\W\d_\u2e80-\U0010ffff]{2,}")
 # A capitalised word that starts a sentence may be a name. It is taken not to be if it is one of
 # `_OPENERS`, or if `_OBJECT` follows it, which makes it a verb.
 _OPENERS = frozenset(
@@ -37,7 +39,10 @@ _OPENERS = frozenset(
 )
 _OBJECT = re.compile(r" (?:(?:the|an?|my|our|me|us|it|this|that|all|up|out|off)\b|\S*[\d@\"])")
 _POSITION = re.compile(r"\w\[-?\d+\]")
-_ADDRESS = re.compile(r"(?<![\w.+\-])[\w.+\-]++@[\w.\-]+\w")
+_LETTER = r"[^\W\u2e80-\U0010ffff]"
+_ADDRESS = re.compile(
+    rf"(?<!{_LETTER})(?<![.+\-])(?:{_LETTER}|[.+\-])++@(?:{_LETTER}|[.\-])+{_LETTER}"
+)
 
 
 class RunSummary(NamedTuple):
@@ -139,11 +144,14 @@ def _values_to_hide(request: str, plan: Plan, catalog: Catalog) -> set[str]:
         )
         rest = {name: value for name, value in step.args.items() if name != prose}
         found.update(literals([rest, step.each, step.when]))
+        keys = (key for ref in references([step.args, step.each, step.when]) for key in ref.path)
+        found.update(key for key in keys if isinstance(key, str) and not is_field_name(key))
     return {value for value in found - offered if any(map(str.isalnum, value))}
 
 
 def _values_in(prose: str, catalog: Catalog) -> set[str]:
-    return {*identifiers(prose), *wording(prose).values, *_names(prose, catalog)}
+    values = (*wording(prose).values, *wording(_CJK.sub(" ", prose)).values)
+    return {*identifiers(prose), *values, *_names(prose, catalog)}
 
 
 def _names(request: str, catalog: Catalog) -> Iterator[str]:
@@ -186,7 +194,8 @@ def _abstract(plan: Plan) -> Plan:
     """Return the plan's data flow alone, with `<name>` placeholders for literal arguments."""
 
     def blank(name: str, value: Any) -> Any:
-        return value if isinstance(value, Ref) else references(value) or f"<{name}>"
+        kept = value if isinstance(value, Ref) else references(value)
+        return rewrite_value(kept, lambda _: "<key>", is_field_name) or f"<{name}>"
 
     return Plan(
         tuple(

@@ -6,6 +6,8 @@ _TOKEN = re.compile(r"[A-Za-z0-9_](?:[A-Za-z0-9_.@+\-/]*[A-Za-z0-9_])?")
 _QUANTITY = re.compile(
     r"[0-9.]+(?:st|nd|rd|th|[A-Za-z]{1,2}|-[A-Za-z\-]+)|[0-9]*\.[0-9]+|[0-9]{1,3}"
 )
+# In JSON text, the last letter of an escape is not part of the word that follows it.
+_ESCAPE = re.compile(r"\\(?:[nrt]|u[0-9a-f]{4})\Z")
 
 
 def identifiers(text: str) -> list[str]:
@@ -21,13 +23,18 @@ def find_whole(part: str, text: str, start: int = 0) -> int:
     """Return the index of `part` in `text`, not inside a longer word or number, or else -1."""
     at = text.find(part, start) if part else -1
     while at >= 0:
-        end = at + len(part)
-        if not _continues(text[max(at - 2, 0) : at][::-1], part[0]) and not _continues(
-            text[end : end + 2], part[-1]
-        ):
+        if is_whole(text, at, at + len(part)):
             return at
         at = text.find(part, at + 1)
     return -1
+
+
+def is_whole(text: str, start: int, end: int) -> bool:
+    """Return whether `text[start:end]` is not inside a longer word or number."""
+    before, after = text[max(start - 2, 0) : start][::-1], text[end : end + 2]
+    if _continues(before, text[start]) and not _ESCAPE.search(text, max(start - 6, 0), start):
+        return False
+    return not _continues(after, text[end - 1])
 
 
 def _continues(outside: str, edge: str) -> bool:

@@ -5,8 +5,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ahocorasick_rs import AhoCorasick, Implementation
+
 from bdi_plugin.plans.canonical import normalized
-from bdi_plugin.plans.identifiers import find_whole
+from bdi_plugin.plans.identifiers import find_whole, is_whole
 from bdi_plugin.plans.values import as_text
 
 _CLASSES = ("aeiou", "bcdfghjklmnprstvwz", "123456789")
@@ -40,21 +42,49 @@ def _like(char: str, noise: int) -> str:
 
 
 class Replacer:
-    """Replaces given values where they occur as whole words in a string, or as a number."""
+    """Replaces given values where they occur in a string, or as a number, in linear time.
 
-    def __init__(self, replacements: Mapping[str, str]) -> None:
-        self.replacements = replacements
-        self.longest_first = sorted(replacements, key=lambda value: (-len(value), value))
+    Args:
+        replacements: What replaces each value. Where values overlap, the longest is replaced.
+        whole: Replace a value only where it is not part of a longer word or number.
+    """
+
+    def __init__(self, replacements: Mapping[str, str], *, whole: bool = True) -> None:
+        self.replacements, self._whole = replacements, whole
+        self._values = sorted(filter(None, replacements), key=lambda value: (-len(value), value))
+        self._finder = AhoCorasick(
+            map(_encodable, self._values), implementation=Implementation.NoncontiguousNFA
+        )
 
     def __call__(self, value: Any) -> Any:
         if isinstance(value, str):
-            pieces = split_on(value, self.longest_first)
-            return "".join(self.replacements[text] if hit else text for text, hit in pieces)
+            return self._in_text(value)
         made = self.replacements.get(as_text(normalized(value)))
         try:
             return value if made is None else type(value)(made)
         except ValueError:
             return made
+
+    def _in_text(self, text: str) -> str:
+        if not (found := self._finder.find_matches_as_indexes(_encodable(text), overlapping=True)):
+            return text
+        taken, chosen = bytearray(len(text)), []
+        for index, start, end in sorted(found):
+            # Longer values come first, so any that overlaps this one covers one of its ends.
+            free = not (taken[start] or taken[end - 1])
+            if free and (not self._whole or is_whole(text, start, end)):
+                taken[start:end] = b"\1" * (end - start)
+                chosen.append((start, end, self.replacements[self._values[index]]))
+        pieces, done = [], 0
+        for start, end, made in sorted(chosen):
+            pieces += [text[done:start], made]
+            done = end
+        return "".join([*pieces, text[done:]])
+
+
+def _encodable(text: str) -> str:
+    """Replace lone surrogates, which the finder refuses, without moving any character."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def split_on(text: str, values: Iterable[str]) -> list[tuple[str, bool]]:

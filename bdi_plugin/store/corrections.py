@@ -1,4 +1,4 @@
-"""Checks and redacts corrected plans, which reviewers give as feedback on a run."""
+"""Checks, redacts and scores the feedback that reviewers give on a run."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,7 +9,8 @@ from bdi_plugin.plans.identifiers import mentions
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.values import as_text
 from bdi_plugin.plugins.problems import Problem
-from bdi_plugin.records.run import Run
+from bdi_plugin.records.run import Feedback, Run
+from bdi_plugin.store.redaction import Redactor, skeleton
 from bdi_plugin.verification.drivers import verify
 
 
@@ -30,7 +31,27 @@ def check_correction(plan: Plan, run: Run) -> None:
         raise BDIError(f"the corrected plan is not valid for this run: {problems}")
 
 
-def with_copied_values(written: Plan, redacted: Plan, request: str) -> Plan:
+def stored_feedback(
+    run: Run, redact: Redactor, score: float | None, comment: str | None, plan: Plan | None
+) -> Feedback:
+    """Redact feedback under its run's privacy mode, and give it the score that it implies."""
+    given = Feedback(score=score, comment=comment, plan=plan)
+    [one] = redact(Run(privacy=run.privacy, feedback=[given])).feedback
+    if run.privacy == "stand-ins" and plan is not None and one.plan is not None:
+        one = one.but(plan=_with_copied_values(plan, one.plan, run.request))
+    if score is not None:
+        return one
+    if plan is None:
+        return one.but(score=1.0) if comment is None else one
+    # If the plan is not stored, only its tools and edges can be compared.
+    ours, theirs = (
+        (skeleton(run.plan), skeleton(plan)) if one.plan is None else (run.plan, one.plan)
+    )
+    same = ours is not None and theirs is not None and ours.canonical() == theirs.canonical()
+    return one.but(score=float(same))
+
+
+def _with_copied_values(written: Plan, redacted: Plan, request: str) -> Plan:
     """Return the redacted plan, but keep the values that the reviewer copied from the request.
 
     The stored request holds stand-ins already, so those values must not be replaced a second time.

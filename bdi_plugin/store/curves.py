@@ -11,7 +11,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from bdi_plugin.store import tables
-from bdi_plugin.store.database import StoreError
+from bdi_plugin.store.errors import StoreError
 from bdi_plugin.store.store import Store
 
 log = logging.getLogger(__name__)

@@ -1,9 +1,11 @@
-"""Opens SQLite or PostgreSQL, and brings the schema up to date."""
+"""Opens SQLite or PostgreSQL, and gives connections and transactions on either."""
 
+import os
 import threading
+import time
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,40 +13,51 @@ import sqlalchemy as sa
 from filelock import FileLock
 from sqlalchemy.dialects import postgresql, sqlite
 
-from bdi_plugin.errors import BDIError, MissingExtraError
+from bdi_plugin.errors import MissingExtraError
+from bdi_plugin.store.errors import RefusedError
+from bdi_plugin.store.errors import StoreError as StoreError
+from bdi_plugin.store.forks import SQLITE, reset_after_fork
+from bdi_plugin.store.schema import schema_version, upgrade_schema
 from bdi_plugin.store.tables import HEAD
 
-_MIGRATION_LOCK = 0x626469
-_ALEMBIC = threading.Lock()  # Alembic keeps the running migration's state in module globals.
-
-
-class StoreError(BDIError):
-    """The store cannot be reached or used."""
+# The SQLSTATE classes of a value past one of PostgreSQL's limits, and of a trigger's veto.
+_REFUSALS = ("54", "P0")
 
 
 class Database:
-    """A SQLAlchemy engine for the store, with transactions and upserts for both dialects."""
+    """A SQLAlchemy engine for the store, with transactions and upserts for both dialects.
 
-    def __init__(self, location: str) -> None:
-        self.url = _url(location)
+    No statement waits longer than `timeout` seconds. `home` is for files of this machine.
+    """
+
+    def __init__(self, location: str, home: Path, timeout: float) -> None:
+        self.url, self.timeout = _url(location), timeout
         self.sqlite = self.url.get_backend_name() == "sqlite"
-        self.name = self.url.database if self.sqlite else self.url.render_as_string()
+        self.name = str(self.url.database) if self.sqlite else self.url.render_as_string()
+        self._marker = Path(f"{self.name}.forgotten") if self.sqlite else home / "forgotten"
         # SQLite's busy handler sleeps in long steps, so writing threads queue on this lock instead.
-        self._writer: AbstractContextManager[Any] = (
-            threading.Lock() if self.sqlite else nullcontext()
-        )
+        self._writer = threading.Lock()
         self._statements: dict[tuple[Any, ...], Any] = {}
         try:
             self.engine = self._sqlite() if self.sqlite else self._postgres()
             weakref.finalize(self, self.engine.dispose)
+            reset_after_fork(self)
             with FileLock(f"{self.name}.lock", timeout=60) if self.sqlite else nullcontext():
-                self._migrate()
+                with self.read() as connection:
+                    version = schema_version(connection)
+                if version != HEAD:
+                    with self.write() as connection:
+                        upgrade_schema(connection, self.name)
         except OSError as error:
             raise StoreError(f"cannot open the store at {self.name}: {error}") from error
 
+    def _after_fork(self) -> None:
+        self._writer = threading.Lock()
+        self.engine.dispose(close=False)
+
     def _sqlite(self) -> sa.Engine:
-        Path(str(self.name)).parent.mkdir(parents=True, exist_ok=True)
-        engine = sa.create_engine(self.url, connect_args={"timeout": 10}, max_overflow=-1)
+        Path(self.name).parent.mkdir(parents=True, exist_ok=True)
+        engine = sa.create_engine(self.url, connect_args={"timeout": self.timeout}, max_overflow=-1)
 
         @sa.event.listens_for(engine, "connect")
         def configure(connection: Any, _: Any) -> None:
@@ -55,31 +68,51 @@ class Database:
         return engine
 
     def _postgres(self) -> sa.Engine:
-        waits = {"connect_timeout": 3, "tcp_user_timeout": 10_000}
-        options = {key: value for key, value in waits.items() if key not in self.url.query}
         try:
-            return sa.create_engine(self.url, connect_args=options, pool_pre_ping=True)
+            from bdi_plugin.store.postgres import postgres_engine
         except ImportError as error:
             raise MissingExtraError("A PostgreSQL store", "postgres") from error
+        return postgres_engine(self.url, self.timeout)
 
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
-        """Open a connection, and turn any SQLAlchemy error into a `StoreError`."""
+        """Open a connection on which each statement commits, and raise errors as `StoreError`."""
+        if SQLITE.inherited and self.url in SQLITE.inherited:
+            raise StoreError(f"cannot use {self.name}: it was stalled when this process was forked")
         try:
-            with self.engine.connect() as connection:
+            with (
+                SQLITE.using(self.engine) if self.sqlite else nullcontext(),
+                self.engine.connect() as connection,
+            ):
                 yield connection
-        except sa.exc.SQLAlchemyError as error:
-            cause = str(getattr(error, "orig", error)).strip().splitlines()[0]
-            raise StoreError(f"cannot use the store at {self.name}: {cause}") from error
+        except (sa.exc.SQLAlchemyError, UnicodeError, OverflowError) as error:
+            cause = getattr(error, "orig", error)
+            said = str(cause).strip().partition("\n")[0]
+            if (
+                isinstance(error, sa.exc.DataError | sa.exc.IntegrityError)
+                or isinstance(cause, UnicodeError | OverflowError)
+                or str(getattr(cause, "sqlstate", "")).startswith(_REFUSALS)
+            ):
+                raise RefusedError(f"the store at {self.name} refuses the data: {said}") from error
+            raise StoreError(f"cannot use the store at {self.name}: {said}") from error
 
     @contextmanager
-    def write(self) -> Iterator[sa.Connection]:
-        """Open a transaction. On SQLite it takes the write lock at once, to avoid an upgrade."""
-        with self._writer, self.read() as connection:
-            if self.sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
-            connection.commit()
+    def write(self, *, transaction: bool = True) -> Iterator[sa.Connection]:
+        """Open a transaction, or without `transaction` a connection for a single write."""
+        writer = self._writer if self.sqlite else None
+        if writer and not writer.acquire(timeout=self.timeout):
+            raise StoreError(f"cannot use the store at {self.name}: database is locked")
+        try:
+            with self.read() as connection:
+                if transaction:
+                    # SQLite takes the write lock at once, because an upgrade to it could fail.
+                    connection.exec_driver_sql("BEGIN IMMEDIATE" if self.sqlite else "BEGIN")
+                yield connection
+                if transaction:
+                    connection.commit()
+        finally:
+            if writer:
+                writer.release()
 
     def upsert(
         self,
@@ -88,10 +121,9 @@ class Database:
         update: Sequence[str] = (),
         *,
         where: Any = None,
-        returning: str | None = None,
     ) -> Any:
         """Build an insert that, on a conflict in `keys`, sets the `update` columns, if any."""
-        key = (table.name, tuple(keys), tuple(update), id(where), returning)
+        key = (table.name, tuple(keys), tuple(update), id(where))
         if key not in self._statements:
             insert: Any = (sqlite if self.sqlite else postgresql).insert(table)
             if changes := {name: insert.excluded[name] for name in update}:
@@ -100,42 +132,25 @@ class Database:
                 )
             else:
                 insert = insert.on_conflict_do_nothing(index_elements=keys)
-            self._statements[key] = insert.returning(table.c[returning]) if returning else insert
+            self._statements[key] = insert
         return self._statements[key]
 
     def scrub(self) -> None:
-        """Truncate SQLite's write-ahead log, so that no deleted row survives in it."""
+        """Drop deleted data from SQLite's write-ahead log, and from the caches of this machine."""
+        with suppress(OSError):
+            self._marker.parent.mkdir(parents=True, exist_ok=True)
+            self._marker.touch()
+            os.utime(self._marker, ns=(time.time_ns(),) * 2)
         if self.sqlite:
             with self.read() as connection:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def _migrate(self) -> None:
-        with self.read() as connection:
-            if _version(connection) == HEAD:
-                return
-        from alembic import command
-        from alembic.config import Config
-
-        config = Config()
-        folder = str(Path(__file__).parent / "migrations")
-        config.set_main_option("script_location", folder.replace("%", "%%"))
-        with _ALEMBIC, self.write() as connection:
-            if not self.sqlite:
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-            if (version := _version(connection)) is not None and version > HEAD:
-                raise StoreError(
-                    f"the store at {self.name} has schema {version}, which is newer than this "
-                    f"release's {HEAD}; upgrade bdi-plugin"
-                )
-            config.attributes["connection"] = connection
-            command.upgrade(config, "head")
-
-
-def _version(connection: sa.Connection) -> str | None:
-    if not sa.inspect(connection).has_table("bdi_version"):
-        return None
-    version: str | None = connection.scalar(sa.text("SELECT version_num FROM bdi_version"))
-    return version
+    def forgotten_at(self) -> int:
+        """Return the time of this machine's last `scrub`, without asking the database."""
+        try:
+            return self._marker.stat().st_mtime_ns
+        except OSError:
+            return 0
 
 
 def _url(location: str) -> sa.URL:

@@ -10,8 +10,6 @@ from bdi_plugin.records.run import SUCCESS, Run
 from bdi_plugin.store import tables
 from bdi_plugin.store.database import Database
 
-_CLOCK = sa.select(tables.clock.c.revision)
-
 
 class LibraryStatus(IntEnum):
     """Whether a run may be an example in the success library."""
@@ -63,7 +61,7 @@ class Entries:
 
     def revision(self) -> int:
         with self.database.read() as connection:
-            return int(connection.execute(_CLOCK).scalar_one())
+            return int(connection.exec_driver_sql("SELECT revision FROM bdi_clock").scalar_one())
 
     def since(self, revision: int, maker: str, limit: int) -> list[Any]:
         """Return the changes after `revision`, oldest first.

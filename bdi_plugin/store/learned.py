@@ -1,8 +1,10 @@
 """The shape of each tool's results, learned from logged runs, for tools that declare none."""
 
 import json
+import math
+import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 import sqlalchemy as sa
 from lru import LRU
@@ -14,8 +16,10 @@ from bdi_plugin.store import tables
 from bdi_plugin.store.database import Database
 from bdi_plugin.store.rows import without_nul
 
-_FRESH_SECONDS = 60
+_FRESH_SECONDS = 10
 _NAMESPACES = 1024
+_RUNS_SEARCHED = 1_000
+_RESULT, _TEXT, _RUN = tables.results.c, tables.texts.c, tables.runs.c
 
 
 class LearnedResults:
@@ -24,47 +28,117 @@ class LearnedResults:
     def __init__(self, database: Database) -> None:
         self.database = database
         self._known: LRU[str, tuple[float, dict[str, Schema]]] = LRU(_NAMESPACES)
+        self._forgotten_at = database.forgotten_at()
+
+    def cached(self, namespace: str) -> tuple[dict[str, Schema] | None, bool]:
+        """Return a namespace's schemas as last read, or None, and whether they are still fresh."""
+        if (forgotten_at := self.database.forgotten_at()) != self._forgotten_at:
+            self._known.clear()
+            self._forgotten_at = forgotten_at
+        read, shapes = self._known.get(namespace) or (-math.inf, None)
+        return shapes, time.monotonic() - read < _FRESH_SECONDS
 
     def of(self, namespace: str) -> dict[str, Schema]:
         """Return a namespace's schemas by tool. It is the same object until a schema changes."""
-        read, shapes = self._known.get(namespace) or (0.0, {})
-        if time.time() - read > _FRESH_SECONDS:
-            column = tables.results.c
-            query = sa.select(column.tool, column.body).where(
-                column.namespace == without_nul(namespace)
-            )
+        shapes, fresh = self.cached(namespace)
+        if shapes is None or not fresh:
             with self.database.read() as connection:
-                stored = {tool: json.loads(body) for tool, body in connection.execute(query)}
-            shapes = shapes if stored == shapes else stored
-            self._known[namespace] = (time.time(), shapes)
+                stored = _read(connection, namespace)
+            shapes = shapes if shapes is not None and stored == shapes else stored
+            self._known[namespace] = (time.monotonic(), shapes)
         return shapes
 
-    def learn(self, runs: Iterable[Run]) -> None:
-        """Widen the stored schemas to fit the results of these runs' successful calls."""
-        rows = []
-        for run in runs:
-            if not run.steps or not run.finished or run.privacy == "metadata":
-                continue
-            declared = {tool["name"] for tool in run.tools if "returns" in tool}
-            for call in run.steps:
-                if call.status == "ok" and not call.cut and call.tool not in declared:
-                    shapes = self.of(run.namespace)
-                    shape = infer(call.result, shapes.get(call.tool))
-                    if shape != shapes.get(call.tool):
-                        self._known[run.namespace] = (time.time(), {**shapes, call.tool: shape})
-                        names = {
-                            "namespace": without_nul(run.namespace),
-                            "tool": without_nul(call.tool),
-                        }
-                        rows.append({**names, "body": json.dumps(shape)})
-        if rows:
-            latest = list({(row["namespace"], row["tool"]): row for row in rows}.values())
-            with self.database.write() as connection:
-                upsert = self.database.upsert(tables.results, ["namespace", "tool"], ["body"])
-                connection.execute(upsert, latest)
+    def expire(self, namespaces: Iterable[str]) -> None:
+        """Have these namespaces' schemas read again at their next use."""
+        for namespace in namespaces:
+            if known := self._known.get(namespace):
+                self._known[namespace] = (-math.inf, known[1])
 
-    def forget(self, connection: sa.Connection, namespace: str) -> None:
-        connection.execute(
-            sa.delete(tables.results).where(tables.results.c.namespace == without_nul(namespace))
-        )
-        self._known.pop(namespace, None)
+    def would_change(self, runs: Iterable[Run]) -> bool:
+        """Return whether any of these runs has a result that the schemas do not fit."""
+        return any(_widened(self.of(run.namespace), [run]) for run in runs if _teaches(run))
+
+    def learn(self, connection: sa.Connection, runs: Sequence[Run]) -> None:
+        """Widen the stored schemas to fit the results of these runs' successful calls."""
+        upsert = self.database.upsert(tables.results, ["namespace", "tool"], ["body"])
+        for namespace in sorted({run.namespace for run in runs}):
+            own = (run for run in runs if run.namespace == namespace and _teaches(run))
+            # The cache is not used, since it may hold a name that has just been forgotten.
+            for tool, shape in sorted(_widened(_read(connection, namespace), own).items()):
+                row = {"namespace": without_nul(namespace), "tool": tool, "body": json.dumps(shape)}
+                connection.execute(upsert, row)
+
+
+def _read(connection: sa.Connection, namespace: str) -> dict[str, Schema]:
+    query = sa.select(_RESULT.tool, _RESULT.body).where(_RESULT.namespace == without_nul(namespace))
+    return {tool: json.loads(body) for tool, body in connection.execute(query)}
+
+
+def _teaches(run: Run) -> bool:
+    return bool(run.steps) and run.finished and run.privacy != "metadata"
+
+
+def _widened(shapes: dict[str, Schema], runs: Iterable[Run]) -> dict[str, Schema]:
+    """Return the schemas that these runs' results change, by tool."""
+    changed: dict[str, Schema] = {}
+    for run in runs:
+        declared = {tool["name"] for tool in run.tools if "returns" in tool}
+        for call in run.steps:
+            if call.status == "ok" and not call.cut and call.tool not in declared:
+                tool = without_nul(call.tool)
+                known = changed.get(tool) or shapes.get(tool)
+                if (shape := infer(call.result, known)) != known:
+                    changed[tool] = shape
+    return changed
+
+
+def unlearn(connection: sa.Connection, namespace: str, bodies: Sequence[str]) -> None:
+    """Remove the field names that only deleted runs showed, given the JSON of those runs.
+
+    A key of a result can be data, such as a person's name, and pass for a field.
+    """
+    shapes, deleted = _read(connection, namespace), "".join(bodies)
+    names = {n for shape in shapes.values() for n in _field_names(shape) if f'"{n}":' in deleted}
+    newest = sa.select(_RUN.body).where(_RUN.namespace == namespace).order_by(_RUN.created.desc())
+    for body in connection.scalars(newest.limit(_RUNS_SEARCHED)) if names else ():
+        names = {name for name in names if f'"{name}":' not in body}
+    for tool, shape in shapes.items():
+        if (kept := _without(shape, names)) != shape:
+            own = (_RESULT.namespace == namespace) & (_RESULT.tool == tool)
+            connection.execute(sa.update(tables.results).where(own).values(body=json.dumps(kept)))
+    for name in names:
+        _blank_in_briefings(connection, name)
+
+
+def _blank_in_briefings(connection: sa.Connection, name: str) -> None:
+    """Write `_` for a field in the stored briefings, unless a catalog or a schema still has it."""
+    quoted = json.dumps(name)
+    holders = (
+        sa.exists().where(column.contains(f"{quoted}:", autoescape=True))
+        for column in (_RESULT.body, _TEXT.body)
+    )
+    if connection.scalar(sa.select(sa.or_(*holders))):
+        return
+    field = f"{quoted[1:-1]}: "
+    briefings = _TEXT.body.startswith('"') & _TEXT.body.contains(field, autoescape=True)
+    for key, body in connection.execute(sa.select(tables.texts).where(briefings)).all():
+        blanked = re.sub(rf"(\{{|, ){re.escape(field)}", r"\1_: ", body)
+        connection.execute(sa.update(tables.texts).where(_TEXT.hash == key).values(body=blanked))
+
+
+def _field_names(shape: Schema) -> Iterator[str]:
+    for name, inner in shape.get("properties", {}).items():
+        yield name
+        yield from _field_names(inner)
+    if "items" in shape:
+        yield from _field_names(shape["items"])
+
+
+def _without(shape: Schema, names: set[str]) -> Schema:
+    kept = {key: value for key, value in shape.items() if key != "properties"}
+    fields = shape.get("properties", {})
+    if fields := {name: _without(one, names) for name, one in fields.items() if name not in names}:
+        kept["properties"] = fields
+    if "items" in shape:
+        kept["items"] = _without(shape["items"], names)
+    return kept

@@ -1,6 +1,7 @@
 """Queries for the dashboard and `bdi doctor`. They stay quick however large the store is."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import sqlalchemy as sa
@@ -38,6 +39,15 @@ class RunCounts(NamedTuple):
     right: int
 
 
+class SpoolReport(NamedTuple):
+    """The runs on this machine that are not in the database."""
+
+    waiting: list[Path]
+    """The files that will be written once the database takes writes."""
+    set_aside: list[Path]
+    """The files of runs that the database refused, which are not tried again."""
+
+
 def search_runs(store: Store, wanted: RunFilter) -> tuple[list[Run], int | None]:
     """Return a page of runs, newest first, and the `before` cursor of the next page, if any."""
     equal = wanted.model_dump(
@@ -57,7 +67,7 @@ def search_runs(store: Store, wanted: RunFilter) -> tuple[list[Run], int | None]
         contains = _RUN.request.contains if sqlite else _RUN.request.icontains
         conditions.append(contains(text, autoescape=True))
     with store._database.read() as connection:
-        if found := store._fetch(connection, [text]) if text else []:
+        if found := store._runs.fetch(connection, [text]) if text else []:
             return found, None
         if wanted.before is not None:
             at = connection.scalar(sa.select(_RUN.created).where(_RUN.seq == wanted.before))
@@ -103,7 +113,7 @@ def _within(start: float, end: float) -> Any:
 def _loaded(store: Store, connection: sa.Connection, keys: Sequence[int]) -> list[Run]:
     ids = list(connection.scalars(sa.select(_RUN.id).where(_RUN.seq.in_(keys))))
     return sorted(
-        store._fetch(connection, ids), key=lambda run: (run.created, run.id), reverse=True
+        store._runs.fetch(connection, ids), key=lambda run: (run.created, run.id), reverse=True
     )
 
 
@@ -112,7 +122,13 @@ def location_of(store: Store) -> str:
     return store._location
 
 
+def spool_report(store: Store) -> SpoolReport:
+    """Write what can be written of a store's spool, and list what is left."""
+    store._drain_if_possible()
+    return SpoolReport(store._spool.paths(), store._spool.paths("bad"))
+
+
 def check_writable(store: Store) -> str:
     """Commit an empty transaction and return the store's name, or raise `StoreError`."""
     with store._database.write():
-        return str(store._database.name)
+        return store._database.name

@@ -1,35 +1,45 @@
-"""Writes an agent's runs to the store, without letting a database failure stop the agent."""
+"""Writes an agent's runs to the store, without letting the database stop or hold up the agent."""
 
+import atexit
+import importlib
 import logging
 import threading
 import time
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
+from lru import LRU
 from pluggy import PluginManager
 
 from bdi_plugin.catalog.dialects import Schema
 from bdi_plugin.home import Location, home_path, store_location
 from bdi_plugin.limits import Limits
 from bdi_plugin.records.run import Run
-from bdi_plugin.store.database import StoreError
+from bdi_plugin.store.errors import RefusedError, StalledError, StoreError
+from bdi_plugin.store.forks import reset_after_fork
 from bdi_plugin.store.redaction import Redactor
 from bdi_plugin.store.spool import Spool
 from bdi_plugin.store.store import Store
+from bdi_plugin.store.waiting import OPEN_SECONDS, READ_SECONDS, WRITE_SECONDS, Task, breaker_for
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _REST_SECONDS = 5.0
+_RECOVERY_SECONDS = 1.0
 _DRAINED_AT_ONCE = 20
 _NOTHING: dict[str, Schema] = {}
 
 
 class RunWriter:
-    """Redacts and commits runs, and spools them while the database is down.
+    """Redacts and commits runs, and spools them while the database is down or stalled.
 
-    After a failure it does not try the database for a few seconds, so that no run waits on it.
+    No method waits long for the database; `bdi_plugin.store.waiting` has the limits. A background
+    thread writes the spooled runs once the database is back.
     """
 
     def __init__(
@@ -47,55 +57,163 @@ class RunWriter:
         self._plugins = plugins
         self._redact = Redactor(manager, [self._home], limits.result_bytes)
         self._spool = Spool(self._home, self._location)
-        self._opening = threading.Lock()
+        self._writes = breaker_for(self._location, "writes")
+        self._waited: LRU[str, float] = LRU(10_000)
+        self._quiet_until: dict[str, float] = {}
+        self._after_fork()
+        reset_after_fork(self)
+        if self._location.startswith("postgres"):
+            with suppress(ImportError):  # The driver is slow to import, and no run should pay.
+                importlib.import_module("bdi_plugin.store.postgres")
+
+    def _after_fork(self) -> None:
+        self._lock = threading.Lock()
+        self._opening: Task[Store] | None = None
+        self._recovering = False
         self._retry_at = 0.0
         self._drained = False
 
     def store(self) -> Store:
-        """Return the store, opening it on first use. Raises `StoreError` while it is down."""
-        with self._opening:
-            if time.monotonic() < self._retry_at:
-                raise StoreError("the store failed a moment ago, and will be retried in seconds")
-            if self._store is None:
-                try:
-                    self._store = Store(self._location, home=self._home, plugins=self._plugins)
-                except Exception as error:
-                    self._back_off(error)
-                    raise
-            return self._store
+        """Return the store, opening it on first use.
+
+        Raises:
+            StoreError: The store cannot be opened, or its database is slow to answer. The opening
+                goes on in the background.
+        """
+        if self._store is None:
+            with self._lock:
+                if self._opening is None or (self._opening.error and not self._resting):
+                    self._opening = Task(self._open)
+                opening = self._opening
+            self._store = self._writes.result(opening, OPEN_SECONDS)
+        return self._store
 
     def write(self, run: Run, *, unscored: bool = False) -> Run:
         """Redact a run, commit it or else spool it, and return the redacted run."""
         run = self._redact(run)
         try:
             store = self.store()
-            store._write([run], unscored=unscored)
+            self._in_time(run.id, partial(store._write, [run], unscored=unscored))
+        except RefusedError as error:
+            self._spool.set_aside(self._redact.with_shared(run), error)
         except Exception as error:
-            self._back_off(error)
-            self._spool.put(run)
-            self._drained = False
-            return run
-        if not self._drained:
-            with suppress(Exception):
-                self._drained = self._spool.drain(
-                    partial(store._write, unscored=unscored), _DRAINED_AT_ONCE
-                )
+            self._keep(run, error)
+        else:
+            if not self._drained:
+                self._catch_up(store, run)
         return run
 
     def resumed(self, run_id: str) -> None:
         """Mark a waiting run as running again, if the store can be reached."""
         with suppress(Exception):
-            self.store()._mark_running(run_id)
+            self._in_time(run_id, partial(self.store()._runs.mark_running, run_id))
 
     def learned(self, namespace: str) -> dict[str, Schema]:
-        """Return the result schemas inferred for a namespace, or none if the store is down."""
+        """Return a namespace's inferred result schemas: as last read, if the store is down."""
+        shapes = None
         try:
-            return self.store()._learned.of(namespace)
+            store = self.store()
+            shapes, fresh = store._learned.cached(namespace)
+            if not fresh:
+                shapes = store._reads.call(partial(store._learned.of, namespace), READ_SECONDS)
         except Exception as error:
-            self._back_off(error)
-            return _NOTHING
+            self._warn("The shapes of tool results cannot be read: %s", error)
+        return _NOTHING if shapes is None else shapes
 
-    def _back_off(self, error: Exception) -> None:
-        if time.monotonic() >= self._retry_at:
-            log.warning("%s. Runs are spooled in %s until it is back.", error, self._spool.folder)
+    @property
+    def _resting(self) -> bool:
+        return time.monotonic() < self._retry_at
+
+    def _open(self) -> Store:
+        try:
+            return Store(self._location, home=self._home, plugins=self._plugins)
+        except Exception:
             self._retry_at = time.monotonic() + _REST_SECONDS
+            raise
+
+    def _in_time(self, run_id: str, write: Callable[[], T]) -> T:
+        """Make a write for a run, within what is left of the time that the run may wait."""
+        if self._resting:
+            raise StoreError("the store failed a moment ago, and will be retried in seconds")
+        waited, task = self._waited.get(run_id, 0.0), self._writes.start(write)
+        try:
+            return self._writes.result(task, WRITE_SECONDS - waited)
+        except Exception as error:
+            if not isinstance(error, RefusedError | StalledError):
+                self._retry_at = time.monotonic() + _REST_SECONDS
+            raise
+        finally:
+            if task.stalled:
+                self._waited[run_id] = waited + task.stalled
+
+    def _keep(self, run: Run, cause: Exception) -> None:
+        if error := self._spool.put(self._redact.with_shared(run)):
+            self._warn(
+                "Runs are held only in memory, and are lost if this process is killed. "
+                "The store failed (%s), and so did the disk (%s).",
+                *(cause, error),
+            )
+        else:
+            self._warn(
+                "Runs are spooled in %s until the store is back: %s", self._spool.folder, cause
+            )
+        self._recover_later()
+
+    def _catch_up(self, store: Store, written: Run) -> None:
+        """Write the first few spooled runs now that the store works, and the rest later."""
+        self._drained = True
+        if self._spool.in_memory or self._spool.paths():
+            if written.finished:
+                self._spool.discard(written.id)
+            with suppress(Exception):
+                if self._in_time(written.id, partial(store._drain, self._spool, _DRAINED_AT_ONCE)):
+                    return
+            self._recover_later()
+
+    def _recover_later(self) -> None:
+        with self._lock:
+            self._drained = False
+            atexit.unregister(self._at_exit)
+            if self._spool.in_memory:
+                atexit.register(self._at_exit)
+            if not self._recovering:
+                self._recovering = True
+                Task(partial(_keep_recovering, weakref.ref(self)))
+
+    def _recover(self) -> bool:
+        """Try to empty the spool, and return whether nothing is left to do."""
+        self._spool.flush()
+        with suppress(Exception):
+            if not (self._resting or self._writes.busy):
+                self.store()._drain(self._spool)
+                self._writes.reset()
+        with self._lock:
+            if not self._spool.in_memory:
+                atexit.unregister(self._at_exit)
+            self._recovering = bool(self._spool.in_memory or self._spool.paths())
+            self._drained = not self._recovering
+            return self._drained
+
+    def _at_exit(self) -> None:
+        self._spool.flush()
+        if self._spool.in_memory:
+            with suppress(Exception):
+                (self._store or self._open())._drain(self._spool)
+        if lost := {run_id for run_id, _ in self._spool.in_memory}:
+            log.error("%d runs are lost: neither the store nor the disk takes them", len(lost))
+
+    def _warn(self, message: str, *values: object) -> None:
+        """Log a warning, unless the same one was logged a moment ago."""
+        now = time.monotonic()
+        if now >= self._quiet_until.get(message, now):
+            self._quiet_until[message] = now + _REST_SECONDS
+            log.warning(message, *values)
+
+
+def _keep_recovering(reference: weakref.ref[RunWriter]) -> None:
+    """Retry until the spool is empty or the agent is gone."""
+    while True:
+        time.sleep(_RECOVERY_SECONDS)
+        if (writer := reference()) is None or writer._recover():
+            return
+        del writer

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
-from typing import Any
 
 import sqlalchemy as sa
 
@@ -14,28 +14,25 @@ from bdi_plugin.home import Location, home_path, store_location
 from bdi_plugin.limits import DEFAULT_LIMITS
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plugins.manager import REDACTING, make_manager
-from bdi_plugin.records.run import Feedback, Run
+from bdi_plugin.records.run import Run
 from bdi_plugin.store import tables
-from bdi_plugin.store.corrections import check_correction, with_copied_values
+from bdi_plugin.store.corrections import check_correction, stored_feedback
 from bdi_plugin.store.database import Database
-from bdi_plugin.store.entries import Entries, LibraryStatus, library_status
+from bdi_plugin.store.entries import Entries
+from bdi_plugin.store.errors import StoreError
+from bdi_plugin.store.errors import UnknownRunError as UnknownRunError
+from bdi_plugin.store.forgetting import Selection, forget_runs
 from bdi_plugin.store.learned import LearnedResults
 from bdi_plugin.store.redaction import Redactor
 from bdi_plugin.store.rows import Rows, without_nul
+from bdi_plugin.store.run_table import READ_RUNS, RunTable
 from bdi_plugin.store.spool import Spool
+from bdi_plugin.store.waiting import breaker_for
+
+log = logging.getLogger(__name__)
 
 _PAGE = 200
 _RUN = tables.runs.c
-_READ = sa.select(_RUN.seq, _RUN.created, _RUN.id, _RUN.status, _RUN.rated, _RUN.body)
-_REPLACED = ("status", "adapter", "model_calls", "tokens", "seconds", "request", "body")
-_OPEN = (_RUN.status == "running") | (_RUN.status == "waiting")
-
-
-class UnknownRunError(BDIError, KeyError):
-    """No run has that id."""
-
-    def __str__(self) -> str:
-        return str(self.args[0])
 
 
 class Store:
@@ -48,6 +45,7 @@ class Store:
         home: The folder for the stand-in key, and for runs spooled while the database is down.
             The default is the store's own folder or, with a URL, `BDI_HOME` or `.bdi`.
         plugins: Extra plugins. Their `bdi_redact` hooks also apply to feedback.
+        timeout: The most seconds to wait for a lock or a statement. An agent waits far less.
 
     Raises:
         StoreError: The database cannot be opened, or its schema is newer than this release.
@@ -59,19 +57,21 @@ class Store:
         *,
         home: Location | None = None,
         plugins: Sequence[object] = (),
+        timeout: float = 10.0,
     ) -> None:
         self._location = store_location(location, home)
         self._home = home_path(home or (None if "://" in self._location else self._location))
-        self._database = Database(self._location)
+        self._database = Database(self._location, self._home, timeout)
         self._home = self._home.parent if self._home.is_file() else self._home
         manager = make_manager(REDACTING, plugins)
         # An agent that is given only `store=` keeps its stand-in key in the default home.
         self._redact = Redactor(manager, [self._home, home_path(home)], DEFAULT_LIMITS.result_bytes)
-        self._rows = Rows(self._redact.shared)
-        self._stored_texts: set[str] = set()
+        self._rows = Rows(self._redact.shared, self._database.forgotten_at)
         self._entries = Entries(self._database)
         self._learned = LearnedResults(self._database)
+        self._runs = RunTable(self._database, self._rows, self._entries, self._learned)
         self._spool = Spool(self._home, self._location)
+        self._reads = breaker_for(self._location, "reads")
 
     def get(self, run_id: str) -> Run:
         """Read one run.
@@ -85,12 +85,9 @@ class Store:
         Raises:
             KeyError: No run has that id.
         """
+        self._drain_if_possible()
         with self._database.read() as connection:
-            found = self._fetch(connection, [run_id])
-        if not found:
-            self._spool.drain(self._write)
-            with self._database.read() as connection:
-                found = self._fetch(connection, [run_id])
+            found = self._runs.fetch(connection, [run_id])
         if not found:
             raise UnknownRunError(f"there is no run {run_id} in {self._database.name}")
         return found[0]
@@ -124,10 +121,12 @@ class Store:
         Returns:
             An iterator that reads the runs from the database a page at a time.
         """
-        self._spool.drain(self._write)
+        self._drain_if_possible()
         stored_status = "running" if status == "crashed" else status
         equal = {"namespace": namespace, "thread": thread, "status": stored_status, "mode": mode}
-        query = _READ.where(*(_RUN[k] == without_nul(v) for k, v in equal.items() if v is not None))
+        query = READ_RUNS.where(
+            *(_RUN[k] == without_nul(v) for k, v in equal.items() if v is not None)
+        )
         if scored is not None:
             query = query.where(_RUN.score.is_not(None) if scored else _RUN.score.is_(None))
         if min_score is not None:
@@ -197,17 +196,11 @@ class Store:
             raise BDIError("a corrected plan belongs to one run; give its id")
         if corrected is not None:
             check_correction(corrected, runs[0])
-        given = {}
-        for run in runs:
-            one = self._redacted(Feedback(score=score, comment=comment, plan=corrected), run)
-            if score is None and one.plan is not None:
-                same = run.plan is not None and run.plan.canonical() == one.plan.canonical()
-                one = one.but(score=float(same))
-            elif score is None and comment is None:
-                one = one.but(score=float(corrected is None))
-            given[run.id] = [one]
+        given = {
+            run.id: [stored_feedback(run, self._redact, score, comment, corrected)] for run in runs
+        }
         with self._database.write() as connection:
-            self._apply_feedback(connection, given)
+            self._runs.add_feedback(connection, given)
 
     def forget(
         self,
@@ -217,6 +210,8 @@ class Store:
         older_than: timedelta | None = None,
     ) -> list[str]:
         """Delete the runs that match every filter given, from the store and from libraries.
+
+        A copy that an agent or a spool still holds is not written again, but an import is.
 
         Args:
             run_ids: Only the runs with these ids.
@@ -230,73 +225,40 @@ class Store:
         Raises:
             BDIError: No filter was given.
         """
-        ids = [run_ids] if isinstance(run_ids, str) else run_ids
-        conditions: list[Any] = [] if ids is None else [_RUN.id.in_(list(ids))]
-        if namespace is not None:
-            conditions.append(_RUN.namespace == without_nul(namespace))
-        if older_than is not None:
-            conditions.append(_RUN.created < time.time() - older_than.total_seconds())
-        if not conditions:
+        if run_ids is None and namespace is None and older_than is None:
             raise BDIError("say what to forget: run ids, a namespace or an age")
-        self._spool.drain(self._write)
-        forgotten: list[str] = []
-        while True:
-            with self._database.write() as connection:
-                page = list(connection.scalars(sa.select(_RUN.id).where(*conditions).limit(500)))
-                if not page:
-                    if namespace is not None and len(conditions) == 1:
-                        self._learned.forget(connection, namespace)
-                    break
-                connection.execute(sa.delete(tables.runs).where(_RUN.id.in_(page)))
-                for table in (tables.feedback, tables.digests):
-                    connection.execute(sa.delete(table).where(table.c.run.in_(page)))
-                entered = sa.select(tables.entries.c.run).where(tables.entries.c.run.in_(page))
-                self._entries.announce(
-                    connection, dict.fromkeys(connection.scalars(entered), LibraryStatus.GONE)
-                )
-            forgotten += page
-        self._database.scrub()
-        return forgotten
+        ids = [run_ids] if isinstance(run_ids, str) else run_ids
+        before = None if older_than is None else time.time() - older_than.total_seconds()
+        selection = Selection(None if ids is None else frozenset(ids), namespace, before)
+        self._drain(self._spool)
+        forgotten = forget_runs(self._database, self._entries, selection)
+        return list(dict.fromkeys([*forgotten, *self._spool.forget(selection.matches)]))
 
     def _write(self, runs: Sequence[Run], *, replace: bool = True, unscored: bool = False) -> int:
-        """Commit runs that are already redacted, and return how many were written.
+        """Commit redacted runs as `RunTable.write` does, and return how many were written."""
+        return self._runs.write(runs, replace=replace, unscored=unscored)
 
-        Stored feedback is never removed. With `unscored`, unscored runs enter the library feed too.
-        """
-        texts: dict[str, str] = {}
-        judged: dict[str, list[Feedback]] = {}
-        written = []
-        with self._database.write() as connection:
-            for run in runs:
-                row, shared = self._rows.encode(run)
-                texts |= shared
-                rated = connection.execute(self._statement(run, replace), row).scalar()
-                if rated is not None:
-                    written.append(run)
-                if run.feedback or rated or (unscored and run.finished):
-                    judged[run.id] = run.feedback
-            if new := [
-                {"hash": k, "body": v} for k, v in texts.items() if k not in self._stored_texts
-            ]:
-                connection.execute(self._database.upsert(tables.texts, ["hash"]), new)
-            self._apply_feedback(connection, judged)
-        self._stored_texts.update(texts)
-        self._learned.learn(written)
-        return len(written)
+    def _drain(self, spool: Spool, most: int | None = None) -> bool:
+        """Write a spool's runs, and return whether it is now empty."""
+        # The spool does not say whether the agent's library admits unscored runs, so it may.
+        return spool.drain(
+            lambda run: self._runs.write([run], replace=True, unscored=True, late=True), most
+        )
+
+    def _drain_if_possible(self) -> None:
+        """Write the spooled runs before a read, which a database that takes no writes may allow."""
+        try:
+            self._drain(self._spool)
+        except (StoreError, OSError) as error:
+            log.warning("The runs in %s cannot be written yet: %s", self._spool.folder, error)
 
     def _redeclare(self, runs: Sequence[Run]) -> int:
         """Copy each run's tools to the stored run with its id, and return how many changed."""
         tools = {run.id: run.tools for run in runs}
         with self._database.read() as connection:
-            stored = self._fetch(connection, list(tools))
+            stored = self._runs.fetch(connection, list(tools))
         stale = [run for run in stored if run.tools != self._rows.clean(tools[run.id])]
         return self._write([run.but(tools=tools[run.id], feedback=[]) for run in stale])
-
-    def _statement(self, run: Run, replace: bool) -> Any:
-        # An unfinished copy of a run, replayed from the spool, must not overwrite the finished one.
-        where = None if run.finished else _OPEN
-        changed = _REPLACED if replace else ()
-        return self._database.upsert(tables.runs, ["id"], changed, where=where, returning="rated")
 
     def _thread_of(self, run_id: str) -> tuple[str, list[str]] | None:
         """Return a stored run's thread and the ids of that thread's runs, oldest first."""
@@ -307,43 +269,3 @@ class Store:
             same = (_RUN.thread == row.thread) & (_RUN.namespace == row.namespace)
             ordered = sa.select(_RUN.id).where(same).order_by(_RUN.created, _RUN.seq)
             return row.thread, list(connection.scalars(ordered))
-
-    def _mark_running(self, run_id: str) -> None:
-        with self._database.write() as connection:
-            waiting = (_RUN.id == run_id) & (_RUN.status == "waiting")
-            connection.execute(sa.update(tables.runs).where(waiting).values(status="running"))
-
-    def _apply_feedback(self, connection: sa.Connection, given: dict[str, list[Feedback]]) -> None:
-        """Insert feedback, and then update the runs' scores and the library feed to match."""
-        if not given:
-            return
-        rows = [
-            {"run": run_id, "id": one.id, "body": one.model_dump_json()}
-            for run_id, several in given.items()
-            for one in several
-        ]
-        if rows:
-            # The update also locks the runs, so that concurrent feedback is applied one at a time.
-            rated = sa.update(tables.runs).where(_RUN.id.in_({row["run"] for row in rows}))
-            alive = set(connection.scalars(rated.values(rated=True).returning(_RUN.id)))
-            if rows := [row for row in rows if row["run"] in alive]:
-                connection.execute(self._database.upsert(tables.feedback, ["run", "id"]), rows)
-        runs = self._fetch(connection, list(given))
-        if scores := [{"key": run.id, "score": run.score} for run in runs if run.feedback]:
-            connection.execute(sa.update(tables.runs).where(_RUN.id == sa.bindparam("key")), scores)
-        self._entries.announce(
-            connection, {r.id: library_status(r) for r in runs if not r.evaluation}
-        )
-
-    def _fetch(self, connection: sa.Connection, ids: Sequence[str]) -> list[Run]:
-        rows = connection.execute(
-            _READ.where(_RUN.id.in_([without_nul(str(one)) for one in ids]))
-        ).all()
-        return self._rows.decode(connection, rows)
-
-    def _redacted(self, feedback: Feedback, run: Run) -> Feedback:
-        """Redact feedback under its run's privacy mode. The run is redacted already."""
-        [cleaned] = self._redact(Run(privacy=run.privacy, feedback=[feedback])).feedback
-        if run.privacy == "stand-ins" and feedback.plan is not None and cleaned.plan is not None:
-            return cleaned.but(plan=with_copied_values(feedback.plan, cleaned.plan, run.request))
-        return cleaned

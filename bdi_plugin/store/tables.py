@@ -2,12 +2,14 @@
 
 import sqlalchemy as sa
 
-HEAD = "0002"
+HEAD = "0003"
 
 metadata = sa.MetaData()
 _Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+_SHARES = sa.text("conversation IS NOT NULL")
 
 # `body` is the run as JSON. The other columns repeat the fields that are filtered on or summed.
+# `conversation` is set if the run keeps its long messages in `messages`.
 runs = sa.Table(
     "bdi_runs",
     metadata,
@@ -26,6 +28,10 @@ runs = sa.Table(
     sa.Column("seconds", sa.Double, nullable=False),
     sa.Column("request", sa.Text, nullable=False),
     sa.Column("body", sa.Text, nullable=False),
+    sa.Column("conversation", sa.Text),
+    sa.Index(
+        "bdi_runs_conversation", "conversation", sqlite_where=_SHARES, postgresql_where=_SHARES
+    ),
     sa.Index("bdi_runs_id", "id", unique=True),
     sa.Index("bdi_runs_created", "created", "seq"),
     sa.Index("bdi_runs_namespace", "namespace", "created", "seq"),
@@ -46,6 +52,22 @@ texts = sa.Table(
     metadata,
     sa.Column("hash", sa.Text, primary_key=True),
     sa.Column("body", sa.Text, nullable=False),
+)
+
+messages = sa.Table(
+    "bdi_messages",
+    metadata,
+    sa.Column("conversation", sa.Text, primary_key=True),
+    sa.Column("hash", sa.Text, primary_key=True),
+    sa.Column("body", sa.Text, nullable=False),
+)
+
+# What must not be written again: the runs, created before `until`, of a hashed id or namespace.
+forgotten = sa.Table(
+    "bdi_forgotten",
+    metadata,
+    sa.Column("hash", sa.Text, primary_key=True),
+    sa.Column("until", sa.Double, nullable=False),
 )
 
 feedback = sa.Table(

@@ -6,6 +6,7 @@ A value gets the same stand-in everywhere, so a request and its arguments still 
 import re
 from collections.abc import Iterator
 
+from bdi_hooks.redactors.scanning import ThreadMemory, with_escaped, with_gaps
 from bdi_hooks.redactors.secrets import MARK
 from bdi_plugin import Run, hookimpl
 from bdi_plugin.extend import Replacer, as_text, rewrite_run, run_values, stand_in
@@ -18,23 +19,28 @@ _SHAPES = re.compile(
     r"|\b3\d{3}[ \-]\d{6}[ \-]\d{5}\b"  # American Express
     r"|\b\d{3}-\d{2}-\d{4}\b"  # US social security number
     r"|\+\d[\d ().\-]{6,18}\d|(?:\(\d{3}\) ?|\b\d{3}[ .\-])\d{3}[ .\-]\d{4}\b"  # telephone number
+    r"|\b1[3-9]\d[ \-]?\d{4}[ \-]?\d{4}\b|\b0\d{1,3}-\d{3,4}-\d{4}\b"  # the same, in East Asia
+    r"|\b\d{17}[\dX]\b|\b\d{6}-[1-4]\d{6}\b"  # Chinese and Korean resident number
 )
 _NAME = re.compile(
     r"(?i)(?:^|(?:first|last|full|given|family|sur|user|customer|contact)[_\-]?)name$"
+    r"|姓名|氏名|名前|이름|성명"
 )
 _FIELD = re.compile(
     r"(?i)e-?mail|phone|mobile|address|street|post_?code|zip|birth|passport|ssn|iban"
+    r"|邮箱|电话|電話|手机|地址|住所|生日|生年月日|身份证|护照|メール|전화|주소|생년월일"
 )
-
-
 _PART = re.compile(r"(?i)^(?:line_?\d?|number|value|house|unit|apartment|postal_?code)$")
+_EARLIER = ThreadMemory()
 
 
 @hookimpl
 def bdi_redact(run: Run, key: bytes) -> Run | None:
     if run.privacy != "stand-ins":
         return None
-    made = {value: stand_in(value, key) for value in _personal(run)}
+    found = dict.fromkeys([*_EARLIER.recall(run), *_personal(run)])
+    made = {value: stand_in(value, key) for value in found}
+    _EARLIER.keep(run, found)
     for name in [value for value in made if " " in value and value.istitle()]:
         # Word by word, so that "Ana" alone matches the stand-in of "Ana Silva".
         words = {word: stand_in(word, key) for word in name.split()}
@@ -43,7 +49,7 @@ def bdi_redact(run: Run, key: bytes) -> Run | None:
     made |= {
         value.lower(): other.lower() for value, other in made.items() if value.lower() not in made
     }
-    return rewrite_run(run, Replacer(made)) if made else None
+    return rewrite_run(run, Replacer(with_escaped(made))) if made else None
 
 
 def _personal(run: Run) -> Iterator[str]:
@@ -57,5 +63,5 @@ def _personal(run: Run) -> Iterator[str]:
         if named and 2 - isinstance(value, str) < len(text) < 200 and text != MARK:
             yield text
         elif isinstance(value, str):
-            yield from _SHAPES.findall(value)
-            yield from (found["value"] for found in detect_ip(value))
+            yield from _SHAPES.findall(apart := with_gaps(value))
+            yield from (found["value"] for found in detect_ip(apart))
