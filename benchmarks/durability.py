@@ -3,6 +3,7 @@
 It is measured on SQLite and on PostgreSQL.
 """
 
+import argparse
 import multiprocessing
 import os
 import random
@@ -15,7 +16,7 @@ from benchmarks.harness import report
 from tests.servers import Postgres
 from tests.shop import PLAN, Agent, Shop, ask
 
-WRITERS, KILLS = 8, 100
+WRITERS = 8
 
 
 def write(location: str, home: str) -> None:
@@ -26,7 +27,7 @@ def write(location: str, home: str) -> None:
         os.write(acknowledged, f"{ask(graph)['bdi_run_id']}\n".encode())
 
 
-def measure(name: str, location: str, home: str) -> None:
+def measure(name: str, location: str, home: str, kills: int) -> None:
     rng, context = random.Random(0), multiprocessing.get_context("fork")
 
     def start() -> multiprocessing.process.BaseProcess:
@@ -34,13 +35,13 @@ def measure(name: str, location: str, home: str) -> None:
         return process
 
     writers = [start() for _ in range(WRITERS)]
-    for kill in range(KILLS + WRITERS):
+    for kill in range(kills + WRITERS):
         time.sleep(rng.uniform(0.1, 0.5))
         victim = writers.pop(rng.randrange(len(writers)))
         assert victim.is_alive()
         victim.kill()
         victim.join()
-        writers += [start()] if kill < KILLS else []
+        writers += [start()] if kill < kills else []
     spooled = len(list(Path(home).glob("spool/*/*")))
     acknowledged = set(Path(home, "acknowledged").read_text().split())
     whole = {run.id for run in Store(location, home=home).runs(status="completed") if run.steps[2]}
@@ -48,7 +49,10 @@ def measure(name: str, location: str, home: str) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=100)
+    kills = parser.parse_args().kills
     with tempfile.TemporaryDirectory() as folder:
-        measure("SQLite", folder, folder)
+        measure("SQLite", folder, folder, kills)
     with tempfile.TemporaryDirectory() as folder, Postgres() as server:
-        measure("PostgreSQL", server.database(), folder)
+        measure("PostgreSQL", server.database(), folder, kills)

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -77,39 +77,48 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[sa.Connection]:
         """Open a connection on which each statement commits, and raise errors as `StoreError`."""
-        if SQLITE.inherited and self.url in SQLITE.inherited:
-            raise StoreError(f"cannot use {self.name}: it was stalled when this process was forked")
-        try:
-            with (
-                SQLITE.using(self.engine) if self.sqlite else nullcontext(),
-                self.engine.connect() as connection,
-            ):
-                yield connection
-        except (sa.exc.SQLAlchemyError, UnicodeError, OverflowError) as error:
-            cause = getattr(error, "orig", error)
-            said = str(cause).strip().partition("\n")[0]
-            if (
-                isinstance(error, sa.exc.DataError | sa.exc.IntegrityError)
-                or isinstance(cause, UnicodeError | OverflowError)
-                or str(getattr(cause, "sqlstate", "")).startswith(_REFUSALS)
-            ):
-                raise RefusedError(f"the store at {self.name} refuses the data: {said}") from error
-            raise StoreError(f"cannot use the store at {self.name}: {said}") from error
+        with self._use(writes=False), self.engine.connect() as connection:
+            yield connection
 
     @contextmanager
-    def write(self, *, transaction: bool = True) -> Iterator[sa.Connection]:
-        """Open a transaction, or without `transaction` a connection for a single write."""
-        writer = self._writer if self.sqlite else None
+    def write(self) -> Iterator[sa.Connection]:
+        """Open a transaction. On SQLite it takes the write lock at once, to avoid an upgrade."""
+        with self._use(writes=True), self.engine.connect() as connection:
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.sqlite else "BEGIN")
+            yield connection
+            connection.commit()
+
+    def execute(self, statement: str, values: Mapping[str, Any], *, writes: bool) -> list[Any]:
+        """Commit one statement that returns rows, by the driver alone, which is much quicker."""
+        with self._use(writes=writes):
+            connection: Any = self.engine.raw_connection()
+            try:
+                return list(connection.driver_connection.execute(statement, values).fetchall())
+            except BaseException:
+                connection.invalidate()
+                raise
+            finally:
+                connection.close()
+
+    @contextmanager
+    def _use(self, *, writes: bool) -> Iterator[None]:
+        """Hold the locks that a use of SQLite needs, and raise any failure as a `StoreError`."""
+        if SQLITE.inherited and self.url in SQLITE.inherited:
+            raise StoreError(f"cannot use {self.name}: it was stalled when this process was forked")
+        writer = self._writer if self.sqlite and writes else None
         if writer and not writer.acquire(timeout=self.timeout):
             raise StoreError(f"cannot use the store at {self.name}: database is locked")
+        driver: Any = self.engine.dialect.dbapi
         try:
-            with self.read() as connection:
-                if transaction:
-                    # SQLite takes the write lock at once, because an upgrade to it could fail.
-                    connection.exec_driver_sql("BEGIN IMMEDIATE" if self.sqlite else "BEGIN")
-                yield connection
-                if transaction:
-                    connection.commit()
+            with SQLITE.using(self.engine) if self.sqlite else nullcontext():
+                yield
+        except (sa.exc.SQLAlchemyError, driver.Error, UnicodeError, OverflowError) as error:
+            cause = getattr(error, "orig", error)
+            said = str(cause).strip().partition("\n")[0]
+            refusals = (driver.DataError, driver.IntegrityError, UnicodeError, OverflowError)
+            if isinstance(cause, refusals) or str(getattr(cause, "sqlstate", ""))[:2] in _REFUSALS:
+                raise RefusedError(f"the store at {self.name} refuses the data: {said}") from error
+            raise StoreError(f"cannot use the store at {self.name}: {said}") from error
         finally:
             if writer:
                 writer.release()

@@ -60,8 +60,8 @@ class Entries:
         )
 
     def revision(self) -> int:
-        with self.database.read() as connection:
-            return int(connection.exec_driver_sql("SELECT revision FROM bdi_clock").scalar_one())
+        [(revision,)] = self.database.execute("SELECT revision FROM bdi_clock", {}, writes=False)
+        return int(revision)
 
     def since(self, revision: int, maker: str, limit: int) -> list[Any]:
         """Return the changes after `revision`, oldest first.

@@ -1,4 +1,4 @@
-"""The PostgreSQL engine, on which no wait is endless and no state outlives a transaction.
+"""The PostgreSQL engine, on which no wait is endless, and which works behind a pooler.
 
 PgBouncer in transaction mode shares a session between clients, so it rules out prepared statements
 and a session's `statement_timeout`. Nor could that setting help with a server that has frozen.
@@ -59,8 +59,12 @@ def postgres_engine(url: sa.URL, seconds: float) -> sa.Engine:
         return _Connection.connect(*args, **given)
 
     @sa.event.listens_for(engine, "connect", insert=True)
-    def limit(connection: _Connection, _: Any) -> None:
+    def configure(connection: _Connection, _: Any) -> None:
         connection.seconds = seconds
+        # A pooler makes up the process id that it announces, so a true one means there is none.
+        [(process,)] = connection.execute("SELECT pg_backend_pid()").fetchall()
+        if process == connection.info.backend_pid:
+            connection.prepare_threshold = 5
 
     @sa.event.listens_for(engine, "checkout")
     def check(connection: _Connection, *_: Any) -> None:

@@ -62,12 +62,15 @@ class RunTable:
         written = []
         with self.database.write() as connection:
             for run, one in zip(runs, encoded, strict=True):
-                if stored := self._upsert(connection, run, one, replace, late):
+                statement = _upsert_sql(self.database.sqlite, replace, run.finished, late, True)
+                if stored := connection.exec_driver_sql(statement, _values(run, one)).one_or_none():
                     written.append(run)
-                    if one.messages and (new := missing_rows(connection, stored[1], one.messages)):
+                    if one.messages and (
+                        new := missing_rows(connection, stored.conversation, one.messages)
+                    ):
                         keys = ["conversation", "hash"]
                         connection.execute(self.database.upsert(tables.messages, keys), new)
-                if run.feedback or (stored and stored[0]) or (unscored and run.finished):
+                if run.feedback or (stored and stored.rated) or (unscored and run.finished):
                     judged[run.id] = run.feedback
             if written and texts:
                 # The body is set again because forgetting may have taken a name out of it.
@@ -84,30 +87,17 @@ class RunTable:
 
     def _write_row(self, run: Run, encoded: Encoded, replace: bool, late: bool) -> int:
         """Write a run that needs only its own row, as most do, in one round trip."""
-        with self.database.write(transaction=False) as connection:
-            stored = self._upsert(connection, run, encoded, replace, late, run.status != "running")
-        if stored and stored[0]:
+        # A running run will be written again, so PostgreSQL need not wait for its disk.
+        flush = run.status != "running"
+        statement = _upsert_sql(self.database.sqlite, replace, run.finished, late, flush)
+        stored = self.database.execute(statement, _values(run, encoded), writes=True)
+        if any(rated for rated, _ in stored):
             with self.database.write() as connection:
                 self.add_feedback(connection, {run.id: []})
-        return int(stored is not None)
-
-    def _upsert(
-        self,
-        connection: sa.Connection,
-        run: Run,
-        encoded: Encoded,
-        replace: bool,
-        late: bool,
-        flush: bool = True,
-    ) -> Any:
-        """Return the stored run's `rated` and `conversation`, or None if it was not written."""
-        statement = _upsert_sql(self.database.sqlite, replace, run.finished, late, flush)
-        marks = {"run_hash": run_hash(run.id), "namespace_hash": namespace_hash(run.namespace)}
-        rows = connection.exec_driver_sql(statement, {**encoded.row, **marks}).all()
-        return rows[0] if rows else None
+        return len(stored)
 
     def mark_running(self, run_id: str) -> None:
-        with self.database.write(transaction=False) as connection:
+        with self.database.write() as connection:
             waiting = (_RUN.id == without_nul(run_id)) & (_RUN.status == "waiting")
             connection.execute(sa.update(tables.runs).where(waiting).values(status="running"))
 
@@ -136,6 +126,11 @@ class RunTable:
     def fetch(self, connection: sa.Connection, ids: Sequence[str]) -> list[Run]:
         query = READ_RUNS.where(_RUN.id.in_([without_nul(str(one)) for one in ids]))
         return self.rows.decode(connection, connection.execute(query).all())
+
+
+def _values(run: Run, encoded: Encoded) -> dict[str, Any]:
+    marks = {"run_hash": run_hash(run.id), "namespace_hash": namespace_hash(run.namespace)}
+    return encoded.row | marks
 
 
 @cache

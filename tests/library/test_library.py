@@ -10,7 +10,7 @@ from langchain_core.embeddings import DeterministicFakeEmbedding
 
 from bdi_plugin import BDIMiddleware, Library, Store
 from bdi_plugin.library.embedder import unit
-from bdi_plugin.library.summaries import RunSummary
+from bdi_plugin.library.summaries import RunSummary, meaning
 from bdi_plugin.library.vector_index import VectorIndex
 from bdi_plugin.store import tables
 from bdi_plugin.testing import ScriptedModel, submits
@@ -264,3 +264,11 @@ def test_an_entry_that_the_release_cached_with_a_fixed_position_is_made_again(lo
         connection.execute(sa.update(tables.digests).values(body=as_released))
     [entry] = Library().entries()
     assert [step.tool for step in entry.plan.steps] == (CHAIN if remade else ["customer", "refund"])
+
+
+def test_an_entry_hides_values_beside_cjk_text_and_is_embedded_by_its_words():
+    proven("请给Marta的ana@acme.com退款57元", "a=1")
+    [entry] = Library().entries()
+    assert [v for v in ("Marta", "ana@acme", "57") if v in entry.request] == []
+    assert entry.request.startswith("请给") and "退款" in entry.request
+    assert meaning("请给ana@acme.com退款") == "请给email退款"

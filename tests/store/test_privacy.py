@@ -1,7 +1,12 @@
+import errno
+import json
+
 import pytest
 
-from bdi_plugin import Run, Store, hookimpl
-from bdi_plugin.extend import Call
+from bdi_plugin import Plan, Run, Store, hookimpl
+from bdi_plugin.extend import Call, Replacer
+from bdi_plugin.prompts import past_result
+from bdi_plugin.records.run import Message
 from tests.shop import CHAIN, PLAN, Agent, ask
 
 
@@ -136,3 +141,81 @@ def test_an_agent_and_its_store_agree_on_stand_ins(shop, where):
 def test_an_ip_address_gets_a_stand_in(address):
     stored = Store()._redact(Run(privacy="stand-ins", request=f"Block {address} now")).request
     assert address not in stored and len(stored) == len(f"Block {address} now")
+
+
+def redacted(privacy="stand-ins", **fields):
+    return Store()._redact(Run(privacy=privacy, **fields))
+
+
+@pytest.mark.parametrize(
+    ("text", "private"),
+    [
+        ("请给{}退款", "bo@birch.com"),
+        ("電話は{}です", "090-1234-5678"),
+        ("카드 번호는{}입니다", "4111 1111 1111 1111"),
+        ("手机{}谢谢", "13812345678"),
+        ("请封禁{}这个地址", "203.0.113.57"),
+        ("密钥{}请保管", "sk-" + "a1B2" * 8),
+        ("我的密码是{}请记住", SECRET),
+        ("パスワード\uff1a{}です", SECRET),
+        ("password={}입니다", SECRET),
+        ("password={} ok", "ab密码1234"),
+    ],
+)
+def test_values_beside_cjk_text_go_and_the_text_stays(text, private):
+    before, after = text.split("{}")
+    stored = redacted(request=text.format(private)).request
+    assert private not in stored and stored.startswith(before) and stored.endswith(after)
+
+
+@pytest.mark.parametrize("write", [json.dumps, repr, lambda one: json.dumps(one)[:-2]])
+@pytest.mark.parametrize(
+    ("result", "private"),
+    [
+        ({"rows": [{"key": "api_key", "value": SECRET}]}, SECRET),
+        ({"pwd": 48151623}, "48151623"),
+        ({"note": "Dear\nIngrid", "first_name": "Ingrid"}, "Ingrid"),
+        ({"name": "Zoë Brontë"}, "Bront"),
+        ({"姓名": "李明华"}, "660e"),
+    ],
+)
+def test_a_history_is_redacted_by_the_fields_in_its_results(write, result, private):
+    history = [Message(role="assistant", content=past_result(write(result)))]
+    stored = redacted(history=history).history[0].content
+    assert private not in stored and "李明华" not in stored and stored.startswith("[result: ")
+
+
+def test_a_thread_remembers_a_secret_that_its_history_does_not_label():
+    redacted("full", thread="t", steps=[Call(tool="t", result={"password": SECRET})])
+    later = redacted("full", thread="t", history=[Message(role="user", content=f"So, {SECRET}")])
+    assert later.history[0].content == "So, [REDACTED]"
+
+
+def test_keys_are_redacted_in_results_and_references_and_keep_their_values():
+    keys = {"sk-" + "a1B2" * 8: 1, "sk-" + "c3D4" * 8: 2, "bo@birch.com": 3, "Ingrid": 4}
+    call = Call(tool="t", args={"Name": "Name"}, result={"name": "Ingrid", "use": keys})
+    run = redacted(steps=[call], plan=Plan.parse('a = t()\nb = t(n=a.use["bo@birch.com"])'))
+    use = run.steps[0].result["use"]
+    assert list(use.values()) == [1, 2, 3, 4] and not use.keys() & keys
+    assert use[run.plan.steps[1].args["n"].path[1]] == 3 and list(run.steps[0].args) == ["Name"]
+
+
+def test_the_longest_of_overlapping_values_is_replaced():
+    replace = Replacer({"Ana": "1", "Ana Silva": "2", "Silva Jr": "3"})
+    assert replace("Ana Silva Jr, Anabel, Ana, Silva Jr") == "2 Jr, Anabel, 1, 3"
+
+
+def test_a_correction_of_a_metadata_run_is_scored_by_its_tools_and_edges(shop):
+    run = Agent("nodes", "sync", [PLAN], shop.tools, privacy="metadata")()
+    for plan, score in ((PLAN, 1), ('a = stock(sku="a")', 0)):
+        Store().feedback(run.id, plan=plan)
+        assert Store().get(run.id).score == score
+
+
+def test_the_stand_in_key_is_saved_without_hard_links(home, monkeypatch):
+    def unsupported(*_, **__):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr("os.link", unsupported)
+    assert len({redacted(request="bo@birch.com").request for _ in "ab"}) == 1
+    assert [path.name for path in home.glob("stand-in*")] == ["stand-in.key"]

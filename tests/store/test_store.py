@@ -15,6 +15,7 @@ from bdi_hooks.judge import ModelJudge
 from bdi_plugin import BDI, Limits, Plan, Run, Store, hookimpl
 from bdi_plugin.errors import BDIError
 from bdi_plugin.store import run_writer, tables
+from bdi_plugin.store.schema import migrate
 from bdi_plugin.testing import ScriptedModel
 from tests.shop import CHAIN, PLAN, REQUEST, Agent, ask
 
@@ -35,7 +36,19 @@ def scalar(store, query):
         return connection.scalar(sa.text(query))
 
 
-def test_the_migrations_make_the_tables(store):
+@pytest.mark.parametrize("migrated", [False, True])
+def test_a_new_store_and_a_migrated_one_have_the_same_tables(store, migrated):
+    if migrated:
+        with store._database.write() as connection:
+            tables.metadata.drop_all(connection)
+            connection.exec_driver_sql("DROP TABLE bdi_version")
+            migrate(connection, "0002")
+            body = f'{{"texts":[null],"run":{Run(id="old", request="Hi").model_dump_json()}}}'
+            row = {**store._rows.encode(Run(id="old")).row, "body": body}
+            del row["conversation"]
+            connection.execute(sa.insert(tables.runs), row)
+        store = Store()
+        assert store.get("old").request == "Hi"
     with store._database.read() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": "bdi_version"})
         lacking = [change[1].name for change in compare_metadata(context, tables.metadata)]
