@@ -19,6 +19,7 @@ EVERY_RUN = "*"
 _FOREVER = 1e18
 _PAGE = 500
 _RUN = tables.runs.c
+_LATER = sa.text("excluded.until > bdi_forgotten.until")
 
 
 def run_hash(run_id: str) -> str:
@@ -57,8 +58,9 @@ def forget_runs(database: Database, entries: Entries, selection: Selection) -> l
     ids, namespace, before = selection.ids, selection.namespace, selection.before
     with database.write() as connection:
         if ids is None:
+            now = time.time()
             mark = EVERY_RUN if namespace is None else namespace_hash(namespace)
-            _mark(database, connection, {mark: time.time() if before is None else before})
+            _mark(database, connection, {mark: now if before is None else min(before, now)})
         elif namespace is None and before is None:
             _mark(database, connection, dict.fromkeys(map(run_hash, ids), _FOREVER))
     columns = (_RUN.id, _RUN.namespace, _RUN.conversation, _RUN.body)
@@ -87,9 +89,6 @@ def _mark(database: Database, connection: sa.Connection, marks: Mapping[str, flo
     if rows := [{"hash": key, "until": until} for key, until in marks.items()]:
         upsert = database.upsert(tables.forgotten, ["hash"], ["until"], where=_LATER)
         connection.execute(upsert, rows)
-
-
-_LATER = sa.text("excluded.until > bdi_forgotten.until")
 
 
 def _delete(connection: sa.Connection, entries: Entries, page: Any) -> None:

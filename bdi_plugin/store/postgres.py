@@ -18,7 +18,7 @@ _DEFAULTS = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle"
 class _Connection(psycopg.Connection[Any]):
     """A connection that gives up on any exchange with the server after `seconds`."""
 
-    seconds: float
+    seconds = 10.0
 
     def wait(self, gen: Any, *args: Any, **options: Any) -> Any:
         try:

@@ -99,8 +99,10 @@ class RunWriter:
         except Exception as error:
             self._keep(run, error)
         else:
+            if run.finished and (self._recovering or not self._drained):
+                self._spool.discard(run.id)
             if not self._drained:
-                self._catch_up(store, run)
+                self._catch_up(store, run.id)
         return run
 
     def resumed(self, run_id: str) -> None:
@@ -157,28 +159,27 @@ class RunWriter:
             self._warn(
                 "Runs are spooled in %s until the store is back: %s", self._spool.folder, cause
             )
+        self._drained = False
         self._recover_later()
 
-    def _catch_up(self, store: Store, written: Run) -> None:
+    def _catch_up(self, store: Store, run_id: str) -> None:
         """Write the first few spooled runs now that the store works, and the rest later."""
         self._drained = True
         if self._spool.in_memory or self._spool.paths():
-            if written.finished:
-                self._spool.discard(written.id)
             with suppress(Exception):
-                if self._in_time(written.id, partial(store._drain, self._spool, _DRAINED_AT_ONCE)):
+                if self._in_time(run_id, partial(store._drain, self._spool, _DRAINED_AT_ONCE)):
                     return
             self._recover_later()
 
     def _recover_later(self) -> None:
         with self._lock:
-            self._drained = False
             atexit.unregister(self._at_exit)
             if self._spool.in_memory:
                 atexit.register(self._at_exit)
             if not self._recovering:
-                self._recovering = True
-                Task(partial(_keep_recovering, weakref.ref(self)))
+                with suppress(RuntimeError):  # No thread can start while the interpreter exits.
+                    Task(partial(_keep_recovering, weakref.ref(self)))
+                    self._recovering = True
 
     def _recover(self) -> bool:
         """Try to empty the spool, and return whether nothing is left to do."""
@@ -191,8 +192,7 @@ class RunWriter:
             if not self._spool.in_memory:
                 atexit.unregister(self._at_exit)
             self._recovering = bool(self._spool.in_memory or self._spool.paths())
-            self._drained = not self._recovering
-            return self._drained
+            return not self._recovering
 
     def _at_exit(self) -> None:
         self._spool.flush()

@@ -28,7 +28,7 @@ def with_gaps(text: str) -> str:
 
 def with_escaped(replacements: Mapping[str, str]) -> dict[str, str]:
     """Add the spellings that each value has in JSON, and in JSON that is quoted inside JSON."""
-    spellings = {}
+    spellings: dict[str, str] = {}
     for value, other in replacements.items():
         for ascii_only in (True, False) if _escaped(value, True) != value else ():
             once = _escaped(value, ascii_only), _escaped(other, ascii_only)
