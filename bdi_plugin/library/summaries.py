@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from bdi_plugin.catalog.arguments import shape_at
 from bdi_plugin.catalog.catalog import Catalog
-from bdi_plugin.catalog.shapes import Shape, is_field_name
+from bdi_plugin.catalog.shapes import Shape
 from bdi_plugin.library.templates import Template, template, text_hash, wording
 from bdi_plugin.plans.graph import Graph, set_bits
 from bdi_plugin.plans.identifiers import identifiers
@@ -145,8 +145,13 @@ def _values_to_hide(request: str, plan: Plan, catalog: Catalog) -> set[str]:
         rest = {name: value for name, value in step.args.items() if name != prose}
         found.update(literals([rest, step.each, step.when]))
         keys = (key for ref in references([step.args, step.each, step.when]) for key in ref.path)
-        found.update(key for key in keys if isinstance(key, str) and not is_field_name(key))
+        found.update(key for key in keys if isinstance(key, str) and not _is_field(key))
     return {value for value in found - offered if any(map(str.isalnum, value))}
+
+
+def _is_field(key: str) -> bool:
+    """Return whether a key in a reference names a field, and is not an address or an id."""
+    return key.isidentifier() or not identifiers(key)
 
 
 def _values_in(prose: str, catalog: Catalog) -> set[str]:
@@ -195,7 +200,7 @@ def _abstract(plan: Plan) -> Plan:
 
     def blank(name: str, value: Any) -> Any:
         kept = value if isinstance(value, Ref) else references(value)
-        return rewrite_value(kept, lambda _: "<key>", is_field_name) or f"<{name}>"
+        return rewrite_value(kept, lambda _: "<key>", _is_field) or f"<{name}>"
 
     return Plan(
         tuple(

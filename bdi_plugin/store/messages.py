@@ -19,11 +19,6 @@ _SHORTEST = 48
 _MOST_LISTED = 1_000
 _HISTORY = "history"
 _MESSAGE = tables.messages.c
-_OF_CONVERSATION = _MESSAGE.conversation == sa.bindparam("conversation")
-_LISTED = _MESSAGE.hash.in_(sa.bindparam("hashes"))
-_HASHES = sa.select(_MESSAGE.hash).where(_OF_CONVERSATION)
-_BODIES = sa.select(_MESSAGE.hash, _MESSAGE.body).where(_OF_CONVERSATION)
-_LISTED_HASHES, _LISTED_BODIES = _HASHES.where(_LISTED), _BODIES.where(_LISTED)
 
 
 class Packed(NamedTuple):
@@ -107,8 +102,7 @@ def read_texts(
     connection: sa.Connection, conversation: str, hashes: Collection[str]
 ) -> dict[str, str]:
     """Return at least the given texts of a conversation, by hash."""
-    query = _LISTED_BODIES if len(hashes) < _MOST_LISTED else _BODIES
-    found = connection.execute(query, {"conversation": conversation, "hashes": list(hashes)})
+    found = _select(connection, "hash, body", conversation, hashes)
     return {key: json.loads(body) for key, body in found}
 
 
@@ -116,8 +110,7 @@ def missing_rows(
     connection: sa.Connection, conversation: str, texts: Mapping[str, str]
 ) -> list[dict[str, str]]:
     """Return a row of the table for each of these texts that the conversation does not have."""
-    query = _LISTED_HASHES if len(texts) < _MOST_LISTED else _HASHES
-    stored = set(connection.scalars(query, {"conversation": conversation, "hashes": list(texts)}))
+    stored = {key for (key,) in _select(connection, "hash", conversation, texts)}
     return [
         {"conversation": conversation, "hash": key, "body": json.dumps(text, ensure_ascii=False)}
         for key, text in sorted(texts.items())
@@ -127,12 +120,24 @@ def missing_rows(
 
 def delete_unused(connection: sa.Connection, conversation: str) -> None:
     """Delete the texts of a conversation that none of its runs refers to."""
-    unused = set(connection.scalars(_HASHES, {"conversation": conversation}))
+    unused = {key for (key,) in _select(connection, "hash", conversation, ())}
     bodies = sa.select(tables.runs.c.body).where(tables.runs.c.conversation == conversation)
     for body in connection.scalars(bodies):
         unused -= hashes_in(json.loads(body).get("messages", []))
     if unused:
         one = sa.delete(tables.messages).where(
-            _OF_CONVERSATION, _MESSAGE.hash == sa.bindparam("key")
+            _MESSAGE.conversation == conversation, _MESSAGE.hash == sa.bindparam("key")
         )
-        connection.execute(one, [{"conversation": conversation, "key": key} for key in unused])
+        connection.execute(one, [{"key": key} for key in unused])
+
+
+def _select(
+    connection: sa.Connection, columns: str, conversation: str, hashes: Collection[str]
+) -> Any:
+    """Read a conversation's rows for these hashes, or all its rows if there are none or many."""
+    mark = "?" if connection.dialect.name == "sqlite" else "%s"
+    listed = tuple(hashes) if len(hashes) < _MOST_LISTED else ()
+    query = f"SELECT {columns} FROM bdi_messages WHERE conversation = {mark}"
+    if listed:
+        query += f" AND hash IN ({', '.join([mark] * len(listed))})"
+    return connection.exec_driver_sql(query, (conversation, *listed)).all()

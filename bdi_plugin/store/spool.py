@@ -41,7 +41,7 @@ class Spool:
         except ValueError as error:
             self.set_aside(run, error)
         except OSError as error:
-            if len(self.in_memory) < _MOST_IN_MEMORY:
+            if len(self.in_memory) < _MOST_IN_MEMORY or (run.id, run.finished) in self.in_memory:
                 self.in_memory[run.id, run.finished] = run
             else:
                 log.error(
@@ -53,8 +53,10 @@ class Spool:
     def flush(self) -> None:
         """Move the runs in memory to the disk, if it has room again."""
         for key, run in list(self.in_memory.items()):
-            if self.in_memory.pop(key, None) is run and self.put(run):
+            if self.put(run):
                 return
+            if self.in_memory.get(key) is run:
+                self.in_memory.pop(key, None)
 
     def set_aside(self, run: Run, reason: Exception) -> None:
         """Keep a run that the database will never take where it blocks nothing, and report it."""
