@@ -113,6 +113,7 @@ if TYPE_CHECKING:
         location_of,
         sample_runs,
         search_runs,
+        spool_report,
         time_span,
     )
     from bdi_plugin.store.redaction import FieldNames, rewrite_run, run_payload, run_values
@@ -211,7 +212,7 @@ _NAMES = {
     "store.curves": "Curves",
     "store.database": "StoreError",
     "store.queries": (
-        "RunCounts RunFilter check_writable count_runs location_of sample_runs search_runs "
+        "RunCounts RunFilter check_writable count_runs location_of sample_runs search_runs spool_report "
         "time_span"
     ),
     "store.redaction": "FieldNames rewrite_run run_payload run_values",

@@ -104,7 +104,8 @@ def faults(home: str, runs: int) -> dict[str, int]:
     hooks = ("repair", "before_step", "after_step", "score", "redact", "run_finished")
     flaky = type("Flaky", (), {f"bdi_{h}": hookimpl(lambda _: chaos.fail()) for h in hooks})()
     agents = shells(ScriptedModel(chaos.plan), [chaos.act], store=store, plugins=[chaos, flaky])
-    event.listen(store._database.engine, "before_cursor_execute", chaos.fail)
+    # Every use of the database takes a connection from the pool.
+    event.listen(store._database.engine, "checkout", chaos.fail)
     for n in range(runs):
         future = in_thread(partial(ask, agents[n % 2], f"run-{n}", n % 4 > 1))
         if wait([future], 30).done:

@@ -12,6 +12,7 @@ from bdi_plugin.records.tool_results import result_from
 from bdi_plugin.runtime.loop import plan_only
 from bdi_plugin.runtime.session import Session
 from bdi_plugin.runtime.state import RunState
+from bdi_plugin.store.forks import reset_after_fork
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +23,10 @@ class Shadows:
     """Plans finished runs on background threads. A run is skipped if the backlog is full."""
 
     def __init__(self) -> None:
+        self._after_fork()
+        reset_after_fork(self)
+
+    def _after_fork(self) -> None:
         self._pool = ThreadPoolExecutor(4, "bdi-shadow")
         self._room = threading.Semaphore(_BACKLOG)
 

@@ -12,12 +12,13 @@ from typing import NamedTuple
 from bdi_plugin.effects import Work, detached, within
 from bdi_plugin.plans.steps import LLM
 from bdi_plugin.records.run import Run
+from bdi_plugin.store.errors import StalledError
 from bdi_plugin.store.store import Store
 
 _WINDOW = 200
 _WEEK = 7 * 24 * 3600
 _LEAST_PLANS, _LEAST_RUNS = 10, 50
-_WAIT_SECONDS = 0.5
+_WAIT_SECONDS, _OPENING_TRIES = 0.25, 20
 
 
 class _Result(NamedTuple):
@@ -88,9 +89,13 @@ class Savings:
         return _why_not(self._results.copy().values())
 
     def _read(self, store: Callable[[], Store], key: str) -> None:
-        for run in store().runs(mode="plan", newest_first=True, limit=2 * _WINDOW):
-            if _key(run) == key:
-                self.add(run)
+        for _ in range(_OPENING_TRIES):
+            with suppress(StalledError):
+                for run in store().runs(mode="plan", newest_first=True, limit=2 * _WINDOW):
+                    if _key(run) == key:
+                        self.add(run)
+                return
+            time.sleep(_WAIT_SECONDS)
 
 
 def offers_withdrawn(runs: Iterable[Run]) -> list[tuple[list[str], str]]:

@@ -91,6 +91,7 @@ class Redactor:
         return next(iter(call.args.values()), None)
 
     def _cut(self, call: Call) -> Call:
+        call = _without_paths(call)
         text = as_text(call.result).encode(errors="replace")
         if call.cut or len(text) <= self.result_bytes:
             return call
@@ -99,6 +100,11 @@ class Redactor:
     @cached_property
     def _key(self) -> bytes:
         return stand_in_key(self.homes)
+
+
+def _without_paths(call: Call) -> Call:
+    """Mark a whole result as inexact if a part is, since a path's keys may be private."""
+    return call.but(inexact=[[]]) if call.inexact else call
 
 
 def run_payload(run: Run) -> list[Any]:
@@ -208,7 +214,7 @@ def skeleton(plan: Plan | None) -> Plan | None:
 def metadata_only(run: Run) -> Run:
     """Strip a run of all text and values. Tools, edges, states, codes, counts and times remain."""
 
-    steps = [call.but(args={}, result=None) for call in run.steps]
+    steps = [_without_paths(call).but(args={}, result=None) for call in run.steps]
     blank = rewrite_run(run.but(steps=steps, plan=None, shadow=None, feedback=[]), lambda _: "")
     return blank.but(
         privacy="metadata",

@@ -81,12 +81,18 @@ def _extras() -> CheckResult:
 
 
 def _store(store: str | None, home: str | None) -> CheckResult:
-    from bdi_plugin.extend import check_writable
+    from bdi_plugin.extend import check_writable, spool_report
 
     opened = open_store(store, home)
     name = check_writable(opened)
     newest = next(opened.runs(newest_first=True, limit=1), None)
     last = f"its last run is from {format_time(newest.created)}" if newest else "it has no runs"
+    spool = spool_report(opened)
+    if left := [*spool.set_aside, *spool.waiting]:
+        counts = (
+            f"{len(spool.set_aside):,} runs were refused and {len(spool.waiting):,} are waiting"
+        )
+        return CheckResult("failed", f"{name} can be written, but {counts} in {left[0].parent}")
     return CheckResult("ok", f"{name} can be written; {last}")
 
 
