@@ -212,8 +212,8 @@ _NAMES = {
     "store.curves": "Curves",
     "store.database": "StoreError",
     "store.queries": (
-        "RunCounts RunFilter check_writable count_runs location_of sample_runs search_runs spool_report "
-        "time_span"
+        "RunCounts RunFilter check_writable count_runs location_of sample_runs "
+        "search_runs spool_report time_span"
     ),
     "store.redaction": "FieldNames rewrite_run run_payload run_values",
     "transcripts.builder": "Transcript",

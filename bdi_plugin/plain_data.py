@@ -10,12 +10,15 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 _ERROR_TEXT = re.compile(
-    r"\s*(?:(?:Tool )?[\w.]*(?:Error|Exception)(?: \w+ing [^:\n]{1,80}| occurred)?(?::|!| - )"
-    r"|An error occurred\b|Traceback \(most recent call last\))",
-    re.IGNORECASE,
+    r"\s*(?:\[?(?i:(?:tool )?error|exception)"
+    r"(?:\s*$|[:!\]]| - | \(?[0-9]{3}\b| (?:\w+ing|while|in|code|occurred)\b[^:\n]{0,80}:)"
+    r"|[\w.]*(?:Error|Exception)[:(]"
+    r"|An error occurred\b|Failed to |Traceback \(most recent call last\))"
+)
+_ERROR_FIELD = re.compile(
+    r"error\w*|message|code|details?|success|ok|status(?:_code)?|type|reason|request_id"
 )
 _STRICT = json.JSONEncoder(allow_nan=False, ensure_ascii=False)
-_ERROR_FIELDS = {"error", "message", "code", "detail", "details", "success", "ok", "status_code"}
 
 Place = list[str | int]
 """The keys and indices that lead to one part of a value."""
@@ -116,6 +119,10 @@ def decode_json(text: str) -> Any:
 def reports_failure(result: Any) -> bool:
     """Return whether a tool result is only an error: "Error: ...", {"error": ...} or MCP's."""
     if isinstance(result, dict):
-        flagged = result.get("isError") is True or result.get("is_error") is True
-        return flagged or (bool(result.get("error")) and result.keys() <= _ERROR_FIELDS)
+        if result.get("isError") is True or result.get("is_error") is True:
+            return True
+        says_so = result.get("error") or result.get("status") == "error"
+        # An object with other fields is data about an error, and a bare `success` is an answer.
+        refused = result.get("success") is False and len(result) > 1
+        return bool(says_so or refused) and all(_ERROR_FIELD.fullmatch(str(key)) for key in result)
     return isinstance(result, str) and _ERROR_TEXT.match(result[:200]) is not None

@@ -13,9 +13,8 @@ from langchain.agents.middleware import (
 )
 from langchain.agents.middleware.types import OmitFromInput, PrivateStateAttr
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import RemoveMessage, ToolMessage
+from langchain_core.messages import ToolMessage
 from langgraph.errors import GraphBubbleUp
-from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.runtime import Runtime
 from langgraph.types import Command
@@ -153,9 +152,7 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
                 self._deps, parse_state(saved, state["messages"]), self._tools.everything
             )
             left.messages = state["messages"]
-            messages = yield from recover_wave(left)
-            if messages != state["messages"] and left.run.mode == "plan":
-                update["messages"] = [RemoveMessage(REMOVE_ALL_MESSAGES), *messages]
+            update |= yield from recover_wave(left)
         return update
 
     def _model_call(

@@ -265,6 +265,8 @@ class HostModelCall:
             state.plan_reply = refusal or prompts.PLAN_DECLINED.format(session.run.error)
             return []
         state.plan_reply = prompts.PLAN_ACCEPTED
+        if inside_other_middleware():
+            return []  # It may look only at a response's first message, and must see each wave.
         if not (calls := (yield from next_wave(session, self.most_calls, model_steps=False))):
             return []
         accepted = ToolMessage(
@@ -287,7 +289,7 @@ class HostModelCall:
         session.add_calls(
             Call(
                 id=c["id"] or "",
-                tool=c["name"],
+                tool=jsonable(c["name"]),
                 args=jsonable(c["args"]),
                 wave=session.state.waves,
                 reasoning=turn.output,

@@ -1,5 +1,6 @@
 """Intercepts one tool call of the host agent, whether a plan or the host's model asked for it."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -19,13 +20,16 @@ from bdi_plugin.records.run import Call
 from bdi_plugin.runtime.call_ids import key_of
 from bdi_plugin.runtime.execution.durability import wait_for_checkpoint
 from bdi_plugin.runtime.execution.guard import ToolCallGuard, replies_to
-from bdi_plugin.runtime.execution.waves import collect_results
+from bdi_plugin.runtime.execution.waves import collect_results, read_results
 from bdi_plugin.runtime.loop import run_nodes
 from bdi_plugin.runtime.nodes.record import note_handoff
-from bdi_plugin.runtime.repeats import first_result
+from bdi_plugin.runtime.repeats import first_result, is_named_like_a_read
 from bdi_plugin.runtime.session import Session
 from bdi_plugin.runtime.snapshots import write_interrupted, write_snapshot
 from bdi_plugin.runtime.state import RECORD
+
+_YOUNG_SECONDS = 0.05
+"""A run younger than this has met no real model or service, and its record soon follows."""
 
 
 def call_tool(
@@ -48,7 +52,8 @@ def call_tool(
     if call.step is not None:
         yield from wait_for_checkpoint()
     guard = _guard(session, call, tool, at)
-    guard.edited = call != known
+    if call != known:
+        guard.edited, guard.key = True, key_of(session.run.id, call, edited=True)
     try:
         result = yield from guard.around(request, calling(handler))
     except ParentCommand as leaving:
@@ -73,6 +78,9 @@ def call_tool(
         yield from _hand_off(session, call, result)
     else:
         deps.returned.setdefault(session.run.id, []).extend(replies_to(result, call.id))
+        # A stream can be closed between two nodes, where nothing of ours runs.
+        if not tool.traits.read_only and time.time() - session.run.created > _YOUNG_SECONDS:
+            yield from write_snapshot(_with_results(session), "running")
     return result
 
 
@@ -86,7 +94,8 @@ def _guard(session: Session, call: Call, tool: Tool, at: int) -> ToolCallGuard:
         context = session.context(calls=made)
         guard.before = partial(deps.step_hooks.before, context=context)
         guard.after = partial(deps.step_hooks.after, context=context)
-        if call.step is None:
+        # A host that looks something up again wants a fresh result, declared read-only or not.
+        if call.step is None and not is_named_like_a_read(call.tool):
             first = first_result(call.tool, call.args, made, session.catalog, _is_new)
             guard.first = first if first and first.step and first.status == "ok" else None
     return guard
@@ -97,18 +106,20 @@ def _is_new(first: Call, later: Call) -> bool:
     return later.step is None or later.revision > first.revision
 
 
-def _with_results(session: Session, *replies: ToolMessage) -> Session:
+def _with_results(session: Session) -> Session:
     """Return a copy of the session, with the results that this wave's calls have returned."""
-    own = Session(session.deps, session.state.model_copy(deep=True), session.catalog)
+    own = Session(session.deps, session.state.model_copy(), session.catalog)
     own.messages = session.messages
-    collect_results(own, [*session.deps.returned.get(session.run.id, ()), *replies])
+    read_results(own, session.deps.returned.get(session.run.id, []), partly=True)
     return own
 
 
 def _hand_off(session: Session, call: Call, command: Any) -> Work[None]:
     """Record the run when a tool hands off to the parent graph, as `after_agent` won't run."""
     reply = next(replies_to(command, call.id), ToolMessage("Done", tool_call_id=call.id))
-    ended = _with_results(session, reply)
+    ended = Session(session.deps, session.state.model_copy(deep=True), session.catalog)
+    ended.messages = session.messages
+    collect_results(ended, [*session.deps.returned.get(session.run.id, ()), reply])
     if call.step is not None:
         note_handoff(ended)
     yield from run_nodes(RECORD, ended)

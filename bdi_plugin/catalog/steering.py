@@ -24,6 +24,19 @@ def tool_function(tool: BaseTool) -> Any:
     return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
 
 
+def _names_in(function: Any) -> tuple[str, ...]:
+    return getattr(getattr(function, "__code__", None), "co_names", ())
+
+
+def _helpers(function: Any) -> list[Any]:
+    """Return the functions that a function's code names."""
+    try:
+        used = inspect.getclosurevars(function)
+    except (TypeError, ValueError):
+        return []
+    return list(filter(inspect.isfunction, [*used.globals.values(), *used.nonlocals.values()]))
+
+
 def steering_of(tool: BaseTool) -> Steering | None:
     """Tell how a tool steers, from its signature and the names that its code uses.
 
@@ -31,7 +44,7 @@ def steering_of(tool: BaseTool) -> Steering | None:
     type is taken to make one if it is given its call's id.
     """
     function = inspect.unwrap(tool_function(tool))
-    names = getattr(getattr(function, "__code__", None), "co_names", ())
+    names = {name for one in (function, *_helpers(function)) for name in _names_in(one)}
     hints = {name: str(hint) for name, hint in getattr(function, "__annotations__", {}).items()}
     returns = hints.pop("return", "").removesuffix("typing.Any")
     commands = (

@@ -6,8 +6,8 @@ from dataclasses import replace
 from bdi_plugin.logs.messages.parts import result_in
 from bdi_plugin.logs.messages.types import LoggedMessage, LoggedResult
 from bdi_plugin.plain_data import reports_failure
+from bdi_plugin.plans.steps import SUBMIT
 from bdi_plugin.plans.values import as_text
-from bdi_plugin.prompts import SUBMIT
 from bdi_plugin.records.run import Call
 
 

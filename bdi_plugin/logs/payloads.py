@@ -11,7 +11,7 @@ from bdi_plugin.logs.fields import first, loaded, mapping
 from bdi_plugin.logs.messages.parts import text_in
 from bdi_plugin.logs.messages.reader import are_messages, is_message
 from bdi_plugin.logs.messages.types import Skipped
-from bdi_plugin.prompts import SUBMIT
+from bdi_plugin.plans.steps import SUBMIT
 
 _DEEPEST = 4
 _REQUESTS = ("messages", "input", "items", "contents", "conversations", "history", "prompt")

@@ -9,7 +9,7 @@ from bdi_plugin.logs.messages.types import LoggedCall, LoggedMessage
 from bdi_plugin.logs.pairing import as_reported
 from bdi_plugin.logs.spans import Span
 from bdi_plugin.logs.threads import hashed_id
-from bdi_plugin.prompts import SUBMIT
+from bdi_plugin.plans.steps import SUBMIT
 from bdi_plugin.records.run import Call, Run
 
 

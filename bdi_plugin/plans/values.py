@@ -78,8 +78,8 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 UNARY: dict[str, Callable[[Any], Any]] = {"not": lambda value: not truth(value), "len": len}
 OPERATORS = (*COMPARISONS, *UNARY, "and", "or")
 
-_SPELT_FALSE = re.compile(r"\s*(?:false|none|null|no|[-+]?0+(?:\.0*)?)\s*", re.IGNORECASE)
-_SPELT_SCALAR = re.compile(r"true|false|[-+]?[0-9]+(?:\.[0-9]*)?", re.IGNORECASE)
+_SPELT_FALSE = re.compile(r"\s*(?:false|none|null|no|\[\]|\{\}|[-+]?0+(?:\.0*)?)\s*", re.IGNORECASE)
+_SPELT_SCALAR = re.compile(r"true|false|none|null|[-+]?[0-9]+(?:\.[0-9]*)?", re.IGNORECASE)
 
 NOT_A_CONDITION = (str, Text, dict, list)
 """Types that are refused as a step's condition, since their truth would not depend on results."""
@@ -168,7 +168,7 @@ def resolve(value: Any, results: Mapping[str, Any]) -> Any:
     if value.op in ("and", "or"):
         return all(map(truth, operands)) if value.op == "and" else any(map(truth, operands))
     given = list(operands)
-    if value.op in ("==", "!=") and any(isinstance(one, int | float) for one in given):
+    if value.op in ("==", "!=") and any(isinstance(one, int | float | None) for one in given):
         for text in (one for one in given if isinstance(one, str) and _SPELT_SCALAR.fullmatch(one)):
             raise UnresolvedError(f"the condition cannot be decided: {text!r} is text")
     try:

@@ -67,6 +67,8 @@ class Call(Record):
     result: Any = None
     inexact: list[list[str | int]] = Field(default_factory=list)
     """The paths of the parts of `result` that differ from what the tool returned."""
+    source: str = ""
+    """The text that `result` was decoded from, if it would not be written the same. Not stored."""
     cut: bool = False
     """Whether `result` was truncated for storage."""
     error: str | None = None

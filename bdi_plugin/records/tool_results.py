@@ -38,7 +38,10 @@ def structured(artifact: Any, content: Any, tool: Tool | None = None) -> Any:
 
 def fingerprint(message: ToolMessage) -> dict[str, int]:
     """Return the note from which a later change to a message's text can be told."""
-    return {"length": len(message.text), "check": _checksum(message.text)}
+    note = {"length": len(message.text), "check": _checksum(message.text)}
+    if not isinstance(message.content, str):
+        note["blocks"] = len(message.content)
+    return {**note, "failed": True} if reports_failure(str(message.text)) else note
 
 
 def _checksum(text: str) -> int:
@@ -50,8 +53,8 @@ def result_of(
 ) -> tuple[Any, list[Place]]:
     """Return the value in a tool message, and the places where it is not the tool's own.
 
-    Text that middleware put before or after the tool's is ignored. If middleware rewrote the
-    content, that is the value, but a shorter one may be a cut or a pointer, and so is inexact.
+    Text that middleware put before or after the tool's is ignored. Any other change may be a cut
+    or a pointer, and so is inexact, unless it leaves an object or a list that is no shorter.
     """
     text, content, artifact = str(message.text), message.content, message.artifact
     if "check" in note:
@@ -59,7 +62,10 @@ def result_of(
         own = next((end for end in ends if _checksum(end) == note["check"]), None)
         if own is None:
             value, inexact = convert(_decoded(content, tool))
-            return value, [[]] if len(text) < note["length"] else inexact
+            enriched = isinstance(value, dict | list) and len(text) >= note["length"]
+            return value, inexact if enriched else [[]]
+        if note.get("blocks", 0) > (1 if isinstance(content, str) else len(content)):
+            return jsonable(content), [[]]
         if "value" in note:
             return note["value"], note.get("inexact", [])
         content = content if own == text else own
@@ -107,10 +113,11 @@ def with_outcome(
     seen = {key: note[key] for key in ("tool", "args", "started", "seconds") if key in note}
     if message.status != "error":
         result, inexact = result_of(message, tool, note)
-        if error := _reported_failure(result, message, tool):
+        if error := _reported_failure(result, message, tool, note):
             return call.but(**seen, status="error", error=error[:4000])
         status = "reused" if note.get("status") == "reused" else "ok"
-        return call.but(**seen, status=status, result=result, inexact=inexact)
+        source = _source(result, message, note)
+        return call.but(**seen, status=status, result=result, inexact=inexact, source=source)
     text = jsonable(message.text)
     if "status" in note or text.startswith((FAILED, TIMED_OUT)):
         status = note.get("status", "timeout" if text.startswith(TIMED_OUT) else "error")
@@ -122,13 +129,25 @@ def with_outcome(
     return call.but(**seen, status=status, error=text[:4000])
 
 
-def _reported_failure(result: Any, message: ToolMessage, tool: Tool | None) -> str | None:
+def _source(result: Any, message: ToolMessage, note: Mapping[str, Any]) -> str:
+    """Return the JSON text that a tool returned, if writing its value again would change it."""
+    if not isinstance(result, dict | list) or "value" in note or message.artifact is not None:
+        return ""
+    text = jsonable(str(message.text))
+    return text if text != as_text(result) and decode_json(text) == result else ""
+
+
+def _reported_failure(
+    result: Any, message: ToolMessage, tool: Tool | None, note: Mapping[str, Any]
+) -> str | None:
     """Return the error of a result that reports failure. A tool's `fails` overrules the default."""
     if tool is None or tool.traits.fails is None:
         if reports_failure(result):
             return as_text(result)
         # The result may have come from the artifact, while the error is in the text.
-        return jsonable(message.text) if reports_failure(message.text) else None
+        return (
+            jsonable(message.text) if note.get("failed") or reports_failure(message.text) else None
+        )
     try:
         return (as_text(result) or FAILED) if tool.traits.fails(result) else None
     except Exception as error:

@@ -8,9 +8,11 @@ from bdi_plugin.records.run import Call
 _ALPHABET = string.ascii_letters + string.digits
 
 
-def key_of(run_id: str, call: Call) -> str:
-    """Return a call's idempotency key. A host may reuse its own ids, so their wave counts too."""
+def key_of(run_id: str, call: Call, *, edited: bool = False) -> str:
+    """Return a call's idempotency key. One that was `edited` is another call, with another key."""
+    # A host may reuse its own ids, so their wave counts too.
     place = f"{call.step}/{call.item}" if call.step else f"{call.wave}/{call.id}"
+    place += f"/{call.tool}/{call.args}" if edited else ""
     return f"bdi_{hashlib.sha256(f'{run_id}/{place}'.encode(errors='replace')).hexdigest()[:24]}"
 
 

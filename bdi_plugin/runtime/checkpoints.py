@@ -75,13 +75,30 @@ def load_state(text: str, messages: Sequence[BaseMessage], *, own: bool = True) 
     if held := _HELD.pop(id(text), None) if own else _HELD.get(id(text)):
         return held[1]
     state = parse_state(text, messages)
-    for saved in (yield from list_checkpoints(current_thread(), limit=_LOOKED_AT)):
-        name, values = saved.checkpoint["id"], saved.checkpoint["channel_values"]
-        if "" < state.saved_at < name and values.get(PROGRESS) != text:
-            digest = hashlib.sha256(f"{state.run.id}/{name}".encode()).hexdigest()[:16]
-            state.run = state.run.but(id=state.run.id[:_TIME_DIGITS] + digest, created=time.time())
-            break
+    recent = yield from list_checkpoints(current_thread(), limit=_LOOKED_AT)
+    if not any("" < state.saved_at < _id(saved) and not _holds(saved, text) for saved in recent):
+        return state
+    everything = yield from list_checkpoints(current_thread())
+    holding = {_id(saved) for saved in everything if _holds(saved, text)}
+    onward = (
+        _id(saved)
+        for saved in everything
+        if saved.parent_config
+        and saved.parent_config["configurable"]["checkpoint_id"] in holding
+        and _id(saved) not in holding
+    )
+    if branch := max(onward, default=None):
+        digest = hashlib.sha256(f"{state.run.id}/{branch}".encode()).hexdigest()[:16]
+        state.run = state.run.but(id=state.run.id[:_TIME_DIGITS] + digest, created=time.time())
     return state
+
+
+def _id(saved: Any) -> str:
+    return str(saved.checkpoint["id"])
+
+
+def _holds(saved: Any, text: str) -> bool:
+    return bool(saved.checkpoint["channel_values"].get(PROGRESS) == text)
 
 
 def list_checkpoints(config: dict[str, Any] | None, **options: Any) -> Work[list[Any]]:
@@ -92,5 +109,8 @@ def list_checkpoints(config: dict[str, Any] | None, **options: Any) -> Work[list
     async def alist() -> list[Any]:
         return [saved async for saved in saver.alist(config, **options)]
 
-    found: list[Any] = yield Effect(lambda: list(saver.list(config, **options)), alist)
+    try:
+        found: list[Any] = yield Effect(lambda: list(saver.list(config, **options)), alist)
+    except NotImplementedError:  # A checkpointer need not keep a history.
+        return []
     return found

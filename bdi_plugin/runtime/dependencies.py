@@ -16,6 +16,7 @@ from bdi_plugin.plugins.node import Node
 from bdi_plugin.runtime.catalog_cache import CatalogCache
 from bdi_plugin.runtime.options import Options, Settings
 from bdi_plugin.runtime.state import BUILT_IN_NODES
+from bdi_plugin.store.rows import this_process
 from bdi_plugin.store.run_writer import RunWriter
 from bdi_plugin.verification.step_hooks import StepHooks
 
@@ -47,6 +48,7 @@ class Dependencies:
             # An agent may be built on an event loop, where LangGraph's server refuses `os.getcwd`.
             opening = partial(RunWriter, store, home, self.manager, plugins, limits)
             self.run_writer = in_thread(opening).result()
+        in_thread(this_process).result()
         library = options.get("library", store is not False)
         self.library = Library() if library is True else library or None
         if self.library and self.run_writer:

@@ -4,11 +4,12 @@ LangGraph saves each finished task, but discards those of an unfinished step on 
 them, the thread would not show a write that was made, and a model would ask for it again.
 """
 
-from collections.abc import Iterator
+from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.effects import Work, detached, within
@@ -29,8 +30,8 @@ _RECENT_CHECKPOINTS = 8
 _STORE_SECONDS = 0.3
 
 
-def recover_wave(session: Session) -> Work[list[BaseMessage]]:
-    """Return the middleware's messages, with a true result for each call of the last wave."""
+def recover_wave(session: Session) -> Work[dict[str, Any]]:
+    """Return the middleware's state update, which gives each call of the last wave its result."""
     messages = session.messages
     waiting = {call.id: call for call in session.run.steps if call.status == "pending"}
     asking = [
@@ -39,21 +40,26 @@ def recover_wave(session: Session) -> Work[list[BaseMessage]]:
         if isinstance(message, AIMessage) and any(c["id"] in waiting for c in message.tool_calls)
     ]
     if not asking:
-        return messages
+        return {}
     start = end = asking[-1] + 1
     while end < len(messages) and isinstance(messages[end], ToolMessage):
         end += 1
     results: dict[str, BaseMessage] = {name: _no_result(call) for name, call in waiting.items()}
     results |= {m.tool_call_id: m for m in messages[start:end] if isinstance(m, ToolMessage)}
-    if any(NOTE not in m.response_metadata or m.text == NO_RESULT for m in results.values()):
-        saved = yield from list_checkpoints(current_thread(), limit=_RECENT_CHECKPOINTS)
-        for value in _pending_writes(reversed(saved), "messages"):
-            for message in value if isinstance(value, list) else [value]:
-                if isinstance(message, ToolMessage) and message.tool_call_id in waiting:
-                    results[message.tool_call_id] = message
+    update: dict[str, Any] = {}
+    for task in _tasks((yield from list_checkpoints(current_thread(), limit=_RECENT_CHECKPOINTS))):
+        written = task.pop("messages", [])
+        for message in written if isinstance(written, list) else [written]:
+            name = getattr(message, "tool_call_id", "")
+            if name in waiting and "seconds" not in results[name].response_metadata.get(NOTE, ()):
+                results[name] = message
+                update |= {field: value for field, value in task.items() if field.isidentifier()}
     collect_results(session, [messages[start - 1], *results.values()])
     yield from _close(session)
-    return [*messages[:start], *results.values(), *messages[end:]]
+    mended = [*messages[:start], *results.values(), *messages[end:]]
+    if mended == messages or session.run.mode != "plan":
+        return {}
+    return {**update, "messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *mended]}
 
 
 def recover_steps(session: Session) -> Work[list[BaseMessage]]:
@@ -61,7 +67,7 @@ def recover_steps(session: Session) -> Work[list[BaseMessage]]:
     if session.next_node == EXECUTE and (thread := current_thread()):
         every_namespace = {"configurable": {"thread_id": thread["configurable"]["thread_id"]}}
         saved = yield from list_checkpoints(every_namespace, filter={RUN_KEY: session.run.id})
-        returned = [v for v in _pending_writes(saved, TASK_RESULT) if isinstance(v, dict)]
+        returned = [v for task in _tasks(saved) if isinstance(v := task.get(TASK_RESULT), dict)]
         made = [one for value in returned for one in value.get("made", [value]) if "call" in one]
         if saved:
             _replay(session, {Call.model_validate_json(one["call"]).id: one for one in made})
@@ -102,9 +108,13 @@ def _no_result(call: Call) -> ToolMessage:
     )
 
 
-def _pending_writes(checkpoints: Any, channel: str) -> Iterator[Any]:
+def _tasks(checkpoints: list[Any]) -> list[dict[str, Any]]:
+    """Return what each finished task wrote, by channel."""
+    tasks: dict[str, dict[str, Any]] = defaultdict(dict)
     for saved in checkpoints:
-        yield from (value for _, name, value in saved.pending_writes or () if name == channel)
+        for task, channel, value in saved.pending_writes or ():
+            tasks[task][channel] = value
+    return list(tasks.values())
 
 
 def _close(session: Session) -> Work[None]:

@@ -1,7 +1,7 @@
 """Decides whether each step runs, and with which arguments. Both executors use it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from bdi_plugin.catalog.arguments import argument_faults, coerced
@@ -14,11 +14,13 @@ from bdi_plugin.plans.values import (
     SEEN,
     Inexact,
     Ref,
+    Text,
     UnresolvedError,
     as_text,
     leaves,
     references,
     resolve,
+    substitute,
     truth,
 )
 from bdi_plugin.records.run import Call, Run
@@ -62,7 +64,7 @@ class Schedule:
         outcomes: Mapping[str, Outcome],
         results: Mapping[str, Any],
         fanned: int,
-        made: Iterable[Call] | None = None,
+        made: Sequence[Call] | None = None,
     ) -> Outcome | list[Call]:
         """Return the step's calls, or its outcome if it has none. Its parents must have outcomes.
 
@@ -76,7 +78,8 @@ class Schedule:
             return "blocked"
         if any(outcomes[name] == "skipped" for name in step.inputs):
             return "skipped"
-        before = self._writes_before(step, self.run.steps if made is None else made)
+        made = self.run.steps if made is None else made
+        before, step = self._writes_before(step, made), self._with_source_texts(step, made)
         try:
             calls = [
                 self._call(step, item, scope, before)
@@ -96,7 +99,7 @@ class Schedule:
             return outcomes[name] == "dropped"
         return ends_the_turn(self.plan.by_id[name], self.plan, self.catalog, results)
 
-    def _writes_before(self, step: Step, made: Iterable[Call]) -> list[Call]:
+    def _writes_before(self, step: Step, made: Sequence[Call]) -> list[Call]:
         """Return the calls that a write may repeat, and the later ones that it waits for.
 
         The list is empty in the usual case, in which nothing was called before this plan.
@@ -113,6 +116,22 @@ class Schedule:
             for call in calls
             if self._is_old(call) or ancestors >> graph.position[call.step or ""] & 1
         ]
+
+    def _with_source_texts(self, step: Step, made: Sequence[Call]) -> Step:
+        """Where a whole result is used as text, put in the very text that its tool returned."""
+        if not step.inputs or (tool := self.catalog.get(step.tool)) is None:
+            return step
+        if not (
+            texts := {Ref(c.step or ""): c.source for c in made if c.source and c.item is None}
+        ):
+            return step
+        args = {
+            name: substitute(value, lambda ref: texts.get(ref, ref))
+            if isinstance(value, Text) or (isinstance(value, Ref) and _takes_text(tool, name))
+            else value
+            for name, value in step.args.items()
+        }
+        return replace(step, args=args)
 
     def _is_old(self, call: Call) -> bool:
         """Return whether an earlier revision, the host or another agent made a call."""
@@ -178,15 +197,15 @@ class Schedule:
         return found
 
 
+def _takes_text(tool: Tool, name: str) -> bool:
+    shape = tool.takes.at(name)
+    return shape is not None and shape.kinds is not None and shape.kinds - {"null"} == {"string"}
+
+
 def _fitted(tool: Tool, name: str, value: Any, written: Any) -> Any:
     """Coerce a referenced result to the parameter's type, which an undeclared result may lack."""
     shape = tool.takes.at(name)
-    if (
-        shape
-        and isinstance(written, Ref)
-        and not written.path
-        and shape.kinds == frozenset({"string"})
-    ):
+    if isinstance(written, Ref) and not written.path and _takes_text(tool, name):
         return value if value is None else as_text(value)
     return coerced(value, shape) if references(written) else value
 

@@ -16,13 +16,17 @@ NO_RESULT = "The run stopped before this call returned. It may or may not have t
 def write_snapshot(session: Session, status: Status, **changes: object) -> Work[None]:
     """Store the unfinished run, so that the store shows a crash or a wait for approval."""
     if run_writer := session.deps.run_writer:
-        yield blocking(partial(run_writer.write, as_stored(session).but(status=status, **changes)))
+        run = as_stored(session, session.run.but(status=status, **changes))
+        yield blocking(partial(run_writer.write, run))
 
 
-def as_stored(session: Session) -> Run:
+def as_stored(session: Session, run: Run) -> Run:
     """Return the run with its tool schemas, elapsed time and process filled in."""
-    run, tools = session.run, session.deps.catalogs.views(session.catalog).stored
-    return run.but(tools=tools, seconds=time.time() - run.created, process=this_process())
+    tools = session.deps.catalogs.views(session.catalog).stored
+    steps = [call.but(source="") if call.source else call for call in run.steps]
+    return run.but(
+        steps=steps, tools=tools, seconds=time.time() - run.created, process=this_process()
+    )
 
 
 def write_interrupted(session: Session, calls: Sequence[Call]) -> Work[None]:

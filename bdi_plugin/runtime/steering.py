@@ -13,8 +13,8 @@ from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.steps import Step
 from bdi_plugin.plans.values import references
 
-_LATENESS = {None: 0, "update": 1, "direct": 2, "handoff": 3}
-_ASKING_NAME = re.compile(r"(?i)(?<![a-z])(?:ask|confirm|clarif|approv|user_?input|human)")
+_LATENESS = {None: 0, "update": 0, "direct": 2, "handoff": 3}
+_ASKING = re.compile(r"(?i)(?<![a-z])(?:ask|confirm|clarif|approv|verif|reply|user_?input|human)")
 _QUESTION = re.compile(r"[?\N{FULLWIDTH QUESTION MARK}\N{ARABIC QUESTION MARK}](?![\w=&])")
 
 
@@ -23,10 +23,10 @@ def steering(step: Step, catalog: Catalog) -> Steering | None:
 
 
 def in_steering_order(plan: Plan, catalog: Catalog) -> Plan:
-    """Make each step that steers run alone, after everything that can run before it.
+    """Make each step that steers run alone, so that no update is lost and nothing is cut short.
 
-    Then it sees every earlier update, and cuts nothing short if it ends the turn. A write that is
-    written below a question to the user is the exception: it waits for the question.
+    An update keeps its place in the written order. A step that ends the turn goes last, except
+    that a write which is written below a question to the user waits for the question.
     """
     kinds = [steering(step, catalog) for step in plan.steps]
     if not any(kinds):
@@ -34,20 +34,21 @@ def in_steering_order(plan: Plan, catalog: Catalog) -> Plan:
     graph = plan.graph
     parents = [set(own) for own in graph.parents]
     for at, step in enumerate(plan.steps):
-        if kinds[at] == "direct" and _asks(step):
+        if kinds[at] == "direct" and _asks(step, catalog):
             for later in range(at + 1, graph.size):
                 writes = catalog.writes(plan.steps[later].tool) and kinds[later] != "direct"
                 if writes and not any(graph.descendants[later] >> n & 1 for n in range(later)):
                     parents[later].add(at)
     # Steps with `return_direct` wait for the others, but not for each other.
-    waited_for, ancestors = 0, [0] * graph.size
+    waited_for, updates, ancestors = 0, 0, [0] * graph.size
     for at in _postponing_order(parents, [_LATENESS[kind] for kind in kinds]):
-        candidates = sum(1 << n for n in parents[at]) | (waited_for if kinds[at] else 0)
+        candidates = sum(1 << n for n in parents[at]) | (waited_for if kinds[at] else updates)
         for other in set_bits(candidates):
             ancestors[at] |= ancestors[other]
         parents[at].update(set_bits(candidates & ~ancestors[at]))
         ancestors[at] |= candidates
         waited_for |= (kinds[at] != "direct") << at
+        updates |= (kinds[at] == "update") << at
     return plan.with_steps(
         replace(step, after=(*step.after, *(plan.steps[n].id for n in sorted(parents[at]))))
         for at, step in enumerate(plan.steps)
@@ -72,8 +73,11 @@ def _postponing_order(parents: list[set[int]], lateness: list[int]) -> list[int]
     return order
 
 
-def _asks(step: Step) -> bool:
-    return bool(_ASKING_NAME.search(step.tool) or any(map(_QUESTION.search, step.literals())))
+def _asks(step: Step, catalog: Catalog) -> bool:
+    written = " ".join([step.tool, *step.literals()])
+    return bool(
+        _QUESTION.search(written) or _ASKING.search(f"{written} {catalog[step.tool].description}")
+    )
 
 
 def ends_the_turn(step: Step, plan: Plan, catalog: Catalog, results: Mapping[str, Any]) -> bool:
@@ -85,7 +89,7 @@ def ends_the_turn(step: Step, plan: Plan, catalog: Catalog, results: Mapping[str
     if steering(step, catalog) != "direct":
         return False
     result = results.get(step.id)
-    if _asks(step) or (isinstance(result, str) and _QUESTION.search(result)):
+    if _asks(step, catalog) or (isinstance(result, str) and _QUESTION.search(result)):
         return True
     return not any(
         ref.step == step.id for other in plan.steps for ref in references([other.args, other.each])

@@ -93,6 +93,10 @@ FIRST_THEN_OTHER = [
         True,
     ),
     (("roll", "d6"), ("email", "x"), {"roll": {"repeatable": True}}, True),
+    (("cd", "a"), ("cd", "b"), {}, True),
+    (("write_file", "a"), ("rm", "a"), {}, True),
+    (("get_balance", "A1"), ("withdraw", "A1"), {}, True),
+    (("book_flight", "U1"), ("cancel_hotel", "U1"), {}, False),
     (("add_item", "mug"), ("remove_item", "pen"), {}, False),
     (("refund", "A1"), ("refund", "B2"), {}, False),
     (("refund", "A1"), ("email", "A1"), {}, False),
@@ -223,3 +227,30 @@ def test_approval_holds_for_a_tool_that_is_added_late_or_cannot_be_read(shop, re
     model, middleware = ScriptedModel([calls(("pay", {}))]), [Late(), BDIMiddleware()]
     agent = create_agent(model, shop.tools, middleware=middleware, checkpointer=InMemorySaver())
     assert "__interrupt__" in ask(agent, thread_id="t") and shop.calls == []
+
+
+@pytest.mark.parametrize(
+    "between", [[], [calls(("get_order", {"order": "A1"}))]], ids=["at once", "after a look-up"]
+)
+def test_the_host_s_repeat_is_known_however_it_is_spelt(shop, between):
+    def get_order(order: str) -> str:
+        """Is not declared read-only."""
+        return "open"
+
+    again = calls(("refund", {"order": "A1", "amount": "42.5", "why": "again"}))
+    host = ScriptedModel([submits('a = refund(order="A1", amount=42.5)'), *between, again, "ok"])
+    ask(create_agent(host, [shop.refund, get_order], middleware=[BDIMiddleware()]))
+    assert shop.called == ["refund"] and "had been made already" in host.prompts[-1][-1].text
+
+
+def test_the_failed_second_of_two_equal_writes_can_be_retried(agent):
+    made = []
+
+    def add():
+        """Fails the second time."""
+        made.append(1)
+        if len(made) == 2:
+            raise OSError("busy")
+
+    assert agent(["a = add()\nb = add(_after=[a])", "c = add()"], [add])().status == "completed"
+    assert len(made) == 3

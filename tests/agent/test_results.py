@@ -14,9 +14,9 @@ from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 
-from bdi_plugin import BDIMiddleware, Catalog, repair
+from bdi_plugin import BDIMiddleware, Catalog, Store, repair
 from bdi_plugin.plain_data import convert, is_json
-from bdi_plugin.testing import ScriptedModel, submits
+from bdi_plugin.testing import ScriptedModel, calls, submits
 from tests.shop import Agent, ask
 
 IMAGE = {"type": "image", "base64": "aGk=", "mime_type": "image/png"}
@@ -103,17 +103,45 @@ def test_a_condition_that_is_false_or_unclear_runs_nothing(value, condition):
     assert got == []
 
 
-def test_a_tool_class_s_numpy_false_is_not_true():
+@pytest.mark.parametrize(("value", "expected"), [(np.arange(2), [[0, 1]]), (b"\x89PNG", [])])
+def test_a_tool_class_s_value_is_not_passed_as_its_repr(agent, value, expected):
     class Give(BaseTool):
         name: str = "give"
         description: str = "Gives."
+        uses: int = 0
 
         def _run(self):
-            return np.False_
+            self.uses += 1
+            return value
 
     got, [_, take] = tools_for(None)
-    Agent("middleware", "sync", ["a = give()\nb = take(x=1) if a", "pass"], [Give(), take])()
-    assert got == []
+    agent(["a = give()\nb = take(x=a)", "pass"], [give := Give(), take])()
+    assert (got, give.uses) == (expected, 1)
+
+
+def test_json_text_is_data_for_a_field_and_the_same_text_as_a_whole(agent, shop):
+    body = '{"to":"x",  "price": 1.50}'
+    plan = 'a = give()\nb = email(to=a.to, body=a)\nc = email(to="y", body=f"> {a}", _after=[b])'
+    run = agent([plan], [tools_for(body)[1][0], shop.email])()
+    assert shop.calls == [("email", "x", body), ("email", "y", f"> {body}")]
+    assert run.steps[0].source == ""
+
+
+def test_a_wrapper_cannot_hide_a_reported_failure_nor_a_look_up_mend_it(shop):
+    @wrap_tool_call
+    def quoting(request, handler):
+        said = handler(request)
+        return ToolMessage(f"<data>{said.text}</data>", tool_call_id=said.tool_call_id)
+
+    got, tools = tools_for("Error: declined")
+    script = [
+        submits("a = give()\nb = take(x=1, _after=[a])"),
+        calls(("stock", {"sku": "a"})),
+        "No",
+    ]
+    middleware = [quoting, BDIMiddleware()]
+    result = ask(create_agent(ScriptedModel(script), [*tools, shop.stock], middleware=middleware))
+    assert (got, Store().get(result["bdi_run_id"]).status) == ([], "failed")
 
 
 def test_an_inexact_result_of_an_earlier_turn_is_not_passed_on():
@@ -132,6 +160,7 @@ LEDGER = "kettle,19.90\n" * 50
     ("change", "expected"),
     [
         (lambda m: m.model_copy(update={"content": m.content[:100] + "..."}), []),
+        (lambda m: m.model_copy(update={"content": m.content[:-1] + " [truncated]"}), []),
         (lambda m: ToolMessage("Saved to /large/1", tool_call_id=m.tool_call_id), []),
         (lambda m: m.model_copy(update={"content": f"Untrusted: {m.content}"}), [LEDGER]),
         (lambda m: m.model_copy(update={"content": f"{m.content} (cached)"}), [LEDGER]),
@@ -156,7 +185,12 @@ def test_a_result_that_other_middleware_changed(change, expected, inner):
         ("Error calling tool 'charge': declined", None, True),
         ([text("ValueError: no such card")], None, True),
         ({"isError": True, "content": [text("declined")]}, None, True),
-        ({"error": "declined"}, None, True),
+        ({"error": "declined", "status": 402}, None, True),
+        ({"status": "error", "message": "declined"}, None, True),
+        *((said, None, True) for said in ("Error 404: gone", "[Error] no", "Failed to charge")),
+        *((said, None, True) for said in ("Error code: 429", "Error", "KeyError('card')")),
+        ({"job": 7, "status": "error"}, None, False),
+        ("Terror: a novel", None, False),
         ({"state": "declined"}, lambda result: result["state"] != "paid", True),
         ("paid", lambda result: result["state"] != "paid", True),
         ("Error: the first line of a log", lambda result: False, False),
@@ -177,7 +211,8 @@ def test_a_reported_failure_stops_what_depends_on_it(shell, value, fails, failed
     [
         *((spelt, True) for spelt in ("max($1, 2)", "half of #E1", "<node-0>", "${s1.id}", "$s1")),
         *((spelt, True) for spelt in ("{{s1}}", "{s1.id}", "<s1>", "$$PREV[0]", "s1.id")),
-        *((spelt, True) for spelt in ("<result of step 1>", "{{steps.1.id}}")),
+        *((spelt, True) for spelt in ("<result of step 1>", "{{steps.1.id}}", "{{1.id}}")),
+        *((spelt, True) for spelt in ("s1", "Order s1.id is ready", "<output_of_step_1>")),
         *((spelt, False) for spelt in ("$1.50", "$25 off", "room #1", "<b>", "{name}", "$HOME")),
     ],
 )

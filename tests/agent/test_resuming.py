@@ -17,7 +17,7 @@ from langgraph.types import Command, interrupt
 
 from bdi_plugin import BDIMiddleware, Library, Store, idempotency_key
 from bdi_plugin.runtime.snapshots import NO_RESULT
-from bdi_plugin.testing import ScriptedModel
+from bdi_plugin.testing import ScriptedModel, submits
 from tests.shop import CHAIN, PLAN, REQUEST, Agent, ask, assert_valid_history
 
 
@@ -231,3 +231,24 @@ def test_a_paused_run_s_checkpoint_is_little_larger_than_its_messages_and_resume
     assert ours < 1.5 * plain
     run = made(Command(resume=True), thread_id="t")
     assert [message.content for message in run.history] == [text for _, text in said]
+
+
+def test_a_paused_branch_stays_the_same_run_after_a_fork_beside_it(agent, shop):
+    declared = {"refund": {"approval": True}}
+    made = agent(lambda _: PLAN, shop.tools, declare=declared, checkpointer=InMemorySaver())
+    paused, states = made(thread_id="t"), history_of(made)
+    fork = made(None, **states[0].config["configurable"])
+    assert (
+        made(Command(resume=True), **states[-1].config["configurable"]).id == paused.id != fork.id
+    )
+
+
+def test_a_write_is_stored_though_the_stream_is_closed_straight_after_it(shop):
+    host = ScriptedModel([submits(PLAN)], latency=0.06)
+    stream = create_agent(host, shop.tools, middleware=[BDIMiddleware()]).stream(
+        {"messages": ["Go"]}
+    )
+    next(update for update in stream if "tools" in update and "R-900" in str(update))
+    stream.close()
+    [run] = Store().runs()
+    assert [(call.tool, call.status) for call in run.steps] == [(name, "ok") for name in CHAIN]

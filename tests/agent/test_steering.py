@@ -42,6 +42,10 @@ def count(runtime: ToolRuntime) -> int:
 @tool
 def transfer(runtime: ToolRuntime) -> Command:
     """Hands over."""
+    return leaving(runtime)
+
+
+def leaving(runtime):
     reply = ToolMessage("Handed over", tool_call_id=runtime.tool_call_id)
     update = {"messages": [*runtime.state["messages"], reply]}
     return Command(goto="other", graph=Command.PARENT, update=update)
@@ -57,7 +61,7 @@ def transfer(runtime: ToolRuntime) -> Command:
 )
 @pytest.mark.parametrize("shell", ["nodes", "middleware"])
 def test_each_step_sees_the_updates_before_it(shell, driver, adding):
-    planner, tools = ScriptedModel([f"{adding}\nc = count(_after=[b])"]), [add, count]
+    planner, tools = ScriptedModel([f"{adding}\nc = count()"]), [add, count]
     if shell == "nodes":
         BDI(planner, tools).register(builder := StateGraph(Cart))
         graph = builder.compile()
@@ -242,3 +246,22 @@ def test_narrowing_works_in_scripts_without_spaces(request_text, wanted):
     ]
     (made := Agent("nodes", "sync", ["pass"], tools, max_tools=1))(request_text)
     assert "t3()" in made.told()
+
+
+def test_middleware_around_ours_finds_every_wave_first_in_its_response(shop, driver):
+    seen = []
+
+    class Watch(others.AgentMiddleware):
+        def wrap_model_call(self, request, handler):
+            return self.note(handler(request))
+
+        async def awrap_model_call(self, request, handler):
+            return self.note(await handler(request))
+
+        def note(self, response):
+            seen.extend(call["name"] for call in response.result[0].tool_calls)
+            return response
+
+    host = ScriptedModel([submits(PLAN), "Done."])
+    ask(create_agent(host, shop.tools, middleware=[Watch(), BDIMiddleware()]), driver=driver)
+    assert seen == ["submit_plan", *CHAIN]

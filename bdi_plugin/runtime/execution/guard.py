@@ -161,13 +161,15 @@ class ToolCallGuard:
         finally:
             _KEY.reset(token)
             _CAPTURE.reset(capture)
-        raw = raw[-1:] if tool.response_format == "content" else []
+        raw = raw[-1:]
+        if tool.response_format != "content":
+            raw = [pair[0] for pair in raw if isinstance(pair, tuple) and not is_json(pair[0])]
         seen = {"started": started, "seconds": time.perf_counter() - clock}
         made = {"tool": call.tool, "args": jsonable(args)} if edited or self.edited else {}
         for message in replies_to(result, call.id):
             note = {**message.response_metadata.get(NOTE, {}), **seen, **fingerprint(message)}
-            self.observe(note)
-            message.response_metadata[NOTE] = {**note, **_value_note(raw), **made}
+            self.observe(note := {**note, **_value_note(raw)})
+            message.response_metadata[NOTE] = {**note, **made}
         return result
 
 
@@ -198,11 +200,18 @@ def replies_to(result: Any, call_id: str) -> Iterator[ToolMessage]:
 
 def _capturing(tool: BaseTool) -> BaseTool:
     """Copy a tool so that its raw return value is captured before LangChain turns it into text."""
-    if type(tool) is not StructuredTool:
+    kind = type(tool)
+    if kind is StructuredTool:
+        functions = {name: getattr(tool, name) for name in ("func", "coroutine")}
+    elif all(getattr(kind, name) is getattr(BaseTool, name) for name in ("run", "arun")):
+        own_async = kind._arun is not BaseTool._arun
+        functions = {"_run": tool._run, "_arun": tool._arun if own_async else None}
+    else:
         return tool
-    functions = {"func": tool.func, "coroutine": tool.coroutine}
     try:
-        update = {key: _wrapped(one, key == "func") for key, one in functions.items() if one}
+        update = {
+            key: _wrapped(one, key in ("func", "_run")) for key, one in functions.items() if one
+        }
     except TypeError:  # It cannot be hashed.
         return tool
     return tool.model_copy(update=update)

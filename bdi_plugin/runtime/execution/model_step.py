@@ -35,6 +35,8 @@ def run_model_step(call: Call, session: Session) -> Work[tuple[Call, Turn | None
 
 
 def _fields(text: str, fields: list[str] | None) -> Any:
+    if not text.strip():
+        raise ValueError("its reply is empty")
     if not fields:
         return text.strip()
     found = parse_json_markdown(text, parser=json.loads)

@@ -105,8 +105,16 @@ def _run_model_steps(session: Session, calls: list[Call]) -> Work[list[Call]]:
 def collect_results(session: Session, messages: Sequence[BaseMessage]) -> None:
     """Read the last wave's results from the messages, whether the plan or the host made it."""
     waiting = [call for call in session.run.steps if call.status == "pending"]
-    if not waiting:
-        return
+    if waiting:
+        read_results(session, messages)
+        _settle(session, [call for call in session.run.steps if call.wave == waiting[0].wave])
+
+
+def read_results(
+    session: Session, messages: Sequence[BaseMessage], *, partly: bool = False
+) -> None:
+    """Give each pending call its result. If `partly`, one that has none yet stays pending."""
+    waiting = [call for call in session.run.steps if call.status == "pending"]
     ids = {call.id for call in waiting}
     replies: list[ToolMessage] = []
     asked = {}
@@ -129,12 +137,13 @@ def collect_results(session: Session, messages: Sequence[BaseMessage]) -> None:
         if (edited := asked.get(call.id)) and not call.same_as(edited["name"], edited["args"]):
             call = call.but(tool=edited["name"], args=jsonable(edited["args"]))
         at = next((at for at, reply in enumerate(replies) if reply.tool_call_id == call.id), None)
+        if at is None and partly:
+            return call
         reply = None if at is None else replies.pop(at)
         observed = session.deps.observed.get((session.run.id, call.id))
         return with_outcome(call, reply, session.catalog.get(call.tool), observed)
 
     session.amend(steps=[outcome(call) for call in session.run.steps])
-    _settle(session, [call for call in session.run.steps if call.wave == waiting[0].wave])
 
 
 def _settle(session: Session, calls: Sequence[Call]) -> None:

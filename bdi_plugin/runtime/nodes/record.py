@@ -7,7 +7,7 @@ from typing import Literal
 from bdi_plugin.effects import Work, blocking
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.records.lifting import lift, shape_of
-from bdi_plugin.records.run import Feedback, Run
+from bdi_plugin.records.run import Call, Feedback, Run
 from bdi_plugin.runtime.events import emit_event
 from bdi_plugin.runtime.schedule import SETTLED
 from bdi_plugin.runtime.session import Session
@@ -39,13 +39,19 @@ def _unrecovered(run: Run) -> str | None:
     """Return the error of the first failed call that no later revision or host call followed up."""
     for failed in (call for call in run.steps if not call.succeeded):
         later = (call for call in run.steps if call.succeeded and call.wave > failed.wave)
-        if not any(call.step is None or call.revision > failed.revision for call in later):
+        if not any(_follows_up(call, failed) for call in later):
             return f"`{failed.tool}`: {failed.error}"
     return None
 
 
+def _follows_up(call: Call, failed: Call) -> bool:
+    if call.step is None:
+        return failed.step is None or call.tool == failed.tool
+    return call.revision > failed.revision
+
+
 def _finish(session: Session) -> None:
-    deps, run = session.deps, as_stored(session)
+    deps, run = session.deps, as_stored(session, session.run)
     host_acted = any(call.step is None for call in run.steps)
     if host_acted or (run.plan is None and run.status != "failed"):
         run = run.but(plan=lift(run, session.thread()), planned_by=None)

@@ -29,10 +29,14 @@ from bdi_plugin.extend import (
 
 _QUOTED = re.compile(r"(\w+)\.[\w.\[\]]+")
 # How other planners refer to a step inside text: $s1, #E1, <node-0>, {{s1}} or <result of step 1>.
-_BY_ID = re.compile(r"[$#]\{?([^\W\d]\w*+)|<([\w\-]++)>|\{ ?(\w++)[.\[} ]")
+# An id that ends in a digit needs no mark around it, as in "Order s1.id is ready".
+_BY_ID = re.compile(
+    r"[$#@]\{?([^\W\d]\w*+)|<([\w\-]++)[.>]|\{ ?(\w++)[.\[} ]"
+    r"|(?<![\w\-/])([^\W\d]++[0-9]++)(?![\w\-@/])"
+)
 _BY_NUMBER = re.compile(
-    r"(?:\$\{?(?:steps?[.\[_]?)?|#E|\$\$PREV\[|\{\{ ?steps?[.\[_]?"
-    r"|<(?:node|step|GENERATED|result|output)[\-_ ]?(?:of )?(?:step )?)"
+    r"(?:\$\{?|#E|\$\$PREV\[|\{\{ ?"
+    r"|[<{$] ?(?:(?:node|steps?|GENERATED|result|output|of)[\-_ .\[]?){1,3})"
     r"([0-9]{1,4})(?![0-9]|[.,][0-9])"
 )
 
