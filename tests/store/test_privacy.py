@@ -219,3 +219,48 @@ def test_the_stand_in_key_is_saved_without_hard_links(home, monkeypatch):
     monkeypatch.setattr("os.link", unsupported)
     assert len({redacted(request="bo@birch.com").request for _ in "ab"}) == 1
     assert [path.name for path in home.glob("stand-in*")] == ["stand-in.key"]
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        *({key: SECRET} for key in ("db_pass", "signing_key", "OPENAI_KEY", "password_hash")),
+        *({key: {"prod": SECRET}} for key in ("secrets", "api_keys", "cookies")),
+        *(f"{start}{SECRET}" for start in ("**Password:** ", "set my password to ", "密码 ")),
+        *(f"{start}{SECRET * 3}" for start in ("gsk_", "npm_", "a\\nsk-", "https://a.b/c?sig=")),
+        f"<password>{SECRET}</password>",
+        f"postgresql://bo:a@{SECRET}@db/shop",
+        f"パスワードは「{SECRET}」です",
+    ],
+)
+def test_secrets_in_markup_collections_and_urls(result):
+    assert SECRET not in str(redacted("full", steps=[Call(tool="t", result=result)]))
+
+
+def test_a_vague_field_is_a_secret_only_if_its_value_looks_like_one():
+    kept = {"pass": "day ticket", "auth": "oauth2", "secrets": [{"name": "Prod2Main"}]}
+    call = Call(tool="t", args={"pin": "4821"}, result={**kept, "pin": "red"})
+    [stored] = redacted("full", steps=[call]).steps
+    assert (stored.args, stored.result) == ({"pin": "[REDACTED]"}, call.result)
+
+
+@pytest.mark.parametrize(
+    ("result", "private"),
+    [
+        ({"patient_name": "Ana Okonkwo"}, "Okonkwo"),
+        ({"name": {"first": "Ana", "last": "Okonkwo"}}, "Okonkwo"),
+        ({"dob": "1984-03-07"}, "1984-03-07"),
+        ({"card_number": 4111111111111111}, "4111111111111111"),
+        ("電話は09012345678です", "09012345678"),
+        ("卡号6222021234567890123", "6222021234567890123"),
+        ("/find?who=okonkwo%40acme.com", "okonkwo"),
+    ],
+)
+def test_personal_values_in_results(result, private):
+    assert private not in str(redacted(steps=[Call(tool="t", result=result)]))
+
+
+def test_a_conversation_with_no_thread_remembers_its_secrets():
+    redacted("full", request="Look", steps=[Call(tool="t", result={"password": SECRET})])
+    history = [Message(role="user", content="Look"), Message(role="assistant", content=SECRET)]
+    assert redacted("full", history=history).history[1].content == "[REDACTED]"

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 
 from lru import LRU
 
@@ -47,18 +47,22 @@ class ThreadMemory:
     """
 
     def __init__(self, threads: int = 2_000, values: int = 200) -> None:
-        self._found: LRU[tuple[str, str], list[str]] = LRU(threads)
+        self._found: LRU[tuple[str, str | int], list[str]] = LRU(threads)
         self._most = values
 
     def recall(self, run: Run) -> list[str]:
         """Return the values that were found in the earlier turns of the run's thread."""
-        if run.thread is None or not run.history:
-            return []
-        return self._found.get((run.namespace, run.thread), [])
+        asked = next((one.content for one in reversed(run.history) if one.role == "user"), "")
+        return self._found.get(_key(run, asked), []) if run.history else []
 
-    def keep(self, run: Run, found: Iterable[str]) -> None:
+    def keep(self, run: Run, found: Collection[str]) -> None:
         """Remember the last of the values found in a run, and before all those in its answer."""
-        if run.thread is not None:
-            said = run.answer[:4_000]
-            kept = sorted(dict.fromkeys(found), key=said.__contains__)
-            self._found[run.namespace, run.thread] = kept[-self._most :]
+        if found:
+            key, said = _key(run, run.request), run.answer[:4_000]
+            kept = sorted(dict.fromkeys([*self._found.get(key, []), *found]), key=said.__contains__)
+            self._found[key] = kept[-self._most :]
+
+
+def _key(run: Run, request: str) -> tuple[str, str | int]:
+    """Name a conversation. A client that sends its own history has no thread, only requests."""
+    return run.namespace, hash(request[:200]) if run.thread is None else run.thread

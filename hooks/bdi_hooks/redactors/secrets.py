@@ -10,37 +10,59 @@ from bdi_plugin.extend import FieldNames, Replacer, as_text, rewrite_run, run_pa
 
 MARK = "[REDACTED]"
 
-_CJK_NAMES = ("密码", "密碼", "密钥", "口令", "パスワード", "暗証番号", "비밀번호")
+_CJK_NAMES = (
+    *("密码", "密碼", "密钥", "密鑰", "秘钥", "口令", "令牌"),
+    *("パスワード", "暗証番号", "APIキー", "비밀번호", "API 키"),
+)
 _CJK_NAME = f"(?:{'|'.join(_CJK_NAMES)})"
 _STRONG = (
-    r"(?:pass(?:word|wd|phrase)|(?<![a-z])pwd"
+    r"(?:pass(?:word|wd|phrase|code)(?:[_\-]?(?:\d|hash|confirm(?:ation)?))?|(?<![a-z])pwd"
     r"|secret(?:[_\- ]?(?:access[_\-]?)?key(?:_base)?|_?string)?"
-    r"|(?:api|private|access|account)[_\- ]?key|credential)s?"
+    r"|(?:api|private|access|account|signing|encryption|subscription)[_\- ]?key|credential)s?"
 )
 # "Token" can also mean a coin, a count or a page cursor, so only some kinds always mark a secret.
 _NAME = (
     rf"(?:{_STRONG}|(?:access|auth|refresh|api|session|bearer|bot)[_\- ]?token"
-    rf"|authorization|cookie|cvv|{_CJK_NAME})"
+    rf"|authorization|cookie|cv[vc]|{_CJK_NAME})"
 )
 _ANY_TOKEN = r"(?<!page)(?<!page_)(?<!next)(?<!next_)(?<!continuation_)token"
 _FIELD = re.compile(rf"{_NAME}$", re.IGNORECASE)
 _TOKEN_FIELD = re.compile(rf"{_ANY_TOKEN}$", re.IGNORECASE)
 _HOLDER = re.compile(rf"{_STRONG}$", re.IGNORECASE)
+_CODE_FIELD = re.compile(r"(?:^|_)(?:pin|otp)(?:_?code)?$", re.IGNORECASE)
+# These fields, and the entries of these collections, are secrets only if they look random.
+_VAGUE_FIELD = re.compile(r"(?i:(?:^|_)(?:pass|auth))$|_KEY$")
+_COLLECTION = re.compile(rf"(?:{_STRONG}|cookies)(?<=s)$", re.IGNORECASE)
+_RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[^\s:]{8,}")
+_PREFIXES = (
+    *("sk-", "sk_live_", "sk_test_", "rk_live_", "rk_test_", "whsec_", "glpat-", "github_pat_"),
+    *("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "xoxa-", "xoxb-", "xoxe-", "xoxp-", "xoxr-", "xoxs-"),
+    *("hf_", "AIza", "lsv2_", "gsk_", "xai-", "pplx-", "tvly-", "ya29.", "GOCSPX-"),
+)
 _HELD = ("value", "pass", "key", "token", "data", "text")
 # In each pattern, the capture group is the secret.
 _SHAPES = [
     re.compile(pattern)
     for pattern in (
-        r"(-----BEGIN [A-Z ]*PRIVATE KEY-----[\s\S]*?(?:-----END [A-Z ]*PRIVATE KEY-----|\Z))",
-        r"\b((?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|hf_|AIza|lsv2_)[\w\-]{16,})",
+        r"(-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[\s\S]*?(?:-----END [A-Z ]*-----|\Z))",
+        rf"(?:\b|(?<=\\[nt])|(?<=%3D))((?:{'|'.join(map(re.escape, _PREFIXES))})[\w\-]{{16,}})",
+        r"\b(npm_[A-Za-z0-9]{36}|SG\.[\w\-]{16,}+\.[\w\-]{16,})",
+        r"://hooks\.slack\.com/services/\w+/\w+/(\w+)",
+        r"(?i)[?&](?:key|sig|(?:x-\w+-)?signature)=([\w%+/\-]{12,})",
+        rf"(?i)<\w{{0,30}}?{_NAME}>([^<\s]{{3,}})</",
+        rf"(?i)(?:{_NAME}(?::\*\*|\*\*:| ?=>| \|| is now)"
+        rf"|(?:set|change|update) [\w ]{{0,20}}?{_NAME} to)[ `'\"]++"
+        r"((?=\S{0,99}\d)[^\s`'\"|,\\]{5,}[^\s`'\"|,\\.])",
         r"\b((?:AKIA|ASIA)[A-Z0-9]{16})\b",
         r"(?<![\w\-])(eyJ[\w\-]{8,}+\.[\w\-]{8,}+\.[\w\-]+)",
         r"(?i)\bbearer\s+((?=[\w.~+/\-]*\d)[\w.~+/\-]{8,}=*)",
         r"(?i)authorization\W{1,5}(?:basic|token)\s+([\w+/.\-]{8,}=*)",
         r"(?i)\bcookie:[^\S\n]*([^\s=]{1,256}=[^\n\"'\\]+)",
-        rf"(?i)(?:{_NAME}\s*[\uff1a\uff1d]|{_CJK_NAME}(?:[是为為はが는은가]|改为|改成))\s*+"
+        rf"(?i)(?:{_NAME}\s*[\uff1a\uff1d]"
+        rf"|{_CJK_NAME}(?:[是为為はが는은가]|改为|改成| (?=[!-~]{{0,99}}\d)))"
+        r"[\s「『\u201c]*+"
         r"([!#-&(-\[\]-~]{3,}[!#-&*+/-9=-Z^-z])",
-        r"://[^\s/:@]*:([^\s/@]+)@",
+        r"://[^\s/:@]*:([^\s/@]+(?:@[\w.!$%*+\-]+)*)@",
         r"\s(?:-u|--user)[ =][\"']?[^\s:]+:([^\s\"'\\]{4,})",
         rf"(?i)--[\w\-]{{0,30}}?(?:{_NAME}|{_ANY_TOKEN}) +[\"']?([^\s\"'\\\-][^\s\"'\\]{{3,}})",
         rf"(?i){_NAME}\\?[\"']?\s*(?:[:=]|\bis\b)\s*\\?[\"']([^\"'\\\n]{{4,}})",
@@ -53,11 +75,10 @@ _SHAPES = [
 ]
 # Nearly every run holds no secret, and a search for these substrings is far quicker than `_SHAPES`.
 _CUES = (
-    *("passw", "passph", "secret", "key", "token", "authoriz", "cookie", "credential", "cvv"),
-    *("sk-", "k_live", "k_test", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat", "glpat-"),
-    *("xox", "hf_", "aiza", "lsv2_", "akia", "asia", "eyj", "bearer", "://"),
-    *("pwd", "-u ", "-u=", "--user"),
-    *_CJK_NAMES,
+    *("pass", "secret", "key", "token", "auth", "cookie", "credential", "cvv", "cvc"),
+    *("pin'", 'pin"', "pin\\", "pin_", "pincode", "otp"),
+    *("akia", "asia", "eyj", "bearer", "://", "npm_", "sg.", "pwd", "-u ", "-u=", "--user"),
+    *(cue.lower() for cue in (*_PREFIXES, *_CJK_NAMES)),
 )
 _LONGEST_CACHED = 20_000
 _EARLIER = ThreadMemory()
@@ -78,6 +99,8 @@ def bdi_redact(run: Run) -> Run | None:
 
 def _is_secret(names: FieldNames, text: str) -> bool:
     kind = _kind(names[-2:])
+    if kind in ("code", "random"):
+        return bool(re.fullmatch(r"\d{4,8}" if kind == "code" else _RANDOM, text))
     return len(text) >= 3 and (
         kind == "secret" or (kind == "token" and len(text) >= 8 and not text.isalpha())
     )
@@ -87,7 +110,12 @@ def _is_secret(names: FieldNames, text: str) -> bool:
 def _kind(names: FieldNames) -> str:
     if _FIELD.search(names[-1]) or (names[-1].lower() in _HELD and _HOLDER.search(names[0])):
         return "secret"
-    return "token" if _TOKEN_FIELD.search(names[-1]) else ""
+    if _TOKEN_FIELD.search(names[-1]):
+        return "token"
+    if _CODE_FIELD.search(names[-1]):
+        return "code"
+    entry = _COLLECTION.search(names[0]) and names[-1].lower() not in ("id", "name")
+    return "random" if entry or _VAGUE_FIELD.search(names[-1]) else ""
 
 
 def _has_cue(text: str) -> bool:
