@@ -1,5 +1,6 @@
 """`bdi import` and `bdi export`."""
 
+import gc
 import json
 import sys
 from collections.abc import Iterable, Iterator
@@ -80,7 +81,7 @@ def import_logs(
 
     declared, fields = read_declarations(tools), Fields(messages, score_field, thread_field)
     target = scratch_store() if dry_run else nullcontext(open_store(store, home, create=True))
-    with target as opened, _progress_bar() as track:
+    with target as opened, _progress_bar() as track, _rare_collections():
         importer = Importer(opened, report, namespace, score, privacy, declared, fields)
         importer.read(files, track)
     summary = importer.summary
@@ -94,6 +95,17 @@ def import_logs(
             "that was not found, name it with --messages"
         )
     raise typer.Exit(1 if summary.bad else 0)
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Collect garbage less often. An import makes millions of objects, and hardly any cycles."""
+    usual = gc.get_threshold()
+    gc.set_threshold(100_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*usual)
 
 
 @contextmanager

@@ -78,7 +78,9 @@ class RunTable:
                 connection.execute(upsert, [{"hash": k, "body": texts[k]} for k in sorted(texts)])
             if teaches:
                 self.learned.learn(connection, written)
-            self.add_feedback(connection, judged)
+            # A new run with at most one judgement would be read back just as it is.
+            new_runs = [] if replace else [run for run in written if len(run.feedback) < 2]
+            self.add_feedback(connection, judged, [run for run in new_runs if run.id in judged])
         if written:
             self._stored_texts.update(texts)
         if teaches:
@@ -101,8 +103,13 @@ class RunTable:
             waiting = (_RUN.id == without_nul(run_id)) & (_RUN.status == "waiting")
             connection.execute(sa.update(tables.runs).where(waiting).values(status="running"))
 
-    def add_feedback(self, connection: sa.Connection, given: dict[str, list[Feedback]]) -> None:
-        """Insert feedback, and then update the runs' scores and the library feed to match."""
+    def add_feedback(
+        self, connection: sa.Connection, given: dict[str, list[Feedback]], known: Sequence[Run] = ()
+    ) -> None:
+        """Insert feedback, and then update the runs' scores and the library feed to match.
+
+        The `known` runs already hold all their feedback, so they need not be read.
+        """
         if not given:
             return
         rows = [
@@ -116,7 +123,7 @@ class RunTable:
             alive = set(connection.scalars(rated.values(rated=True).returning(_RUN.id)))
             if rows := [row for row in rows if row["run"] in alive]:
                 connection.execute(self.database.upsert(tables.feedback, ["run", "id"]), rows)
-        runs = self.fetch(connection, list(given))
+        runs = [*known, *self.fetch(connection, list(given.keys() - {run.id for run in known}))]
         if scores := [{"key": run.id, "score": run.score} for run in runs if run.feedback]:
             connection.execute(sa.update(tables.runs).where(_RUN.id == sa.bindparam("key")), scores)
         self.entries.announce(

@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 _PAGE = 200
 _RUN = tables.runs.c
+_THREAD_OF = sa.select(_RUN.namespace, _RUN.thread).where(_RUN.id == sa.bindparam("id"))
 
 
 class Store:
@@ -263,8 +264,8 @@ class Store:
     def _thread_of(self, run_id: str) -> tuple[str, list[str]] | None:
         """Return a stored run's thread and the ids of that thread's runs, oldest first."""
         with self._database.read() as connection:
-            own = sa.select(_RUN.namespace, _RUN.thread).where(_RUN.id == run_id)
-            if (row := connection.execute(own).first()) is None or row.thread is None:
+            row = connection.execute(_THREAD_OF, {"id": run_id}).first()
+            if row is None or row.thread is None:
                 return None
             same = (_RUN.thread == row.thread) & (_RUN.namespace == row.namespace)
             ordered = sa.select(_RUN.id).where(same).order_by(_RUN.created, _RUN.seq)
