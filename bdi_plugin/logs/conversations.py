@@ -5,16 +5,20 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterator
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, pairwise
 
+from bdi_plugin.logs.messages.tags import without_thinking
 from bdi_plugin.logs.messages.types import LoggedMessage
 from bdi_plugin.logs.pairing import as_reported, paired_calls
 from bdi_plugin.plans.values import as_text
 from bdi_plugin.prompts import MOST_MESSAGES, past_call, past_result
-from bdi_plugin.records.run import Call, Message, Run, Turn
+from bdi_plugin.records.run import Call, Feedback, Message, Run, Turn
 
-_WITHHELD = re.compile(r"[\W_]*(?:content[ _])?(?:redacted|withheld)(?:[- ]by[- ]\w+)?[\W_]*", re.I)
-_THINKING = re.compile(r"\A\s*<think>.*?</think>\s*", re.S)
+_WITHHELD = re.compile(
+    r"[\W_]*(?:content[ _])?(?:redacted|withheld)(?:[- ]by[- ]\w+)?[\W_]*|\*{3,}"
+    r"|[<\[](?:\w+ )?(?:masked|hidden|filtered|omitted|scrubbed|redacted)\b[^<>\[\]]{0,60}[>\]]",
+    re.I,
+)
 
 
 def runs_in(messages: list[LoggedMessage], skip: Callable[[str], None]) -> Iterator[Run]:
@@ -43,11 +47,13 @@ def runs_in(messages: list[LoggedMessage], skip: Callable[[str], None]) -> Itera
         answer = spoken[-1].text if spoken and not spoken[-1].calls else ""
         facts = [opening.text, answer, [[c.tool, c.args, c.result, c.status] for c in calls]]
         hasher.update(json.dumps(facts, sort_keys=True).encode())
-        answer = _THINKING.sub("", answer)
+        answer = without_thinking(answer)
         if opening.role == "summary":
             skip("turn whose request a summary replaced" if spoken else "summary")
         elif not spoken:
             skip("request with no reply")
+        elif not calls and any(a.is_answer and b.results for a, b in pairwise(replies)):
+            skip("turn whose calls are written in an unknown form")
         else:
             failed = calls[-1].error if calls and calls[-1].status == "error" else None
             yield Run(
@@ -62,10 +68,16 @@ def runs_in(messages: list[LoggedMessage], skip: Callable[[str], None]) -> Itera
                 turns=[_model_call(reply) for reply in spoken],
                 steps=[as_reported(call) for call in calls],
                 answer=answer,
+                feedback=imported_score(spoken[-1].score),
             )
         history.append(Message(role="user", content=opening.text))
         if spoken:
             history.append(Message(role="assistant", content=_recap(calls, answer)))
+
+
+def imported_score(score: float | None) -> list[Feedback]:
+    """Return a score as feedback. Its id is fixed, so that importing twice adds nothing."""
+    return [] if score is None else [Feedback(id=f"import-{score}", score=score)]
 
 
 def _check_content(messages: list[LoggedMessage]) -> None:

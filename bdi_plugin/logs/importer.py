@@ -9,7 +9,8 @@ from typing import Any
 from lru import LRU
 
 from bdi_plugin.errors import MissingExtraError
-from bdi_plugin.logs.conversations import runs_in
+from bdi_plugin.logs.conversations import imported_score, runs_in
+from bdi_plugin.logs.histories import last_opening
 from bdi_plugin.logs.payloads import read_tools
 from bdi_plugin.logs.reading import Fields, LogReader
 from bdi_plugin.logs.sources import records_in
@@ -96,9 +97,14 @@ class Importer:
             self.summary.refuse((path, 0), f"{rest}{error}")
 
     def _add_exported(self, run: Run, score: float | None) -> None:
-        self._add([self._scoped(run)], score)
+        self._add([self._scored(self._scoped(run), score)])
 
     def _import(self, conversation: Conversation, staging: Staging) -> None:
+        if conversation.call and conversation.call.fault:
+            self.summary.skip(f"turn whose last model call {conversation.call.fault}")
+            del conversation.messages[last_opening(conversation.messages) :]
+            if not any(message.opens_turn for message in conversation.messages):
+                return
         if not (runs := list(runs_in(conversation.messages, self.summary.skip))):
             raise ValueError("the conversation has no request with a reply from an assistant")
         tools, skipped = read_tools(conversation.tools)
@@ -116,7 +122,10 @@ class Importer:
                 runs, score = [run.but(feedback=given) for run in runs], None
         else:
             runs = self._threads.named([self._scoped(run) for run in runs], conversation.thread)
-        self._add(list(_lifted(runs, earlier)), score)
+        # A turn keeps the score of its own model call's record.
+        own = conversation.call is not None
+        runs = [run if own and run.feedback else self._scored(run, score) for run in runs]
+        self._add(list(_lifted(runs, earlier)))
 
     def _traced(
         self, runs: list[Run], conversation: Conversation, trace: Trace, staging: Staging
@@ -148,11 +157,12 @@ class Importer:
             run = run.but(id=hashed_id(f"{self.namespace}/{run.id}"), namespace=self.namespace)
         return run
 
-    def _add(self, runs: list[Run], score: float | None) -> None:
-        score = self.score if score is None else score
-        # The feedback's id is fixed, so that importing twice adds nothing.
-        given = [] if score is None else [Feedback(id=f"import-{score}", score=score)]
-        runs = [self._storable(run.but(feedback=[*run.feedback, *given])) for run in runs]
+    def _scored(self, run: Run, score: float | None) -> Run:
+        given = imported_score(self.score if score is None else score)
+        return run.but(feedback=[*run.feedback, *given])
+
+    def _add(self, runs: list[Run]) -> None:
+        runs = [self._storable(run) for run in runs]
         self._batch += runs
         calls = sum(len(run.steps) for run in runs)
         if not self.summary.sample or (calls and not self.summary.calls):

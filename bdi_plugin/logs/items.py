@@ -15,6 +15,8 @@ class ModelCall(NamedTuple):
     """The id of the response that the request continues without repeating it."""
     usage: tuple[int, int] = (0, 0)
     model: str = ""
+    fault: str = ""
+    """Why the record has no reply, if the call failed or its reply cannot be read."""
 
 
 class LoggedChat(NamedTuple):

@@ -14,7 +14,7 @@ from bdi_plugin.logs.messages.types import Skipped
 from bdi_plugin.logs.payloads import Request, find_request, with_system
 from bdi_plugin.logs.staging import Conversation, Place, Staging
 from bdi_plugin.logs.summary import ImportSummary
-from bdi_plugin.logs.threads import THREAD_FIELDS
+from bdi_plugin.logs.threads import MESSAGE_THREAD_FIELDS
 from bdi_plugin.logs.traces import read_trace
 from bdi_plugin.plugins.manager import make_manager
 from bdi_plugin.records.run import Run
@@ -50,7 +50,7 @@ class LogReader:
                 raise record
             if isinstance(record, Skipped):
                 self.summary.skip(record.what)
-            elif _is_conversation(record) and not self.fields.messages:
+            elif _is_conversation(record, self.fields.thread) and not self.fields.messages:
                 self._stage(LoggedChat(record), "", place)
             elif isinstance(record, list) and record:
                 for item in record:
@@ -75,7 +75,9 @@ class LogReader:
                 thread = next((f.thread for f in fragments if f.thread), None)
                 score = next((f.score for f in fragments if f.score is not None), None)
                 if fragments[0].kind == "conversation":
-                    self._stage(LoggedChat(bodies, None, thread, score), "", place)
+                    self._stage(
+                        LoggedChat(message_lines.in_order(bodies), None, thread, score), "", place
+                    )
                 else:
                     messages, tools, trace = read_trace(fragments[0].whole, bodies)
                     self.staging.add(
@@ -174,11 +176,12 @@ def _plugin_items(record: dict[str, Any], name: str) -> Iterable[LogItem]:
     return [i._replace(score=score) if isinstance(i, LoggedChat) else i for i in items]
 
 
-def _is_conversation(record: Any) -> bool:
+def _is_conversation(record: Any, thread: str | None = None) -> bool:
     """Return whether a list is one conversation, and not messages that each name their own."""
     if not are_messages(record):
         return False
-    named = {str(mapping(item).get(key)) for item in record for key in THREAD_FIELDS} - {"None"}
+    keys = [thread] if thread else MESSAGE_THREAD_FIELDS
+    named = {str(first(mapping(item), *keys)) for item in record} - {"None"}
     return (len(named) < 2 or "parts" in record[0]) and "message" not in record[0]
 
 

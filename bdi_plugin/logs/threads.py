@@ -13,6 +13,7 @@ from bdi_plugin.records.run import Run
 from bdi_plugin.store.store import Store
 
 THREAD_FIELDS = ("thread_id", "conversation_id", "session_id")
+MESSAGE_THREAD_FIELDS = ("sessionId", *THREAD_FIELDS, "conversationId", "threadId", "chat_id")
 _FIELDS = (
     *THREAD_FIELDS,
     *(f"metadata.{field}" for field in THREAD_FIELDS),

@@ -1,5 +1,6 @@
 """Records that hold a whole conversation, or a provider's request with its response."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,10 @@ from bdi_plugin.logs.payloads import (
 from bdi_plugin.logs.threads import thread_in
 
 _TIMES = ("timestamp", "created_at", "startTime", "start_time", "request_created_at", "created")
+_ERRORS = ("error", "error_str", "exception", "errorCode", "response.error", "response.body.error")
+_STATUSES = ("status", "status_code", "statusCode", "response_status", "response.status_code")
+_FAILED = re.compile(r"[45]\d\d|fail\w*|error", re.I)
+_STREAM_KEYS = {"choices", "candidates", "messageStart"}
 
 
 def _read(record: dict[str, Any]) -> Iterator[LogItem] | None:
@@ -47,12 +52,15 @@ def read_chat(record: dict[str, Any], request: Request) -> Iterator[LogItem]:
         elif record.keys().isdisjoint(("response", "choices", "output")):
             response = None
             yield Skipped("reply beside a conversation that already ends with one")
-    if response:
+    waits = bool(ending) and ending[-1].role in ("user", "tool")
+    if waits and (fault := _fault(record, answered=bool(response))):
+        call = ModelCall(previous=str(request.body.get("previous_response_id") or ""), fault=fault)
+    elif response:
         messages, body = joined(messages, response.messages), response.body
         previous = str(request.body.get("previous_response_id") or "")
         model = str(first(body, "model", "modelVersion") or request.body.get("model") or "")
         call = ModelCall(str(body.get("id") or ""), previous, usage_in(body), model)
-    elif reply and ending and ending[-1].role in ("user", "tool"):
+    elif reply and waits:
         call = ModelCall()
         if isinstance(reply, str):
             messages = [*messages, {"role": "assistant", "content": reply}]
@@ -61,6 +69,24 @@ def read_chat(record: dict[str, Any], request: Request) -> Iterator[LogItem]:
     tools = find_tools(request.body) or find_tools(record)
     time = timestamp(first(record, *_TIMES))
     yield LoggedChat(messages, tools, thread_in(record), time=time, call=call)
+
+
+def _fault(record: dict[str, Any], *, answered: bool) -> str:
+    """Say why a model call's record has no reply to read, if it failed or holds a raw stream."""
+    replies = [loaded(record[key]) for key in response_keys(record)]
+    inner = (first(mapping(reply), "body", "outputBodyJson") for reply in replies)
+    if any(map(_is_stream, [*replies, *inner])):
+        return "is logged as a raw stream"
+    statuses = (str(first(record, path)) for path in _STATUSES)
+    failed = any(first(record, path) for path in _ERRORS) or any(map(_FAILED.fullmatch, statuses))
+    return "failed" if failed and replies and not answered else ""
+
+
+def _is_stream(reply: Any) -> bool:
+    if isinstance(reply, str):
+        return re.match(r"\s*(?:event: ?\S+\s+)?data: ?{", reply) is not None
+    opening = mapping(reply[0]) if isinstance(reply, list) and reply else {}
+    return opening.get("type") == "message_start" or not _STREAM_KEYS.isdisjoint(opening)
 
 
 FORMAT = LogFormat("messages", _read)

@@ -19,6 +19,7 @@ RESULTS = (
 _TEXTS = ("text", "input_text", "output_text")
 _MEDIA = ("image", "image_url", "input_image", "document")
 _CALL_ID = ("tool_call_id", "tool_use_id", "call_id", "toolCallId", "toolUseId", "callId")
+_MCP_RESULT = {"content", "structuredContent", "isError", "meta", "_meta"}
 _NAME = ("name", "toolName", "tool_name")
 
 
@@ -98,13 +99,15 @@ def arguments(raw: Any) -> dict[str, Any] | None:
     if isinstance(raw, str) and raw.startswith('"'):
         with suppress(ValueError):
             raw = json.loads(raw)  # Encoded twice.
-    args = decoded(raw.strip() or "{}" if isinstance(raw, str) else raw)
+    args = decoded(raw.strip() or "{}") if isinstance(raw, str) else jsonable(raw)
     return args if isinstance(args, dict) else {} if args is None else None
 
 
 def read_result(given: dict[str, Any]) -> LoggedResult:
     kind = first(given, "type", "part_kind")
-    own = given.get("id") if kind == "tool_call_response" else first(given, "tool_call_ids.0")
+    # In GenAI's parts and tau2-bench's messages, a result's own id is its call's.
+    shares_id = kind == "tool_call_response" or "requestor" in given
+    own = given.get("id") if shares_id else first(given, "tool_call_ids.0")
     content = first(given, "content", "output", "response", "result", "parts", "error")
     failed = (
         first(given, "is_error", "isError", "error") is True
@@ -139,10 +142,22 @@ def _is_content(value: Any) -> bool:
     )
 
 
+def _unwrapped(value: Any) -> Any:
+    """Return the data in an MCP result that was logged whole, with its JSON in a text block."""
+    blocks = value
+    if isinstance(value, dict):
+        whole = value.keys() <= _MCP_RESULT and not value.get("isError")
+        blocks = value.get("content") if whole else [value]
+    match blocks:
+        case [{"type": "text", "text": str(text), **rest}] if not any(rest.values()):
+            return data if isinstance(data := decoded(text), dict | list) else value
+    return value
+
+
 def result_in(content: Any, artifact: Any = None) -> Any:
     """Return a tool's result as plain data, from a tool message's content and artifact."""
     content = text_in(content) if _is_content(content) else content
-    value = decoded(content)
+    value = _unwrapped(decoded(content))
     if is_structured(artifact):
         return structured(artifact, value)
     if isinstance(value, str) and isinstance(artifact, dict | list):

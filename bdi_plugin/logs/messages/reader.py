@@ -33,6 +33,8 @@ _SUMMARIES = (
     "You are in the middle of a conversation that has been summarized.",
     "This session is being continued from a previous conversation",
 )
+_ACTION = "action"
+"""The id of a command that SWE-agent took from a reply's text. Its output comes as the user's."""
 _LAYOUTS = {
     '"part_kind"': "pydantic-ai",
     '"toolCallId"': "Vercel AI SDK",
@@ -84,7 +86,11 @@ def read_messages(given: Sequence[Any]) -> list[LoggedMessage]:
     merged: list[LoggedMessage] = []
     for said in (said for message in given for said in _read(_from_pair(message))):
         last = merged[-1] if merged else LoggedMessage("")
-        if not said.role and merged:
+        if said.role == "user" and last.calls and last.calls[-1].id == _ACTION:
+            said = LoggedMessage("tool", results=[LoggedResult(_ACTION, "", said.text)])
+        # Where a result cannot hold an image, the image follows it as a message of the user's.
+        relayed = said.role == "user" and last.role == "tool" and said.skipped and not said.text
+        if relayed or (not said.role and merged):
             last.skipped += said.skipped
         elif said.id == "instructions" and any(m.id == said.id for m in merged):
             continue
@@ -133,6 +139,8 @@ def _read(given: Any) -> Iterator[LoggedMessage]:
         return
     if _speaker(message) is None and kind in (*CALLS, "mcp_call", *RESULTS):
         role, parts = "tool" if kind in RESULTS else "assistant", read_parts([message])
+    elif message.get("is_demo"):
+        role, parts = "", [Skipped("message of a demonstration")]
     elif role := _ROLES.get(kind, ""):
         content = message.get("parts") or first(message, "content", "value", "text")
         parts = _PARTS.get(role, _user_parts)(message, content)
@@ -209,6 +217,8 @@ def _assistant_parts(message: dict[str, Any], content: Any) -> list[Part]:
         return parts
     if legacy := message.get("function_call") or extra.get("function_call"):
         return [*parts, read_call(legacy)]
+    if "thought" in message and isinstance(action := message.get("action"), str) and action:
+        return [*parts, LoggedCall(_ACTION, "bash", {"command": action.strip()})]
     if invoked := message.get("toolInvocations"):
         calls = [part for call in invoked for part in call_with_result(call)]
         return [*calls, *filter(None, parts)]

@@ -17,14 +17,20 @@ _CALL = re.compile(
     re.S,
 )
 _RESULT = re.compile(r"<tool_response>(.*?)(?:</tool_response>|\Z)", re.S)
+_THINKING = re.compile(r"\A\s*<think>.*?</think>\s*", re.S)
 _FUNCTION = re.compile(r"<function=([^>]+)>")
 _PARAMETER = re.compile(r"<parameter=([^>]+)>\n?(.*?)\n?(?:</parameter>|\Z)", re.S)
 _TOOLS = re.compile(r"<tools>\s*+([{\[].*?)(?:</tools>|\Z)", re.S)
 
 
+def without_thinking(text: str) -> str:
+    return _THINKING.sub("", text)
+
+
 def split_calls(text: str) -> Iterator[Part]:
-    """Yield an assistant's text and the calls in it."""
-    pieces = _CALL.split(text)
+    """Yield an assistant's text and the calls in it. A call that it only thinks of is text."""
+    pieces = _CALL.split(spoken := without_thinking(text))
+    pieces[0] = text.removesuffix(spoken) + pieces[0]
     for at, piece in enumerate(pieces):
         yield from calls_in(piece) if at % 2 else [piece.strip() if len(pieces) > 1 else piece]
 

@@ -44,6 +44,8 @@ class LoggedMessage:
     model: str = ""
     id: str | None = None
     time: float = 0.0
+    score: float | None = None
+    """The score in the record of the model call that made this reply."""
 
     @property
     def opens_turn(self) -> bool:
@@ -55,6 +57,8 @@ class LoggedMessage:
 
     def add(self, part: Part) -> None:
         if isinstance(part, str):
+            # A logger that clips text can cut an emoji in half, which is not valid Unicode.
+            part = part if part.isascii() else part.encode(errors="replace").decode()
             self.text = "\n".join(filter(None, [self.text, part]))
         elif isinstance(part, LoggedCall):
             self.calls.append(part)
