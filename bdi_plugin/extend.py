@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         show_fact,
         term,
     )
+    from bdi_plugin.catalog.operations import OperandError
     from bdi_plugin.catalog.results import Results, UnknownFieldError
     from bdi_plugin.catalog.shapes import Shape, kind_of
     from bdi_plugin.catalog.sources import as_runnable
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from bdi_plugin.plans.canonical import normalized, step_label, without_implied_edges
     from bdi_plugin.plans.graph import set_bits
     from bdi_plugin.plans.identifiers import identifiers, mentions
+    from bdi_plugin.plans.operators import BRANCHING
     from bdi_plugin.plans.rewriting import rewrite_value
     from bdi_plugin.plans.stand_ins import Replacer, stand_in
     from bdi_plugin.plans.steps import ASK, CONTROL, LLM, REPLAN, STOPS, SUBGOAL, Step, fresh_id
@@ -66,15 +68,18 @@ if TYPE_CHECKING:
         ITEM,
         SEEN,
         Condition,
+        Operation,
         Ref,
         Text,
         UnresolvedError,
         as_text,
+        computes,
         leaves,
         literals,
         references,
         resolve,
         substitute,
+        walk,
     )
     from bdi_plugin.plugins.context import Context
     from bdi_plugin.plugins.manager import OFFLINE, choose_offer, make_manager
@@ -159,6 +164,7 @@ _NAMES = {
     "catalog.arguments": "argument_faults coerced shape_at",
     "catalog.catalog": "respell suggest",
     "catalog.facts": "EQUALS Fact FactLiteral Slot Term holds is_open may_match show_fact term",
+    "catalog.operations": "OperandError",
     "catalog.results": "Results UnknownFieldError",
     "catalog.shapes": "Shape kind_of",
     "catalog.sources": "as_runnable",
@@ -179,14 +185,15 @@ _NAMES = {
     "plans.canonical": "normalized step_label without_implied_edges",
     "plans.graph": "set_bits",
     "plans.identifiers": "identifiers mentions",
+    "plans.operators": "BRANCHING",
     "plans.rewriting": "rewrite_value",
     "plans.stand_ins": "Replacer stand_in",
     "plans.steps": "ASK CONTROL LLM REPLAN STOPS SUBGOAL Step fresh_id",
     "plans.text_reader": "PARAMETER",
     "plans.text_writer": "write_step write_tool write_value",
     "plans.values": (
-        "ITEM SEEN Condition Ref Text UnresolvedError as_text leaves literals references "
-        "resolve substitute"
+        "ITEM SEEN Condition Operation Ref Text UnresolvedError as_text computes leaves literals "
+        "references resolve substitute walk"
     ),
     "plugins.context": "Context",
     "plugins.manager": "OFFLINE choose_offer make_manager",

@@ -18,6 +18,9 @@ class Limits:
         result_bytes: The size of a stored tool result. A longer one is truncated in the store
             without an error, and later steps still get all of it.
         planner_seconds: The wait for one reply of a separate planner. 0 means no limit.
+        operations: The work of one step's computations, in operations and items visited.
+        value_size: The items and characters in one computed value.
+        digits: The digits of a whole number in a computation.
 
     Raises:
         ValueError: A limit is not a whole number >= 0.
@@ -32,6 +35,9 @@ class Limits:
     turns: int = 100
     result_bytes: int = 256_000
     planner_seconds: int = 300
+    operations: int = 1_000_000
+    value_size: int = 1_000_000
+    digits: int = 300
 
     def __post_init__(self) -> None:
         for field in fields(self):

@@ -10,8 +10,9 @@ from bdi_plugin.catalog.catalog import respell, suggest
 from bdi_plugin.catalog.shapes import Shape, kind_of
 from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.plans.text_writer import write_value
-from bdi_plugin.plans.values import Path, Ref, Text, leaves, references
+from bdi_plugin.plans.values import Operation, Path, Ref, Text, leaves, references
 
+_UNKNOWN = (Ref, Text, Operation)
 # Whether a list or an object meets these keywords depends on the values inside it.
 _BY_CONTENT = frozenset(
     {"enum", "const", "not", "contains", "uniqueItems", "oneOf", "unevaluatedProperties"}
@@ -35,7 +36,7 @@ def argument_faults(tool: Tool, args: Mapping[str, Any]) -> Iterator[tuple[str, 
     )
     holes: dict[Path, Any] = {}
     if references(given):
-        holes = {path: leaf for path, leaf in leaves(given) if isinstance(leaf, Ref | Text)}
+        holes = {path: leaf for path, leaf in leaves(given) if isinstance(leaf, _UNKNOWN)}
         given = _blanked(given)
     if tool.validator.is_valid(given):
         return
@@ -70,7 +71,7 @@ def _blanked(value: Any) -> Any:
         return {key: _blanked(item) for key, item in value.items()}
     if isinstance(value, list):
         return [_blanked(item) for item in value]
-    return "<reference>" if isinstance(value, Ref | Text) else value
+    return "<reference>" if isinstance(value, _UNKNOWN) else value
 
 
 def _certain(error: Any, holes: Mapping[Path, Any]) -> bool:
@@ -78,7 +79,9 @@ def _certain(error: Any, holes: Mapping[Path, Any]) -> bool:
     if not holes:
         return True
     path, kind = tuple(error.instance_path), error.kind.name
-    if isinstance(holes.get(path), Ref) or {"then", "else"} & set(error.evaluation_path):
+    if isinstance(holes.get(path), Ref | Operation) or {"then", "else"} & set(
+        error.evaluation_path
+    ):
         return False
     if type(error.kind).__name__.endswith(("AnyOf", "OneOfNotValid")):
         return all(any(_certain(e, holes) for e in branch) for branch in error.kind.context)
@@ -108,7 +111,7 @@ def shape_at(shape: Shape, path: Path) -> Shape | None:
 
 def coerced(value: Any, shape: Shape | None) -> Any:
     """Convert a value to the type or enum spelling that the shape wants, where nothing is lost."""
-    if shape is None or isinstance(value, Ref | Text):
+    if shape is None or isinstance(value, _UNKNOWN):
         return value
     if isinstance(value, str) and shape.choices and value not in shape.choices:
         # Signs and points carry meaning in a value, as in "A-" or "1.5"; only words are respelt.

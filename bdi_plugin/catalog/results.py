@@ -1,10 +1,13 @@
 """Works out the schema of the value that a reference points to, from tools' result schemas."""
 
+from typing import Any
+
 from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.catalog.operations import OperandError, ShapeInference
 from bdi_plugin.catalog.shapes import Shape
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.steps import LLM, Step
-from bdi_plugin.plans.values import ITEM, SEEN, Ref
+from bdi_plugin.plans.values import ITEM, SEEN, Operation, Ref, references
 
 _ANY = Shape.of(None)
 _TEXT = Shape.of({"type": "string"})
@@ -41,13 +44,26 @@ class Results:
             shape = inner
         return shape
 
+    def computed(self, value: Any, within: Step) -> Shape:
+        """Return the shape of any value in step `within`, or raise `OperandError`."""
+
+        def referred(ref: Ref) -> Shape:
+            try:
+                return self.shape(ref, within)
+            except UnknownFieldError:
+                return _ANY
+
+        return ShapeInference(referred).shape(value)
+
     def _item(self, step: Step) -> Shape:
-        if not isinstance(step.each, Ref) or step.each.step == ITEM:
+        each = step.each
+        if not isinstance(each, Ref | Operation) or any(r.step == ITEM for r in references(each)):
             return _ANY
         try:
-            return self.shape(step.each, step).at(-1) or _ANY
-        except UnknownFieldError:
+            over = self.shape(each, step) if isinstance(each, Ref) else self.computed(each, step)
+        except (UnknownFieldError, OperandError):
             return _ANY
+        return over.at(-1) or _ANY
 
     def _step_result(self, name: str) -> Shape:
         step = self.plan.by_id.get(name)

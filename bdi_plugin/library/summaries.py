@@ -18,7 +18,17 @@ from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.rewriting import rewrite_value
 from bdi_plugin.plans.stand_ins import Replacer, stand_in
 from bdi_plugin.plans.steps import ASK, LLM, SUBGOAL, Step
-from bdi_plugin.plans.values import Path, Ref, as_text, leaves, literals, references
+from bdi_plugin.plans.values import (
+    Operation,
+    Path,
+    Ref,
+    as_text,
+    leaves,
+    literals,
+    mapped,
+    references,
+    walk,
+)
 from bdi_plugin.records.run import Run
 from bdi_plugin.records.target_plan import target_plan
 
@@ -144,9 +154,17 @@ def _values_to_hide(request: str, plan: Plan, catalog: Catalog) -> set[str]:
         )
         rest = {name: value for name, value in step.args.items() if name != prose}
         found.update(literals([rest, step.each, step.when]))
-        keys = (key for ref in references([step.args, step.each, step.when]) for key in ref.path)
+        parts = list(walk([step.args, step.each, step.when]))
+        found.update(key for part in parts for key in _computed_keys(part))
+        keys = (key for part in parts for key in getattr(part, "path", ()))
         found.update(key for key in keys if isinstance(key, str) and not _is_field(key))
     return {value for value in found - offered if any(map(str.isalnum, value))}
+
+
+def _computed_keys(value: Any) -> list[str]:
+    """Return the keys of the dicts that an operation holds. No schema says that they are fields."""
+    inside = walk(value) if isinstance(value, Operation) else ()
+    return [key for part in inside if isinstance(part, dict) for key in part]
 
 
 def _is_field(key: str) -> bool:
@@ -184,13 +202,18 @@ def _free_keys(takes: Shape, path: Path) -> Iterator[str]:
 def _with_keys(value: Any, replace: Replacer) -> Any:
     if isinstance(value, dict):
         return {replace(key): _with_keys(item, replace) for key, item in value.items()}
-    return [_with_keys(item, replace) for item in value] if isinstance(value, list) else value
+    return mapped(value, lambda item: _with_keys(item, replace))
 
 
 def _with_stand_ins(plan: Plan, replace: Replacer) -> Plan:
     hidden: Plan = rewrite_value(plan, replace)
     return plan.with_steps(
-        dataclasses.replace(step, args={k: _with_keys(v, replace) for k, v in step.args.items()})
+        dataclasses.replace(
+            step,
+            args={k: _with_keys(v, replace) for k, v in step.args.items()},
+            when=_with_keys(step.when, replace),
+            each=_with_keys(step.each, replace),
+        )
         for step in hidden.steps
     )
 
@@ -199,7 +222,8 @@ def _abstract(plan: Plan) -> Plan:
     """Return the plan's data flow alone, with `<name>` placeholders for literal arguments."""
 
     def blank(name: str, value: Any) -> Any:
-        kept = value if isinstance(value, Ref) else references(value)
+        whole = isinstance(value, Ref | Operation) and not _computed_keys(value)
+        kept = value if whole else references(value)
         return rewrite_value(kept, lambda _: "<key>", _is_field) or f"<{name}>"
 
     return Plan(

@@ -15,7 +15,15 @@ from bdi_plugin.plans.identifiers import identifiers, mentions
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.stand_ins import split_on
 from bdi_plugin.plans.steps import CONTROL, Step
-from bdi_plugin.plans.values import Path, Ref, Text, as_text, interpolate, substitute
+from bdi_plugin.plans.values import (
+    Path,
+    Ref,
+    Text,
+    as_text,
+    computes,
+    interpolate,
+    substitute,
+)
 
 _TOKEN = re.compile(r'"[^"\n]{1,200}"|\w(?:[\w.@+\-/]*\w)?|\S')
 _NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,14})(?:\.[0-9]{1,6})?")
@@ -145,6 +153,8 @@ class _TemplateBuilder:
             step.tool in CONTROL
             or step.tool not in self.catalog
             or (step.when, step.each) != (None, None)
+            # The request's values may have decided what is computed, and not only its operands.
+            or computes(step.args)
         ):
             raise _NotReusableError
         return Step(step.id, step.tool, self._value(step.args, step.tool, ()), step.after)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from bdi_plugin.plans.operators import CONDITIONS
 from bdi_plugin.plans.steps import BasePlan, Step
 from bdi_plugin.plans.text_writer import write_step
-from bdi_plugin.plans.values import Condition
+from bdi_plugin.plans.values import Operation, mapped
 
 _P = TypeVar("_P", bound=BasePlan)
 
@@ -49,8 +50,9 @@ def normalized(value: Any) -> Any:
         return {key: normalized(value[key]) for key in sorted(value)}
     if isinstance(value, list):
         return [normalized(item) for item in value]
-    if isinstance(value, Condition):
-        return Condition(value.op, tuple(normalized(item) for item in value.operands))
+    # In a computation, the order of keys and the type of a number can change the result.
+    if isinstance(value, Operation) and value.op in CONDITIONS:
+        return mapped(value, normalized)
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

@@ -1,31 +1,31 @@
-"""Parses values and conditions in a plan's text form."""
+"""Parses the literals and references in a plan's text form."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from bdi_plugin.plans.operators import METHODS
 from bdi_plugin.plans.options import ParseOptions
 from bdi_plugin.plans.scanner import Scanner
 from bdi_plugin.plans.steps import STEP_ID
-from bdi_plugin.plans.values import Condition, Ref
+from bdi_plugin.plans.values import Ref
 
 WORD = r"[^\W\d]\w{0,127}(?!\w)"
 CONSTANTS = {"True": True, "False": False, "None": None, "true": True, "false": False, "null": None}
 KEYWORDS = frozenset({*CONSTANTS, "and", "or", "not", "in", "is", "if", "else", "for", "pass"})
 NAME = re.compile(rf"({WORD})|`({STEP_ID.pattern})`")
 
-_CALL_AHEAD = re.compile(r"[^\W\d][\w.\-]*+\(")
+CALL_AHEAD = re.compile(r"[^\W\d][\w.\-]*+\(")
+METHOD = re.compile(rf"\.({'|'.join(METHODS)})\(")
+
 _FIELD = re.compile(r"\.(\w+)")
 _DOLLAR = re.compile(r"\$(\{)?(\w{1,100})")
 _CURLY_QUOTES = re.compile(r"“([^“”\n]*)”")
-_COMPARISON = re.compile(r"==|!=|<=|>=|<|>|(?:is\s+not|not\s+in|is|in)\b")
-_AND, _OR, _NOT = (re.compile(rf"{word}\b") for word in ("and", "or", "not"))
-_LEN = re.compile(r"len(?=\()")
 
 
 class Expressions(Scanner):
-    """Parses values without evaluating them. A subclass decides what a nested call means."""
+    """Parses literals and references. Subclasses add operations, and say what a call means."""
 
     def __init__(self, text: str, parsing: ParseOptions) -> None:
         super().__init__(text)
@@ -38,8 +38,13 @@ class Expressions(Scanner):
             self.fail(fault)
         self.parsing.note(code, done)
 
-    def nested_call(self) -> Ref:
+    def call_value(self) -> Any:
+        """Parse a value that starts with a name and a parenthesis."""
         self.fail("a value cannot be a call")
+
+    def field(self) -> Any:
+        """Parse what is between the braces of an f-string."""
+        return self.reference()
 
     @contextmanager
     def deeper(self, *, bracket: bool = True) -> Iterator[None]:
@@ -57,32 +62,32 @@ class Expressions(Scanner):
         while not self.take(closing):
             yield
             if not self.take(",") and self.peek() != closing:
-                if self.peek() in tuple("+-*/%"):
-                    self.fail("a plan has no arithmetic; use an f-string, a tool or bdi.llm")
                 self.fail(f"expected `,` or `{closing}`")
 
     def value(self) -> Any:
+        return self.atom()
+
+    def atom(self) -> Any:
         char = self.peek()
         if char in ("[", "(", "{"):
             self.at += 1
             with self.deeper():
-                return self._mapping() if char == "{" else self._sequence(char)
-        if char in "\"'fFrR" and (text := self.string(self.reference)) is not None:
+                return self._mapping() if char == "{" else self.sequence(char)
+        if char in "\"'fFrR" and (text := self.string(self.field)) is not None:
             return text
         if char in "0123456789+-." and (number := self.number()) is not None:
             return number
         if char == "“" and (quoted := self.match(_CURLY_QUOTES)):
             self.forgive("quotes", "use straight quotes", "read curly quotes as straight ones")
             return quoted[1]
-        if _CALL_AHEAD.match(self.text, self.at):
-            with self.deeper():
-                return self.nested_call()
+        if CALL_AHEAD.match(self.text, self.at):
+            return self.call_value()
         if (word := NAME.match(self.text, self.at)) and word[0] in CONSTANTS:
             self.at = word.end()
             return CONSTANTS[word[0]]
         return self.reference()
 
-    def _sequence(self, opening: str) -> Any:
+    def sequence(self, opening: str) -> Any:
         values = []
         for _ in self.items("]" if opening == "[" else ")"):
             values.append(self.value())
@@ -120,52 +125,25 @@ class Expressions(Scanner):
         return Ref(name[1] or name[2], self.path())
 
     def path(self) -> tuple[str | int, ...]:
+        """Parse fields and constant indices, and stop at a method or at any other index."""
         path: list[str | int] = []
         while len(path) <= self.parsing.limits.nesting:
-            if field := _FIELD.match(self.text, self.at):
+            start = self.at
+            if field := _FIELD.match(self.text, start):
+                if field[1] in METHODS and self.text.startswith("(", field.end()):
+                    return tuple(path)
                 self.at = field.end()
                 path.append(int(field[1]) if re.fullmatch("[0-9]{1,9}", field[1]) else field[1])
-            elif self.text.startswith("[", self.at):
+            elif self.text.startswith("[", start):
                 self.at += 1
                 key = self.string()
                 key = self.number() if key is None else key
+                if key is None or not self.take("]"):
+                    self.at = start
+                    return tuple(path)
                 if not isinstance(key, str | int):
                     self.fail("an index must be a whole number or a string")
                 path.append(key)
-                self.expect("]")
             else:
                 return tuple(path)
         self.fail(f"a path is past the nesting limit of {self.parsing.limits.nesting} levels")
-
-    def condition(self) -> Any:
-        return self._chain("or", _OR, lambda: self._chain("and", _AND, self._comparison))
-
-    def _chain(self, op: str, word: re.Pattern[str], operand: Callable[[], Any]) -> Any:
-        operands = [operand()]
-        while self.match(word):
-            operands.append(operand())
-        return Condition(op, tuple(operands)) if len(operands) > 1 else operands[0]
-
-    def _comparison(self) -> Any:
-        if self.match(_NOT):
-            with self.deeper(bracket=False):
-                return Condition("not", (self._comparison(),))
-        left = self._operand()
-        if not (found := self.match(_COMPARISON)):
-            return left
-        op = " ".join(found[0].split())
-        return Condition({"is": "==", "is not": "!="}.get(op, op), (left, self._operand()))
-
-    def _operand(self) -> Any:
-        length = self.match(_LEN)
-        if not self.take("("):
-            return self.value()
-        with self.deeper():
-            inner = self.condition()
-            if self.take(","):
-                inner = [inner, *(self.value() for _ in self.items(")"))]
-                if isinstance(inner[0], Condition):
-                    self.fail("a list cannot hold a condition")
-            else:
-                self.expect(")")
-        return Condition("len", (inner,)) if length else inner

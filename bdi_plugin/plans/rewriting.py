@@ -1,11 +1,12 @@
 """Applies a function to every string and number in a value or a plan."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.steps import Step
-from bdi_plugin.plans.values import Condition, Ref, Text, interpolate
+from bdi_plugin.plans.values import Operation, Ref, Text, Variable, mapped
 
 Rewriter = Callable[[Any], Any]
 
@@ -40,13 +41,11 @@ def rewrite_value(
         return rewritten
     if isinstance(value, list | tuple):
         return [inner(item) for item in value]
-    if isinstance(value, Ref):
+    if isinstance(value, Ref | Variable | Operation):
         path = (key if isinstance(key, int) or is_field(key) else change(key) for key in value.path)
-        return Ref(value.step, tuple(path))
+        return mapped(replace(value, path=tuple(path)), inner)
     if isinstance(value, Text):
-        return interpolate(inner(value.parts))
-    if isinstance(value, Condition):
-        return Condition(value.op, tuple(inner(value.operands)))
+        return mapped(value, inner)
     if isinstance(value, Plan):
         return value.with_steps(
             Step(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from bdi_plugin.errors import PlanSyntaxError
-from bdi_plugin.plans.values import Ref, interpolate
+from bdi_plugin.plans.values import interpolate
 
 _BLANK = re.compile(r"(?:\s+|#[^\n]*)*+")
 _BLANK_IN_LINE = re.compile(r"[^\S\n]*+(?:#[^\n]*)?")
@@ -75,19 +75,19 @@ class Scanner:
             self.fail("a number cannot start with 0; put it in quotes if it is text")
         return int(found[0])
 
-    def string(self, reference: Callable[[], Ref] | None = None) -> Any:
+    def string(self, field: Callable[[], Any] | None = None) -> Any:
         """Read a string literal, or return None if there is none here.
 
-        An f-string is read only if `reference` is given to parse its fields, and may give a `Text`.
+        An f-string is read only if `field` is given to parse its fields, and may give a `Text`.
         """
         if simple := self.match(_SIMPLE_STRING):
             return simple[0][1:-1]
         opening = _OPENING.match(self.text, self.at)
-        if not opening or (opening[1] in ("f", "F") and reference is None):
+        if not opening or (opening[1] in ("f", "F") and field is None):
             return None
         self.at = opening.end()
         prefix, quote = opening[1].lower(), opening[2]
-        parts: list[str | Ref] = []
+        parts: list[Any] = []
         run: list[str] = []
         while not self.text.startswith(quote, self.at):
             char = self.text[self.at : self.at + 1]
@@ -98,7 +98,7 @@ class Scanner:
                 self.at = ordinary.end()
             elif char == "\\":
                 run.append(self._escape(raw=prefix == "r"))
-            elif reference and prefix == "f" and char in "{}":
+            elif field and prefix == "f" and char in "{}":
                 self.at += 1
                 if self.text.startswith(char, self.at):
                     run.append(char)
@@ -106,10 +106,10 @@ class Scanner:
                 elif char == "}":
                     self.fail("write `}}` for a brace in an f-string")
                 else:
-                    parts += [self._joined(run), reference()]
+                    parts += [self._joined(run), field()]
                     run = []
                     if not self.take("}"):
-                        self.fail("an f-string can hold only a reference, such as {s1.id}")
+                        self.fail("expected `}` after a value in an f-string, as in {s1.id}")
             else:
                 run.append(char)
                 self.at += 1

@@ -5,10 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 from bdi_plugin.errors import PlanSyntaxError
+from bdi_plugin.plans.calls import Calls
+from bdi_plugin.plans.computations import Clause
 from bdi_plugin.plans.expressions import KEYWORDS, NAME, Expressions
+from bdi_plugin.plans.named_values import NamedValues
 from bdi_plugin.plans.options import ParseOptions
 from bdi_plugin.plans.steps import STEP_ID, BasePlan, Step, fresh_id
-from bdi_plugin.plans.values import ITEM, NOT_A_CONDITION, Ref, interpolate, substitute
+from bdi_plugin.plans.values import ITEM, NOT_A_CONDITION, Operation, Ref, interpolate, substitute
 
 TOOL = re.compile(r"\w[\w.\-/:]*+")
 PARAMETER = re.compile(r"[\w$@][\w.\-]*+")
@@ -18,7 +21,7 @@ _KEYWORD = re.compile(rf"({PARAMETER.pattern})\s*+(=(?!=)|:)")
 _MARKER = re.compile(r"(?:[Ss]tep\s+)?([0-9]{1,6})[.):][^\S\n]+|[-*•][^\S\n]+")
 _ALONE = re.compile(r"(pass|fork_join)(?=[^\S\n]*+(?:#|\n|$))")
 _BLOCK = re.compile(r"(?:if|elif|else|for|while|try|def|with)\b(?![.\-(])")
-_IF, _FOR, _IN = (re.compile(rf"{word}\b") for word in ("if", "for", "in"))
+_IF = re.compile(r"if\b")
 _ELSE_NONE = re.compile(r"else\s+(?:None|null)\b")
 _SPLAT = re.compile(r"\*\*")
 _DOLLAR_IN_TEXT = re.compile(r"\$\{([0-9]{1,6})((?:\.\w+)*)\}|^\$([0-9]{1,6})((?:\.[^\W\d]\w*)*)$")
@@ -45,13 +48,14 @@ def read_data(text: str, parsing: ParseOptions) -> Any:
     return data
 
 
-class _Steps(Expressions):
+class _Steps(Calls):
     def __init__(self, text: str, parsing: ParseOptions) -> None:
         super().__init__(text, parsing)
         self.steps: list[Step] = []
         self.numbers: dict[str, str] = {}
         self.unnamed: dict[str, str] = {}
         self.lines = 0
+        self.values = NamedValues(parsing.limits)
 
     def plan(self) -> BasePlan:
         words = set()
@@ -67,6 +71,7 @@ class _Steps(Expressions):
                 self.forgive("layout", "put each step on its own line", "put one step on a line")
                 self.at += 1
             self.skip(lines=True)
+        self.values.finish()
         if not self.steps and "pass" not in words:
             raise PlanSyntaxError("the plan is empty; write `pass` if no tool is needed")
         return BasePlan(self._named(), fork_join="fork_join" in words)
@@ -95,12 +100,27 @@ class _Steps(Expressions):
                 self.fail(f"`{name}` cannot be a step's id")
         number = marker[1] if marker else None
         hoisted = len(self.steps)
+        if name is not None and not self._is_call():
+            self.computed = True
+            self.values.define(name, self.value())
+            return
         if self.take("["):
             self._bracketed(name, number, hoisted)
             return
         tool, args, after = self._call()
         when = self._guard(hoisted)
         self._add(Step(self._id(name, number), tool, args, after, when))
+
+    def _is_call(self) -> bool:
+        """Return whether the rest of the line calls a tool, and does not just name a value."""
+        start, brackets = self.at, self.brackets
+        self.brackets += self.take("[")
+        name = self.match(TOOL)
+        called = (name or self.string()) and self.take("(")
+        if called and name:
+            called = self.is_tool(name[0], self.at, line=True)
+        self.at, self.brackets = start, brackets
+        return bool(called)
 
     def _dollar_name(self, name: str) -> str:
         self.forgive("reference", "name a step as s1", "rewrote $-style references")
@@ -122,14 +142,15 @@ class _Steps(Expressions):
         return name
 
     def _add(self, step: Step) -> None:
-        self.steps.append(step)
+        self.steps.append(self.values.expanded(step) if self.computed else step)
+        self.values.steps.add(step.id)
         self.parsing.count(len(self.steps))
 
     def _guard(self, hoisted: int) -> Any:
         if not self.match(_IF):
             return None
         self._refuse_hoisting(hoisted)
-        if isinstance(when := self.condition(), NOT_A_CONDITION):
+        if isinstance(when := self.guard(), NOT_A_CONDITION):
             self.fail("a condition has no quotes or brackets around it")
         self._refuse_hoisting(hoisted)
         self.match(_ELSE_NONE)
@@ -143,19 +164,11 @@ class _Steps(Expressions):
     def _bracketed(self, name: str | None, number: str | None, hoisted: int) -> None:
         self.brackets += 1
         tool, args, after = self._call()
-        if self.match(_FOR):
+        if clauses := self.clauses(guarded=True):
             self._refuse_hoisting(hoisted)
-            if not (variable := self.match(NAME)) or not self.match(_IN):
-                self.fail("expected `for item in s1.field`")
-            each = self.value()
-            if not isinstance(each, Ref | list):
-                self.fail("a step can be repeated only over a list or a result")
-            when = self._guard(len(self.steps))
+            self.match(_ELSE_NONE)
             self.expect("]")
-            item = variable[1] or variable[2]
-            args, when = substitute(
-                [args, when], lambda ref: Ref(ITEM, ref.path) if ref.step == item else ref
-            )
+            args, when, each = self._loop(args, clauses)
             self._add(Step(self._id(name, number), tool, args, after, when, each))
         elif name is None:
             self.forgive("layout", "put each step on its own line", "put one step on a line")
@@ -167,6 +180,26 @@ class _Steps(Expressions):
         else:
             self.fail("expected `for item in s1.field`")
         self.brackets -= 1
+
+    def _loop(self, args: dict[str, Any], clauses: list[Clause]) -> tuple[Any, Any, Any]:
+        """Return the arguments, the condition and the list of a step that is repeated."""
+        names = [name for clause in clauses for name in clause.names]
+        if len(names) == 1:
+            each, when = clauses[0].source, clauses[0].condition
+            paths: dict[str, tuple[int, ...]] = {names[0]: ()}
+        else:
+            # A step has one item, so that item is a list of the values of all the variables.
+            each, when = self.comprehension([Ref(name) for name in names], clauses), None
+            paths = {name: (at,) for at, name in enumerate(names)}
+        if not isinstance(each, Ref | Operation | list):
+            self.fail("a step can be repeated only over a list or a result")
+        if isinstance(when, NOT_A_CONDITION):
+            self.fail("a condition has no quotes or brackets around it")
+
+        def as_item(ref: Ref) -> Ref:
+            return Ref(ITEM, paths[ref.step] + ref.path) if ref.step in paths else ref
+
+        return substitute(args, as_item), substitute(when, as_item), each
 
     def nested_call(self) -> Ref:
         self.forgive("nested_call", "make each call its own step", "made steps of nested calls")

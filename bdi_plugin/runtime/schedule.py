@@ -7,6 +7,8 @@ from typing import Any, Literal
 from bdi_plugin.catalog.arguments import argument_faults, coerced
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.tool import Tool
+from bdi_plugin.limits import DEFAULT_LIMITS, Limits
+from bdi_plugin.plans.evaluator import Evaluator
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.steps import STOPS, Step
 from bdi_plugin.plans.values import (
@@ -18,10 +20,9 @@ from bdi_plugin.plans.values import (
     UnresolvedError,
     as_text,
     leaves,
+    mapped,
     references,
     resolve,
-    substitute,
-    truth,
 )
 from bdi_plugin.records.run import Call, Run
 from bdi_plugin.runtime.call_ids import id_of
@@ -52,10 +53,11 @@ class Schedule:
     earlier: Sequence[Call] = ()
     seen: Mapping[str, Any] = field(default_factory=dict)
     """Each tool's latest good result from earlier turns, for `seen.TOOL` references."""
+    limits: Limits = DEFAULT_LIMITS
 
     def arguments(self, step: Step, results: Mapping[str, Any]) -> dict[str, Any]:
         """Resolve the arguments of a step that is not a loop. Raises `UnresolvedError`."""
-        args: dict[str, Any] = resolve(step.args, {**results, SEEN: self.seen})
+        args: dict[str, Any] = resolve(step.args, {**results, SEEN: self.seen}, self.limits)
         return args
 
     def prepare(
@@ -80,11 +82,12 @@ class Schedule:
             return "skipped"
         made = self.run.steps if made is None else made
         before, step = self._writes_before(step, made), self._with_source_texts(step, made)
+        evaluator = Evaluator(self.limits)
         try:
             calls = [
-                self._call(step, item, scope, before)
-                for item, scope in self._scopes(step, results, fanned)
-                if step.when is None or truth(resolve(step.when, scope))
+                self._call(step, item, evaluator.resolve(step.args, scope), before)
+                for item, scope in self._scopes(step, results, fanned, evaluator)
+                if step.when is None or evaluator.holds(step.when, scope)
             ]
         except UnresolvedError as error:
             return [self._blank(step, None).but(status="vetoed", error=f"Not run: {error}")]
@@ -125,9 +128,15 @@ class Schedule:
             texts := {Ref(c.step or ""): c.source for c in made if c.source and c.item is None}
         ):
             return step
+
+        def as_source(value: Any) -> Any:
+            return texts.get(value, value) if isinstance(value, Ref) else value
+
         args = {
-            name: substitute(value, lambda ref: texts.get(ref, ref))
-            if isinstance(value, Text) or (isinstance(value, Ref) and _takes_text(tool, name))
+            name: mapped(value, as_source)
+            if isinstance(value, Text)
+            else as_source(value)
+            if _takes_text(tool, name)
             else value
             for name, value in step.args.items()
         }
@@ -138,13 +147,13 @@ class Schedule:
         return call.step is None or call.revision < self.run.revisions
 
     def _scopes(
-        self, step: Step, results: Mapping[str, Any], fanned: int
+        self, step: Step, results: Mapping[str, Any], fanned: int, evaluator: Evaluator
     ) -> list[tuple[int | None, Any]]:
         """Return the item index and the values in scope for each call that the step makes."""
         inputs = {SEEN: self.seen, **{name: results[name] for name in step.inputs}}
         if step.each is None:
             return [(None, inputs)]
-        items = resolve(step.each, inputs)
+        items = evaluator.resolve(step.each, inputs)
         if not isinstance(items, list):
             raise UnresolvedError(f"cannot repeat over {as_text(items)[:80]!r}, which is no list")
         if len(self.plan.steps) - 1 + fanned + len(items) > self.most_steps:
@@ -157,12 +166,9 @@ class Schedule:
         call = Call(tool=step.tool, step=step.id, item=item, revision=self.run.revisions)
         return call.but(id=id_of(self.run.id, call))
 
-    def _call(
-        self, step: Step, item: int | None, scope: Mapping[str, Any], before: list[Call]
-    ) -> Call:
+    def _call(self, step: Step, item: int | None, args: dict[str, Any], before: list[Call]) -> Call:
         if (tool := self.catalog.get(step.tool)) is None:
             raise UnresolvedError(f"the tool `{step.tool}` is not available now")
-        args = resolve(step.args, scope)
         if references(step.args):
             for _, leaf in leaves(args):
                 if isinstance(leaf, Inexact):

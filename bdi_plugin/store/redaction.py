@@ -13,7 +13,7 @@ from pluggy import PluginManager
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.rewriting import Rewriter, rewrite_arguments, rewrite_value
 from bdi_plugin.plans.steps import Step
-from bdi_plugin.plans.values import Condition, Ref, Text, as_text
+from bdi_plugin.plans.values import Operation, Ref, Text, Variable, as_text, children
 from bdi_plugin.records.run import Call, Finding, Message, Run, Turn
 from bdi_plugin.store.embedded_json import embedded_json
 from bdi_plugin.store.stand_in_key import stand_in_key
@@ -144,9 +144,9 @@ def _named(value: Any, names: FieldNames) -> Iterator[tuple[FieldNames, Any]]:
     elif isinstance(value, list | Text):
         for item in value.parts if isinstance(value, Text) else value:
             yield from _named(item, () if isinstance(value, Text) else names)
-    elif isinstance(value, Condition):
-        yield from _named(list(value.operands), ())
-    elif isinstance(value, Ref):
+    elif isinstance(value, Ref | Variable | Operation):
+        # An operand may become the argument, as in `password=s1.old or "hunter2"`.
+        yield from _named(list(children(value)), names)
         yield from (((), key) for key in value.path if isinstance(key, str) and not _is_field(key))
     elif type(value) in (str, int, float):
         yield names, value

@@ -82,7 +82,7 @@ def test_ordinary_variations_read_the_same(variant):
     [
         ("", "empty"),
         ('s1 = a(x="b', "cut off"),
-        ("s1 = a(x=1 + 2)", "no arithmetic"),
+        ("s1 = a(x=1 << 2)", "expected a value"),
         ('s1 = a(x=__import__("os"))', "its own step"),
         ("s1 = a(x=1, x=2)", "given twice"),
         ("if s1:\n  s2 = a()", "no blocks"),

@@ -14,12 +14,15 @@ from bdi_plugin.extend import (
     LLM,
     REPLAN,
     Context,
+    OperandError,
+    Operation,
     Ref,
     Results,
     Shape,
     Step,
     Text,
     UnknownFieldError,
+    computes,
     leaves,
     literals,
     shape_at,
@@ -27,6 +30,7 @@ from bdi_plugin.extend import (
     write_value,
 )
 
+_TYPED = (Ref, Operation)
 _QUOTED = re.compile(r"(\w+)\.[\w.\[\]]+")
 # How other planners refer to a step inside text: $s1, #E1, <node-0>, {{s1}} or <result of step 1>.
 # An id that ends in a digit needs no mark around it, as in "Order s1.id is ready".
@@ -53,30 +57,49 @@ def bdi_check(plan: Plan, catalog: Catalog, context: Context) -> Iterator[Proble
                 shapes[ref] = results.shape(ref, step)
             except UnknownFieldError as error:
                 yield Problem("unknown_field", step.id, _no_field(error))
-        if (
-            isinstance(step.each, Ref)
-            and (over := shapes.get(step.each))
-            and not over.allows("array")
-        ):
-            message = f"cannot repeat over {write_value(step.each)}: it is {over.describe()}"
+        try:
+            yield from _mismatches(step, shapes, results, context)
+        except OperandError as error:
+            yield Problem(error.code, step.id, str(error))
+
+
+def _mismatches(
+    step: Step, shapes: dict[Ref, Shape], results: Results, context: Context
+) -> Iterator[Problem]:
+    """Report the values that do not fit their places. `shapes` has those of the references."""
+    if step.when is not None and computes(step.when):
+        results.computed(step.when, step)
+    if step.each is not None:
+        each = step.each
+        over = shapes.get(each) if isinstance(each, Ref) else results.computed(each, step)
+        if over and not over.allows("array"):
+            message = f"cannot repeat over {write_value(each)}: it is {over.describe()}"
             yield Problem("type_mismatch", step.id, message)
-        tool = catalog.get(step.tool)
-        for path, leaf in leaves(step.args):
-            if isinstance(leaf, Ref) and tool and leaf in shapes:
-                wanted = shape_at(tool.takes, path)
-                if wanted and not _fits(shapes[leaf], wanted):
-                    message = (
-                        f"`{path[0]}` of `{tool.name}` takes {wanted.describe()}, "
-                        f"but {write_value(leaf)} is {shapes[leaf].describe()}"
-                    )
-                    yield Problem("type_mismatch", step.id, message)
-            elif quoted := _quoted_reference(leaf, step, plan):
+    tool = results.catalog.get(step.tool)
+    for path, leaf in leaves(step.args):
+        if isinstance(leaf, _TYPED):
+            given = shapes.get(leaf) if isinstance(leaf, Ref) else results.computed(leaf, step)
+            if (
+                given
+                and tool
+                and (wanted := shape_at(tool.takes, path))
+                and not _fits(given, wanted)
+            ):
                 message = (
-                    f"{write_value(quoted)} is passed as plain text; refer to a result as s1.field "
-                    'with no quotes, or as f"... {s1.field}"'
+                    f"`{path[0]}` of `{tool.name}` takes {wanted.describe()}, "
+                    f"but {write_value(leaf)} is {given.describe()}"
                 )
-                meant = not context.in_agent or quoted in (context.request or "")
-                yield Problem("quoted_reference", step.id, message, notice=meant)
+                yield Problem("type_mismatch", step.id, message)
+            continue
+        if isinstance(leaf, Text) and any(isinstance(part, Operation) for part in leaf.parts):
+            results.computed(leaf, step)
+        if quoted := _quoted_reference(leaf, step, results.plan):
+            message = (
+                f"{write_value(quoted)} is passed as plain text; refer to a result as s1.field "
+                'with no quotes, or as f"... {s1.field}"'
+            )
+            meant = not context.in_agent or quoted in (context.request or "")
+            yield Problem("quoted_reference", step.id, message, notice=meant)
 
 
 def _control(step: Step, plan: Plan, catalog: Catalog) -> Iterator[Problem]:

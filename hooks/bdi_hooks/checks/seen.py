@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from bdi_plugin import Catalog, Plan, Problem, hookimpl
 from bdi_plugin.extend import (
+    BRANCHING,
     SEEN,
     Context,
+    Operation,
     Ref,
     Step,
     UnresolvedError,
@@ -15,6 +17,7 @@ from bdi_plugin.extend import (
     resolve,
     shape_at,
     suggest,
+    walk,
     write_value,
 )
 
@@ -46,6 +49,9 @@ def _unfit(ref: Ref, step: Step, context: Context) -> Problem | None:
     scope = {SEEN: context.thread.seen}
     if step.when is not None and ref not in references(step.each):
         return None  # The condition may be what guards against a missing field.
+    for part in walk([step.args, step.each]):
+        if isinstance(part, Operation) and part.op in BRANCHING and ref in references(part):
+            return None
     try:
         kind = kind_of(resolve(ref, scope))
     except UnresolvedError as error:
