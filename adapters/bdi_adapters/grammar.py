@@ -11,6 +11,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
+from bdi_adapters.computation_grammar import computation_terminals
 from bdi_plugin import Catalog, Plan, PlanSyntaxError
 from bdi_plugin.extend import (
     ASK,
@@ -62,6 +63,8 @@ class GrammarState(NamedTuple):
     stepwise: bool = False
     reasoning: bool = False
     """Whether a comment comes before each step."""
+    computes: bool = False
+    """Whether values may be computed, as in `min(s1.prices) * 2`."""
 
     def knowing(self, steps: Iterable[Step]) -> "GrammarState":
         """Return a state in which `steps` can be referred to as well."""
@@ -141,6 +144,9 @@ class _Writer:
             if step.tool not in (ASK, REPLAN)
             for path in _bounded_paths(Ref(step.id), results.shape(Ref(step.id), step))
         ]
+        # Any computed value may stand anywhere. Its types are left to the verifier.
+        self.computed = "COMPUTED" if state.computes and self.paths else ""
+        self.operands = self.computed and self.either(*(path for path, _ in self.paths))
 
     def either(self, *options: str | None) -> str:
         """Return the name of a terminal that matches any option, or "" if there are none."""
@@ -151,11 +157,13 @@ class _Writer:
         catalog, count = self.state.catalog, len(self.plan.steps)
         tools = [*catalog, *filter(None, map(catalog.get, sorted(CONTROL)))]
         bodies = [f"{self.calls(tools)} {self.condition()}"]
-        if lists := [(path, shape) for path, shape in self.paths if shape.allows("array")]:
-            over = self.either(*(path for path, _ in lists))
+        lists = [(path, shape) for path, shape in self.paths if shape.allows("array")]
+        if lists or self.computed:
+            over = self.either(*(path for path, _ in lists), self.computed)
             # A comprehension uses `item` before it names the list, so any list's items are allowed.
             for _, shape in lists:
                 self.paths += _bounded_paths(Ref(ITEM), shape.at(-1) or _ANY)
+            self.paths += [('"item" PATH', _ANY)] * bool(self.computed)
             self.values.clear()
             calls = self.calls(t for t in tools if t.name in catalog or t.name == LLM)
             bodies.append(f'"[" {calls} " for item in " {over} {self.condition()} "]"')
@@ -170,6 +178,8 @@ class _Writer:
         if self.state.reasoning and not thought:
             thought = rf'"# " /[^\x00-\x1f]{{1,{REASON_CHARACTERS}}}/ "\n" '
         named = "\n".join(f"{name}: {body}" for body, name in self.terminals.items())
+        if self.computed:
+            named += computation_terminals(self.operands)
         return f"start: LINE\nLINE: {thought}{line}\n{named}{_COMMON}"
 
     def calls(self, tools: Iterable[Tool]) -> str:
@@ -205,7 +215,8 @@ class _Writer:
                 p
                 for p, shape in self.paths
                 if shape.kinds is None or any(map(wanted.allows, shape.kinds))
-            )
+            ),
+            self.computed,
         )
 
     def value(self, shape: Shape, depth: int = _NESTING) -> str:

@@ -25,6 +25,8 @@ class PromptFormat(BaseModel):
     """Whether the adapter has learned to plan again after a rejected or failed plan."""
     reasoning: bool = False
     """Whether the adapter writes a comment before each step."""
+    computes: bool = False
+    """Whether the adapter has learned plans that compute. Only then does its grammar allow them."""
     ends: frozenset[str] | None = None
     """The tools that training saw called for their own sake, not just to feed another call."""
 

@@ -23,7 +23,7 @@ def planning_prompt(
     done = {call.step for call in run.steps if call.succeeded}
     continued = fresh.knowing(s for s in run.plan.steps if s.id in done) if run.plan else fresh
     if prompt_format is None:
-        return chat, continued
+        return chat, continued._replace(computes=True)
     said = [*(m.model_dump() for m in run.history), {"role": "user", "content": run.request}]
     goal, later = planning.subgoal, [message.model_dump() for message in planning.attempts]
     chat = prompt_format.prompt(
@@ -35,4 +35,6 @@ def planning_prompt(
     ):
         return chat, None
     grammar = continued if prompt_format.retries and not goal else fresh
-    return chat, grammar._replace(reasoning=prompt_format.reasoning)
+    return chat, grammar._replace(
+        reasoning=prompt_format.reasoning, computes=prompt_format.computes
+    )

@@ -109,6 +109,26 @@ def test_the_grammar(engine, shop, rest, accepted):
     assert is_accepted(engine, shop.catalog, f"{PLAN}\n{rest}") == accepted
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "s4 = stock(sku=min(s2.items, key=lambda x: x.count).sku)",
+        "s4 = refund(order=s2.id, amount=round(s2.total / sum([x.count for x in s2.items]), 2))",
+        's4 = email(to=f"{s2.total - 1}") if len([x for x in s2.items if x.count > 1]) > 2',
+        "s4 = [stock(sku=item.sku) for item in sorted(s2.items, key=lambda x: -x.count)[:2]]",
+        "s4 = [refund(order=item[0], amount=item[1] * 2) for item in s3.items()]",
+        "s4 = bdi.llm(prompt=s1.name, data=[z for x, y in s3.items() for z in y if z in s3.ok])",
+    ],
+)
+def test_the_grammar_computes_only_for_a_model_that_does(engine, shop, line):
+    assert Plan.parse(line).to_text() == line
+    assert is_accepted(engine, shop.catalog, f"{PLAN}\n{line}", computes=True)
+    assert not is_accepted(engine, shop.catalog, f"{PLAN}\n{line}")
+    assert not is_accepted(
+        engine, shop.catalog, f"{PLAN}\n{line}".replace("s1.id", "s7 + 1"), computes=True
+    )
+
+
 def test_the_grammar_of_a_stepwise_turn(engine, shop):
     assert is_accepted(engine, shop.catalog, '# why\ns1 = stock(sku="a")', stepwise=True)
     assert not is_accepted(engine, shop.catalog, PLAN, stepwise=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from bdi_adapters.grammar import REASON_CHARACTERS
 from bdi_adapters.prompt_format import Chat, PromptFormat
 from bdi_plugin import Catalog, Plan, Problem
-from bdi_plugin.extend import identifiers, mentions, tool_outline, write_step
+from bdi_plugin.extend import computes, identifiers, mentions, tool_outline, write_step
 
 _LEARNABLE_TOOLS = 100
 
@@ -106,8 +106,13 @@ def prompt_format_for(
         subgoals=("alone" if _stand_alone(parts) else "in context") if parts else parent.subgoals,
         retries=parent.retries,
         reasoning=parent.reasoning,
+        computes=parent.computes or any(_computes(e.plan) for e in (*logged, *references)),
         ends=None if listed else _ends(examples) | (parent.ends or frozenset()),
     )
+
+
+def _computes(plan: Plan) -> bool:
+    return any(computes([step.args, step.each]) or computes(step.when) for step in plan.steps)
 
 
 def _stand_alone(parts: Sequence[PlanExample]) -> bool:

@@ -126,7 +126,12 @@ class Srl(Online[SrlSettings]):
         return self.rehearsed(batch, rng)
 
     def _request(self, expert: PlanExample, done: int) -> Request:
-        language = GrammarState(expert.catalog, opening=not done, reasoning=self.style.reasoning)
+        language = GrammarState(
+            expert.catalog,
+            opening=not done,
+            reasoning=self.style.reasoning,
+            computes=self.style.computes,
+        )
         return Request(
             expert.prompt(self.style),
             self.sampler.max_tokens,
