@@ -26,6 +26,8 @@ s6 = bdi.llm(prompt="Summarise", data=s4)  # a model step; fields=["a"] gives s6
 s7 = bdi.subgoal(goal="a large part, planned later")
 s8 = bdi.replan(_after=[s1])  # stop, see the results, plan the rest
 s9 = bdi.ask(question="Which one?")  # stop and ask the user
+s10 = tool(id=min(s1.rows, key=lambda r: r.price).id, n=sum(r.n for r in s1.rows if r.ok) - s2.n)
+Values can use Python's arithmetic, comprehensions, len, sum, min, max, sorted, round and .items().
 Never make up a value: take it from the request or from an earlier step."""
 
 _WHOLE = "Plan the user's request as tool calls. Reply with the whole plan and nothing else, \
@@ -39,7 +41,8 @@ s1 = tool(a="text")
 s2 = tool(a=s1.items[0].id, b=f"No. {s1.id}")
 s3 = [tool(a=item.id) for item in s1.items]
 s4 = tool(a=seen.earlier_tool.id, _after=[s2]) if s1.paid
-s5 = bdi.llm(prompt="Sum up", data=s3)"""
+s5 = bdi.llm(prompt="Sum up", data=s3)
+Python math, min, sum, sorted work in args"""
 
 # With no {"type": "function"} around it, LangChain makes it strict when it does so for the others.
 SUBMIT_TOOL: dict[str, Any] = {
