@@ -47,6 +47,10 @@ def _of(*kinds: str) -> Shape:
     return Shape.of({"type": list(kinds)})
 
 
+def _is(shape: Shape, kind: str) -> bool:
+    return shape.kinds == frozenset({kind})
+
+
 def _list_of(item: Shape) -> Shape:
     return _Built(item.root, ({"type": "array", "items": {"anyOf": list(item.nodes)}},), {}, item)
 
@@ -87,7 +91,7 @@ class ShapeInference:
         if op in KEYED:
             item = _item(op, self.shape(operands[0]))
             key = self._call(operands[1], item) if operands[1] else item
-            if key.kinds == {"object"}:
+            if _is(key, "object"):
                 raise OperandError(f"`{op}` cannot order dicts; add `key=lambda r: r.field`")
             option = [self.shape(one) for one in operands[2:]]
             return _list_of(item) if op == "sorted" else _either(item, *option)
@@ -123,10 +127,10 @@ def _applied(op: str, given: list[Shape]) -> Shape:
             return _of("string")
         case "[:]":
             _expect(op, first, "a list or text", "array", "string")
-            return _list_of(_item(op, first)) if first.kinds == {"array"} else _ANY
+            return _list_of(_item(op, first)) if _is(first, "array") else _ANY
         case "[]":
             _expect(op, first, "a list or a dict", "array", "object")
-            return _item(op, first) if first.kinds == {"array"} else _values(first)
+            return _item(op, first) if _is(first, "array") else _values(first)
     _expect(op, first, "a dict", "object")
     if op == "get":
         return _ANY
@@ -170,9 +174,8 @@ def _values(shape: Shape) -> Shape:
 
 def _either(*shapes: Shape) -> Shape:
     """Return a shape that allows whatever any of several shapes does."""
-    if len(known := [shape for shape in shapes if shape.kinds != {"null"}]) == 1 and (
-        known[0].kinds == {"object"} or len(shapes) == 1
-    ):
+    known = [shape for shape in shapes if not _is(shape, "null")]
+    if len(known) == 1 and (_is(known[0], "object") or len(shapes) == 1):
         return known[0]
     if any(shape.kinds is None for shape in shapes):
         return _ANY

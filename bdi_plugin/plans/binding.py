@@ -16,7 +16,11 @@ from bdi_plugin.plans.values import (
     children,
     mapped,
     references,
+    walk,
 )
+
+LITERAL_BITS = 1300
+"""A whole number in a plan has fewer bits than this, whatever the limits are."""
 
 # Each part of a value counts as this many bytes of a plan, which is about its size as JSON.
 _PART_BYTES = 16
@@ -77,4 +81,6 @@ class Expansion:
         except UnresolvedError as error:
             raise PlanSyntaxError(str(error)) from None
         self.count(constant)
+        if any(isinstance(n, int) and n.bit_length() >= LITERAL_BITS for n in walk(constant)):
+            raise PlanSyntaxError("a constant is too large to be written in a plan")
         return constant

@@ -12,6 +12,8 @@ from bdi_plugin.plans.values import Operation, indexed, references
 _OPERATOR = re.compile(r"\*\*|//|[=!<>]=|[-+*/%<>]|(?:is\s+not|not\s+in|is|in|and|or|if)\b")
 _SPELLINGS = {"is": "==", "is not": "!="}
 _NOT, _IF, _ELSE, _FOR, _IN = (re.compile(rf"{w}\b") for w in ("not", "if", "else", "for", "in"))
+# Most arguments are this simple, and need none of the operators' tests.
+_PLAIN_STRING = re.compile(r'"([^"\\\n]*+)"(?=[,)])')
 _POWER = re.compile(r"\*\*")
 _FORMAT = re.compile(r":([^{}\"'\\\n]*+)")
 
@@ -68,6 +70,9 @@ class Computations(Expressions):
 
     def value(self, least: int = 0) -> Any:
         """Parse a value, up to the first operator whose precedence is below `least`."""
+        if plain := _PLAIN_STRING.match(self.text, self.at):
+            self.at = plain.end()
+            return plain[1]
         left = self._prefixed(least)
         while self.peek() not in ",)]" and (op := self._operator(least, PRECEDENCE["**"])):
             own = PRECEDENCE[op]

@@ -10,6 +10,7 @@ from bdi_plugin.plans.operators import ARITHMETIC, COMPARISONS
 
 _SPELT_FALSE = re.compile(r"\s*(?:false|none|null|no|\[\]|\{\}|[-+]?0+(?:\.0*)?)\s*", re.IGNORECASE)
 _SPELT_SCALAR = re.compile(r"true|false|none|null|[-+]?[0-9]+(?:\.[0-9]*)?", re.IGNORECASE)
+_LONGEST_SPELT = 200
 _LONG_FORMAT = re.compile(r"\d{4}")
 
 
@@ -17,7 +18,7 @@ def truth(value: Any) -> bool:
     """Return whether a condition's value is true. Text such as "False" is neither, and raises."""
     if isinstance(value, Inexact):
         value.refuse()
-    if isinstance(value, str) and _SPELT_FALSE.fullmatch(value):
+    if isinstance(value, str) and len(value) < _LONGEST_SPELT and _SPELT_FALSE.fullmatch(value):
         raise UnresolvedError(f"the condition cannot be decided: {value!r} is text")
     return bool(value)
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from bdi_plugin.errors import PlanSyntaxError
-from bdi_plugin.plans.binding import Expansion
+from bdi_plugin.plans.binding import LITERAL_BITS, Expansion
 from bdi_plugin.plans.operators import COMPREHENSIONS, KEYED, OPERANDS
 from bdi_plugin.plans.options import ParseOptions
 from bdi_plugin.plans.steps import STEP_ID
@@ -115,7 +115,7 @@ class ValueDecoder:
             if not value.isascii() and _SURROGATE.search(value):
                 raise PlanSyntaxError("a string holds half of a surrogate pair")
             return value
-        if value is None or (isinstance(value, int) and value.bit_length() < 1300):
+        if value is None or (isinstance(value, int) and value.bit_length() < LITERAL_BITS):
             return value
         if isinstance(value, float) and math.isfinite(value):
             return value

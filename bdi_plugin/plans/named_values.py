@@ -19,6 +19,10 @@ class NamedValues:
         self._values: dict[str, Any] = {}
         self._unused: dict[str, None] = {}
 
+    def knows(self, name: str) -> bool:
+        """Return whether an earlier line gave this name to a step or to a value."""
+        return name in self.steps or name in self._values
+
     def define(self, name: str, value: Any) -> None:
         if name in self.steps:
             raise PlanSyntaxError(f"`{name}` is a step already; give the value another name")

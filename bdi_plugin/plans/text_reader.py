@@ -11,7 +11,15 @@ from bdi_plugin.plans.expressions import KEYWORDS, NAME, Expressions
 from bdi_plugin.plans.named_values import NamedValues
 from bdi_plugin.plans.options import ParseOptions
 from bdi_plugin.plans.steps import STEP_ID, BasePlan, Step, fresh_id
-from bdi_plugin.plans.values import ITEM, NOT_A_CONDITION, Operation, Ref, interpolate, substitute
+from bdi_plugin.plans.values import (
+    ITEM,
+    NOT_A_CONDITION,
+    SEEN_NAME,
+    Operation,
+    Ref,
+    interpolate,
+    substitute,
+)
 
 TOOL = re.compile(r"\w[\w.\-/:]*+")
 PARAMETER = re.compile(r"[\w$@][\w.\-]*+")
@@ -23,6 +31,8 @@ _ALONE = re.compile(r"(pass|fork_join)(?=[^\S\n]*+(?:#|\n|$))")
 _BLOCK = re.compile(r"(?:if|elif|else|for|while|try|def|with)\b(?![.\-(])")
 _IF = re.compile(r"if\b")
 _ELSE_NONE = re.compile(r"else\s+(?:None|null)\b")
+_PLAIN_CALL = re.compile(rf" ?{TOOL.pattern}\(\w++=(?!=)")
+_JOINER = re.compile(r"[.\-/]")
 _SPLAT = re.compile(r"\*\*")
 _DOLLAR_IN_TEXT = re.compile(r"\$\{([0-9]{1,6})((?:\.\w+)*)\}|^\$([0-9]{1,6})((?:\.[^\W\d]\w*)*)$")
 
@@ -113,12 +123,19 @@ class _Steps(Calls):
 
     def _is_call(self) -> bool:
         """Return whether the rest of the line calls a tool, and does not just name a value."""
+        if _PLAIN_CALL.match(self.text, self.at):
+            return True
         start, brackets = self.at, self.brackets
         self.brackets += self.take("[")
         name = self.match(TOOL)
         called = (name or self.string()) and self.take("(")
         if called and name:
-            called = self.is_tool(name[0], self.at, line=True)
+            # `s1.prices.keys()` can be a value, but `redis.keys()` with no such step cannot.
+            root, *more = _JOINER.split(name[0], maxsplit=1)
+            foreign = bool(more) and not (
+                root.isdigit() or root == SEEN_NAME or self.values.knows(root)
+            )
+            called = foreign or self.is_tool(name[0], self.at, line=True)
         self.at, self.brackets = start, brackets
         return bool(called)
 

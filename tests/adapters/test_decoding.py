@@ -129,6 +129,27 @@ def test_the_grammar_computes_only_for_a_model_that_does(engine, shop, line):
     )
 
 
+def test_any_walk_through_the_grammar_of_computations_can_be_parsed(engine, shop):
+    rng, ended = random.Random(0), 0
+    short = [t for t in range(2000) if len(engine.tokens.text([t])) < 2]
+    closing = {t for t in short if engine.tokens.text([t]) in ('"', ")", "]", " ", ",")}
+    language = GrammarState(shop.catalog, computes=True, stepwise=True).after(PLAN)
+    for opening in ["min(s2", "[x for x in s2", "s2.total *", "sorted(s3, key=lambda x: "] * 2:
+        cursor = Cursor(engine._grammars, language)
+        tokens = engine.tokens.completion(f"s4 = stock(sku={opening}")[:-1]
+        for token in tokens:
+            cursor.take(token)
+        while len(tokens) < 120 and not engine._stops & set(tokens[-1:]):
+            mask = cursor.allowed()
+            options = [t for t in short if mask[t]] or [next(t for t, ok in enumerate(mask) if ok)]
+            tokens += rng.choices(options, [60 if t in closing else 1 for t in options])
+            cursor.take(tokens[-1])
+        if len(tokens) < 120:
+            ended += 1
+            assert Plan.parse(engine.tokens.text(tokens)).steps
+    assert ended
+
+
 def test_the_grammar_of_a_stepwise_turn(engine, shop):
     assert is_accepted(engine, shop.catalog, '# why\ns1 = stock(sku="a")', stepwise=True)
     assert not is_accepted(engine, shop.catalog, PLAN, stepwise=True)

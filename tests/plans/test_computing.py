@@ -231,6 +231,10 @@ def test_what_looks_like_a_computation_keeps_its_other_meaning():
     args = {"v": {"$op": ["+", 1, 2]}, "w": {"$var": 0}}
     assert Plan.parse([{"id": "s1", "tool": "t", "args": args}]).steps[0].args == args
 
+    assert repair("s1 = redis.keys()", []).plan.steps[0].tool == "redis.keys"
+    named = repair("s1 = t()\nv = s1.a.keys()\nw = s1.n/len(v)\ns2 = t(v=w)", []).plan
+    assert named.to_text() == "s1 = t()\ns2 = t(v=s1.n / len(s1.a.keys()))"
+
     def max(a: int, b: int) -> int:
         """Choose the larger."""
 
