@@ -13,6 +13,7 @@ _ERROR_TEXT = re.compile(
     r"\s*(?:\[?(?i:(?:tool )?error|exception)"
     r"(?:\s*$|[:!\]]| - | \(?[0-9]{3}\b| (?:\w+ing|while|in|code|occurred)\b[^:\n]{0,80}:)"
     r"|[\w.]*(?:Error|Exception)[:(]"
+    r"|<(?:tool_use_)?error>|(?:错误|錯誤|エラー|오류)[:\N{FULLWIDTH COLON}]"
     r"|An error occurred\b|Failed to |Traceback \(most recent call last\))"
 )
 _ERROR_FIELD = re.compile(

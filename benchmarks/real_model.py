@@ -17,7 +17,7 @@ from typing import Any
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelCallLimitMiddleware, wrap_tool_call
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import SystemMessage, ToolMessage
+from langchain_core.messages import ToolMessage
 from langchain_openai import ChatOpenAI
 
 from bdi_adapters import LocalPlanner
@@ -45,19 +45,13 @@ def show_errors(request: Any, handler: Callable[[Any], Any]) -> Any:
 
 
 class Primed(ChatOpenAI):
-    """The agent's own model in every setup, with example conversations put before each prompt.
-
-    Whatever middleware adds to the system prompt follows the examples, so that they stay in the
-    server's prompt cache.
-    """
+    """The agent's own model in every setup, with example conversations after its system prompt."""
 
     shown: list[Any]
 
     def _get_request_payload(self, input_: Any, **options: Any) -> dict[str, Any]:
         system, *said = input_
-        added = system.text.removeprefix(INSTRUCTIONS).strip()
-        opening = [SystemMessage(INSTRUCTIONS), *self.shown, *[SystemMessage(added)] * bool(added)]
-        return super()._get_request_payload([*opening, *said], **options)
+        return super()._get_request_payload([system, *self.shown, *said], **options)
 
 
 def worked_examples(desk: SupportDesk) -> list[Any]:

@@ -14,6 +14,7 @@ from bdi_plugin import prompts
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.facts import fact_literals
 from bdi_plugin.effects import Work, run_sync
+from bdi_plugin.plain_data import jsonable
 from bdi_plugin.plugins.context import believed
 from bdi_plugin.plugins.node import Node
 from bdi_plugin.records.run import Message, Run, new_id
@@ -50,7 +51,7 @@ def begin(
     run = Run(
         id=run_id or new_id(),
         namespace="" if namespace is None else str(namespace),
-        thread=None if thread is None else str(thread),
+        thread=None if thread is None else jsonable(str(thread)),
         mode=mode,
         evaluation=bool(config.get("bdi_evaluation")),
         privacy=settings.privacy,

@@ -21,7 +21,10 @@ from bdi_plugin.store.stand_in_key import stand_in_key
 log = logging.getLogger(__name__)
 
 FieldNames = tuple[str, ...]
-_LABELS, _VALUES = ("name", "Name", "key", "Key"), ("value", "Value")
+_LABELS, _VALUES = (
+    ("name", "Name", "key", "Key", "ParameterKey"),
+    ("value", "Value", "ParameterValue"),
+)
 _FIELD = re.compile(r"_*[a-z][A-Za-z_]{0,18}")
 _LONGEST_CACHED = 20_000
 
@@ -141,6 +144,12 @@ def _named(value: Any, names: FieldNames) -> Iterator[tuple[FieldNames, Any]]:
             if not _is_field(key):
                 yield (), key
             yield from _named(item, (*names, label if label and key in _VALUES else key))
+    elif isinstance(value, list) and [type(item) for item in value] == [str, str]:
+        # Headers also come as a list of a name and a value.
+        yield from _named(value[0], names)
+        yield from _named(value[1], names)
+        if len(value[0]) < 40 and " " not in value[0]:
+            yield (*names, value[0]), value[1]
     elif isinstance(value, list | Text):
         for item in value.parts if isinstance(value, Text) else value:
             yield from _named(item, () if isinstance(value, Text) else names)

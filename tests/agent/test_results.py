@@ -188,7 +188,10 @@ def test_a_result_that_other_middleware_changed(change, expected, inner):
         ({"error": "declined", "status": 402}, None, True),
         ({"status": "error", "message": "declined"}, None, True),
         *((said, None, True) for said in ("Error 404: gone", "[Error] no", "Failed to charge")),
-        *((said, None, True) for said in ("Error code: 429", "Error", "KeyError('card')")),
+        *(
+            (said, None, True)
+            for said in ("Error code: 429", "错误: 无效", "Error", "KeyError('card')")
+        ),
         ({"job": 7, "status": "error"}, None, False),
         ("Terror: a novel", None, False),
         ({"state": "declined"}, lambda result: result["state"] != "paid", True),

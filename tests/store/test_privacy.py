@@ -264,3 +264,15 @@ def test_a_conversation_with_no_thread_remembers_its_secrets():
     redacted("full", request="Look", steps=[Call(tool="t", result={"password": SECRET})])
     history = [Message(role="user", content="Look"), Message(role="assistant", content=SECRET)]
     assert redacted("full", history=history).history[1].content == "[REDACTED]"
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        [["X-Api-Key", "hunter2hunter2"]],
+        {"ParameterKey": "DbPassword", "ParameterValue": "hunter2hunter2"},
+    ],
+)
+def test_a_secret_beside_its_name_is_removed(result):
+    run = Store()._redact(Run(steps=[Call(tool="settings", result=result)]))
+    assert "hunter2" not in run.model_dump_json()
