@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from bdi_plugin.plugins.specs import hookimpl
     from bdi_plugin.policy import Policy
     from bdi_plugin.records.run import Run
+    from bdi_plugin.rules import Rule
     from bdi_plugin.runtime.execution.guard import idempotency_key
     from bdi_plugin.store.store import Store
     from bdi_plugin.verification.drivers import repair, verify
@@ -30,6 +31,7 @@ __all__ = [
     "PlanSyntaxError",
     "Policy",
     "Problem",
+    "Rule",
     "Run",
     "Store",
     "declare",
@@ -50,6 +52,7 @@ _MODULES = {
     "PlanSyntaxError": "errors",
     "Policy": "policy",
     "Problem": "plugins.problems",
+    "Rule": "rules",
     "Run": "records.run",
     "Store": "store.store",
     "declare": "catalog.traits",

@@ -1,14 +1,15 @@
 """Rules that a user sets without writing a plugin."""
 
-import glob
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, Self
 
-from bdi_plugin.catalog.catalog import suggest
+from bdi_plugin.catalog.catalog import Catalog, suggest
 from bdi_plugin.catalog.dialects import compile_schema
+from bdi_plugin.plans.steps import CONTROL
+from bdi_plugin.rules import ResultFacts, Rule
+from bdi_plugin.tool_names import matches as matches
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,11 +21,18 @@ class Policy:
     Args:
         allow: If given, the only tools that may be called.
         forbid: Tools that may not be called.
-        max_calls: The most calls in one run, by tool. "*" bounds them all together.
+        max_calls: The most calls, by tool. "*" bounds them all together.
         before: Pairs (A, B) of tools, where B may run only after A has run.
         bounds: By tool and parameter, a JSON Schema that the value must also meet.
         no_flow: Pairs (X, Y) of tools, where data from X's result must never reach Y.
         writes_need_plan: Whether the host model may call only read-only tools outside a plan.
+        scope: Whether `max_calls`, `before` and `no_flow` look at one "run" or the whole "thread".
+        grounded: Whether a write's ids must come from the user, a result or the tool's schema.
+        facts: By tool, the facts that a successful call establishes or, with "not", retracts, as
+            "cabin({id}, {result.cabin})". They last for the whole thread.
+        rules: Named conditions on calls, each a `Rule` or a dict of its fields.
+        log_only: The rules whose breaches are recorded but not refused. Each is a rule's name, or
+            an option such as "before".
 
     Raises:
         ValueError: A rule is malformed.
@@ -37,14 +45,19 @@ class Policy:
     bounds: Mapping[str, Mapping[str, Mapping[str, Any]]] = field(default_factory=dict)
     no_flow: Sequence[Sequence[str]] = ()
     writes_need_plan: bool = False
+    scope: Literal["run", "thread"] = "run"
+    grounded: bool = False
+    facts: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
+    rules: Sequence[Rule | Mapping[str, Any]] = ()
+    log_only: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         # A malformed rule would silently enforce nothing, so each is validated here.
-        for key in ("allow", "forbid"):
-            if isinstance(getattr(self, key), str):
+        for key, value in {"allow": self.allow or (), "forbid": self.forbid}.items():
+            if not _is_list(value) or isinstance(getattr(self, key), str):
                 raise ValueError(f"Policy.{key} takes a list of tool names")
-        for key in ("before", "no_flow"):
-            if any(isinstance(pair, str) or len(pair) != 2 for pair in getattr(self, key)):
+        for key, pairs in {"before": self.before, "no_flow": self.no_flow}.items():
+            if not (_is_list(pairs) and all(_is_list(pair) and len(pair) == 2 for pair in pairs)):
                 raise ValueError(f'Policy.{key} takes a list of pairs, as [("a", "b")]')
         counts = self.max_calls.values() if isinstance(self.max_calls, Mapping) else [None]
         if not all(isinstance(count, int) and count >= 0 for count in counts):
@@ -55,11 +68,81 @@ class Policy:
                 "Policy.bounds takes schemas by tool and parameter, "
                 'as {"refund": {"amount": {"maximum": 100}}}'
             )
+        self.result_facts.validate(self.named_rules)
         if not all(isinstance(name, str) for name in self._named()):
             raise ValueError("the tool names in a Policy must be strings")
-        if not isinstance(self.writes_need_plan, bool):
-            raise ValueError("Policy.writes_need_plan must be True or False")
+        for key in ("writes_need_plan", "grounded"):
+            if not isinstance(getattr(self, key), bool):
+                raise ValueError(f"Policy.{key} must be True or False")
+        if self.scope not in ("run", "thread"):
+            raise ValueError(f'Policy.scope is "run" or "thread", not {self.scope!r}')
         self.validators  # noqa: B018
+        self._validate_names()
+
+    def _validate_names(self) -> None:
+        names = self.rule_names
+        for name in (rule.name for rule in self.named_rules if names.count(rule.name) > 1):
+            raise ValueError(f"two rules are named `{name}`; rename one of them")
+        if not _is_list(self.log_only) or not all(isinstance(one, str) for one in self.log_only):
+            raise ValueError("Policy.log_only takes a list of rules' names")
+        for one in self.log_only:
+            if one != "*" and not any(_means(one, name) for name in names):
+                raise ValueError(
+                    f"Policy.log_only names `{one}`, which is no rule{suggest(one, names)}"
+                )
+
+    @classmethod
+    def from_dict(cls, given: Mapping[str, Any]) -> Self:
+        """Build a policy from its JSON form.
+
+        Args:
+            given: The policy's fields. The `support` that `bdi audit --suggest` adds is ignored.
+
+        Returns:
+            The policy.
+
+        Raises:
+            ValueError: A field is unknown, or a rule is malformed.
+        """
+        known = [one.name for one in fields(cls)]
+        for key in (key for key in given if key not in (*known, "support")):
+            raise ValueError(f"a policy has no field `{key}`{suggest(key, known)}")
+        return cls(**{key: given[key] for key in known if key in given})
+
+    @cached_property
+    def named_rules(self) -> list[Rule]:
+        """`rules`, with each dict made a `Rule`."""
+        if not isinstance(self.rules, list | tuple):
+            raise ValueError("Policy.rules takes a list of rules")
+        return [Rule.of(rule) for rule in self.rules]
+
+    @cached_property
+    def result_facts(self) -> ResultFacts:
+        """`facts`, parsed."""
+        return ResultFacts(self.facts)
+
+    @cached_property
+    def rule_names(self) -> list[str]:
+        """The name of every rule, as refusals, the audit and `log_only` spell it."""
+        options = ("forbid", "writes_need_plan", "grounded")
+        return [
+            *["allow"] * (self.allow is not None),
+            *(option for option in options if getattr(self, option)),
+            *(self.name_of("bounds", tool, name) for tool, name, _ in self.validators),
+            *(self.name_of("max_calls", tool) for tool in self.max_calls),
+            *(self.name_of("before", *pair) for pair in self.before),
+            *(self.name_of("no_flow", *pair) for pair in self.no_flow),
+            *(rule.name for rule in self.named_rules),
+        ]
+
+    @staticmethod
+    def name_of(option: str, *entry: str) -> str:
+        """Return the name of the rule that one entry of an option is, as "before(find, pay)"."""
+        return f"{option}({', '.join(entry)})"
+
+    def enforces(self, rule: str) -> bool:
+        """Return whether the rule with this name refuses calls, and is not only logged."""
+        return not any(_means(one, rule) for one in self.log_only)
 
     @cached_property
     def validators(self) -> list[tuple[str, str, Any]]:
@@ -80,8 +163,15 @@ class Policy:
 
     def permits(self, tool: str) -> bool:
         """Return whether `allow` and `forbid` let the tool with this name be called."""
-        allowed = self.allow is None or any(matches(tool, name) for name in self.allow)
-        return allowed and not any(matches(tool, name) for name in self.forbid)
+        unlisted = self.allow is not None and not any(matches(tool, name) for name in self.allow)
+        if unlisted and self.enforces("allow"):
+            return False
+        return not (any(matches(tool, name) for name in self.forbid) and self.enforces("forbid"))
+
+    def misnamed(self, catalog: Catalog) -> list[str]:
+        """Return a message for each tool, and each field in a fact, that a catalog lacks."""
+        paths = self.result_facts.path_faults(self.named_rules, catalog)
+        return [*self.unknown_names([*catalog.names, *CONTROL]), *dict.fromkeys(paths)]
 
     def unknown_names(self, tools: Iterable[str]) -> list[str]:
         """Find the names in the policy that match no tool, which are most likely typos.
@@ -101,14 +191,17 @@ class Policy:
 
     def _named(self) -> list[str]:
         pairs = [name for pair in (*self.before, *self.no_flow) for name in pair]
-        return [*(self.allow or ()), *self.forbid, *self.max_calls, *self.bounds, *pairs]
+        ruled = [*self.facts, *(name for rule in self.named_rules for name in rule.names)]
+        return [*(self.allow or ()), *self.forbid, *self.max_calls, *self.bounds, *pairs, *ruled]
 
 
-def matches(tool: str, pattern: str) -> bool:
-    """Return whether a tool's name matches a pattern, in which only `*` is special."""
-    if "*" not in pattern:
-        return tool == pattern
-    return fnmatchcase(tool, "*".join(map(glob.escape, pattern.split("*"))))
+def _is_list(value: object) -> bool:
+    return isinstance(value, Collection) and not isinstance(value, str)
+
+
+def _means(given: str, rule: str) -> bool:
+    """Return whether an entry of `log_only` stands for a rule."""
+    return given in ("*", rule, rule.partition("(")[0])
 
 
 _NUMERIC = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"})

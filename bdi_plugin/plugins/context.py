@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.facts import Fact, FactLiteral, fact_literals
 from bdi_plugin.limits import DEFAULT_LIMITS, Limits
+from bdi_plugin.plugins.problems import Problem
 from bdi_plugin.policy import Policy
 from bdi_plugin.records.run import Call
 from bdi_plugin.records.thread import Thread
@@ -38,6 +39,8 @@ class Context:
     """The tools whose results have been read by the model that wrote this plan or call."""
     made_up: frozenset[str] = frozenset()
     """The made-up values in the examples that the model was shown, which it should not copy."""
+    breaches: list[Problem] = field(default_factory=list)
+    """Where the policy's `bdi_before_step` lists every rule that the call breaks."""
 
     read_thread: Callable[[], Thread] | None = None
     """Builds `thread`, which most checks never need. None if there is no conversation."""

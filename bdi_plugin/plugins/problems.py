@@ -14,12 +14,14 @@ class Problem:
         step: The id of the step at fault, or None for the whole plan.
         message: The explanation. The planner reads it, so it should say what would be right.
         notice: Whether this is only a warning, which does not stop the plan from running.
+        rule: The name of the policy's rule that is broken, if one is.
     """
 
     code: str
     step: str | None
     message: str
     notice: bool = False
+    rule: str | None = None
 
     def __str__(self) -> str:
         return f"{self.step}: {self.message}" if self.step else self.message

@@ -75,6 +75,10 @@ class Call(Record):
     started: float = 0.0
     seconds: float = 0.0
     reasoning: str = ""
+    refused_by: list[str] = Field(default_factory=list)
+    """The names of the rules, or of the hook, that vetoed the call."""
+    flagged_by: list[str] = Field(default_factory=list)
+    """The names of the log-only rules that the call broke."""
 
     @property
     def succeeded(self) -> bool:
@@ -111,6 +115,7 @@ class Finding(Record):
     step: str | None = None
     message: str = ""
     tool: str | None = None
+    rule: str | None = None
 
 
 class Turn(Record):

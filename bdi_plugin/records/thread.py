@@ -42,16 +42,18 @@ class Thread:
         """The calls of every turn so far, oldest first, whether or not they succeeded."""
         return tuple(call for exchange in self.exchanges for call in exchange.calls)
 
-    def latest(self, tool: str) -> Call | None:
+    def latest(self, tool: str, **args: Any) -> Call | None:
         """Find the latest call of a tool that succeeded and reported no error.
 
         Args:
             tool: The tool's name.
+            **args: Values that the call's arguments must have had.
 
         Returns:
             The call, or None if there is none.
         """
-        return next((c for c in reversed(self.calls) if c.tool == tool and _is_good(c)), None)
+        own = (call for call in reversed(self.calls) if call.tool == tool and _is_good(call))
+        return next((c for c in own if all(c.args.get(k) == v for k, v in args.items())), None)
 
     @property
     def last_user_message(self) -> str:

@@ -22,6 +22,7 @@ TIMED_OUT = "The tool timed out"
 FAILED = "The tool failed"
 
 _TEXT_BLOCK_KEYS = {"type", "text", "id", "annotations", "extras", "meta", "_meta"}
+_NOTED_FIELDS = ("tool", "args", "started", "seconds", "refused_by", "flagged_by")
 _NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -110,7 +111,7 @@ def with_outcome(
     if message is None:
         return call.but(status="unknown", error="no result came back")
     note = {**(observed or {}), **message.response_metadata.get(NOTE, {})}
-    seen = {key: note[key] for key in ("tool", "args", "started", "seconds") if key in note}
+    seen = {key: note[key] for key in _NOTED_FIELDS if key in note}
     if message.status != "error":
         result, inexact = result_of(message, tool, note)
         if error := _reported_failure(result, message, tool, note):

@@ -12,7 +12,6 @@ from bdi_plugin.catalog.traits import Traits
 from bdi_plugin.home import Location
 from bdi_plugin.library.library import Library
 from bdi_plugin.limits import DEFAULT_LIMITS, Limits
-from bdi_plugin.plans.steps import CONTROL
 from bdi_plugin.policy import Policy
 from bdi_plugin.records.run import Privacy
 from bdi_plugin.store.store import Store
@@ -74,5 +73,4 @@ class Settings:
             for name in self.declare
             if name not in catalog
         ]
-        in_policy = self.policy.unknown_names([*catalog.names, *CONTROL]) if self.policy else []
-        return declared + in_policy
+        return declared + (self.policy.misnamed(catalog) if self.policy else [])

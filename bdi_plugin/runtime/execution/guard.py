@@ -1,11 +1,12 @@
 """Wraps every tool call with the step hooks, approval, timing and capture of its result."""
 
 import functools
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -22,11 +23,13 @@ from bdi_plugin.plans.values import as_text
 from bdi_plugin.records.run import Call
 from bdi_plugin.records.tool_results import FAILED, NOTE, TIMED_OUT, fingerprint, with_outcome
 from bdi_plugin.runtime.execution.attempts import OverdueError, attempt, holding, is_timeout
+from bdi_plugin.verification.step_hooks import Verdict
+
+log = logging.getLogger(__name__)
 
 _KEY: ContextVar[str | None] = ContextVar("bdi_idempotency_key", default=None)
 
 _CAPTURE: ContextVar[tuple[list[Any], dict[str, Any]]] = ContextVar("bdi_capture")
-Veto = Callable[[Call], str | None]
 
 
 def idempotency_key() -> str | None:
@@ -48,8 +51,8 @@ class ToolCallGuard:
     tool: Tool
     key: str
     """The call's idempotency key."""
-    before: Veto | None = None
-    after: Veto | None = None
+    before: Callable[[Call], Verdict] | None = None
+    after: Callable[[Call], str | None] | None = None
     slots: Sequence[threading.Semaphore] = ()
     edited: bool = False
     """Whether middleware or a person changed the call after it was requested."""
@@ -57,20 +60,22 @@ class ToolCallGuard:
     """The finished write that this call repeats, whose result it gets without running."""
     observe: Callable[[dict[str, Any]], None] = lambda note: None
     """Is told what was seen at the tool, because wrappers can drop that from the message."""
+    marks: dict[str, list[str]] = field(default_factory=dict)
+    """The rules that the call broke. See `Verdict.marks`."""
 
     def around(
         self, request: ToolCallRequest, handle: Callable[[ToolCallRequest], Effect]
     ) -> Work[Any]:
         """Make the call through `handle`. A veto or rejection returns an error `ToolMessage`."""
         if self.before is not None:
-            if reason := self.before(self.call):
+            if reason := self._refusal(self.call):
                 return self._reply("vetoed", f"Not run: {reason}")
             if self.first is not None:
                 return self._reply("reused", as_text(self.first.result))
             if self.tool.traits.approval and not self._approved():
                 return self._reply("rejected", "Not run: a person rejected this call.")
         if request.tool is None:
-            self.observe({})
+            self.observe(self.marks)
         else:
             request = request.override(tool=self._proxy(request.tool))
         try:
@@ -89,6 +94,15 @@ class ToolCallGuard:
                 )
         return result
 
+    def _refusal(self, call: Call) -> str | None:
+        if self.before is None:
+            return None
+        verdict = self.before(call)
+        self.marks = verdict.marks
+        for rule in self.marks.get("flagged_by", ()):
+            log.warning("A call of `%s` breaks the log-only rule `%s`", call.tool, rule)
+        return verdict.reason
+
     def _approved(self) -> bool:
         answer = interrupt({"tool": self.call.tool, "args": self.call.args, "step": self.call.step})
         return (answer.get("type") if isinstance(answer, dict) else answer) in (True, "approve")
@@ -99,7 +113,7 @@ class ToolCallGuard:
             name=self.call.tool,
             tool_call_id=self.call.id,
             status="success" if status == "reused" else "error",
-            response_metadata={NOTE: {"status": status}},
+            response_metadata={NOTE: {"status": status, **self.marks}},
         )
 
     def _failure(self, error: Exception) -> ToolMessage:
@@ -138,14 +152,14 @@ class ToolCallGuard:
         call, declared = self.call, self.tool.takes.fields
         args = {k: v for k, v in given["args"].items() if k in call.args or k in declared}
         edited = args != call.args
-        if edited and self.before and (reason := self.before(call.but(args=jsonable(args)))):
+        if edited and (reason := self._refusal(call.but(args=jsonable(args)))):
             return self._reply("vetoed", f"Not run: {reason}")
         raw: list[Any] = []
         # LangChain swallows an argument that is named `config`, so it is passed separately.
         capture = _CAPTURE.set((raw, {"config": args["config"]} if "config" in args else {}))
         tool = _capturing(tool)
         token, started, clock = _KEY.set(self.key), time.time(), time.perf_counter()
-        self.observe({})
+        self.observe(self.marks)
         try:
             if call.step is None:
                 result = yield invoking(tool, given, config)
@@ -156,7 +170,7 @@ class ToolCallGuard:
         except OverdueError as error:
             result = self._reply("timeout", f"{TIMED_OUT}: {error}. It may still take effect.")
         except Exception as error:
-            self.observe({"timed_out": is_timeout(error)})
+            self.observe({**self.marks, "timed_out": is_timeout(error)})
             raise
         finally:
             _KEY.reset(token)
@@ -164,7 +178,7 @@ class ToolCallGuard:
         raw = raw[-1:]
         if tool.response_format != "content":
             raw = [pair[0] for pair in raw if isinstance(pair, tuple) and not is_json(pair[0])]
-        seen = {"started": started, "seconds": time.perf_counter() - clock}
+        seen = {"started": started, "seconds": time.perf_counter() - clock, **self.marks}
         made = {"tool": call.tool, "args": jsonable(args)} if edited or self.edited else {}
         for message in replies_to(result, call.id):
             note = {**message.response_metadata.get(NOTE, {}), **seen, **fingerprint(message)}

@@ -37,6 +37,7 @@ from bdi_plugin.runtime.execution.reports import Made
 from bdi_plugin.runtime.schedule import Outcome, outcome_of
 from bdi_plugin.runtime.session import Session
 from bdi_plugin.runtime.steering import steering
+from bdi_plugin.verification.step_hooks import Verdict
 
 _GUARD: contextvars.ContextVar[ToolCallGuard] = contextvars.ContextVar("bdi_guard")
 
@@ -142,9 +143,7 @@ class Job:
             self._announce("step_started", step=call.step, tool=call.tool)
             if call.tool != LLM:
                 call, returned = yield from self._tool_call(call)
-            elif reason := self._admit(call):
-                call = call.but(status="vetoed", error=reason)
-            else:
+            elif (call := self._admit(call).applied_to(call)).status == "pending":
                 call, turn = yield from run_model_step(call, self.session)
         with self.lock:
             self.calls[call.id] = call
@@ -157,7 +156,8 @@ class Job:
     def _tool_call(self, call: Call) -> Work[tuple[Call, list[Any]]]:
         deps, tool = self.session.deps, self.session.catalog[call.tool]
         key, slots = key_of(self.session.run.id, call), [*deps.catalogs.slots(tool), *self.slots]
-        token = _GUARD.set(ToolCallGuard(call, tool, key, self._admit, self._review, slots))
+        guard = ToolCallGuard(call, tool, key, self._admit, self._review, slots)
+        token = _GUARD.set(guard)
         asked = {"name": call.tool, "args": call.args, "id": call.id, "type": "tool_call"}
         try:
             output = yield invoking(self.tools, tool_node_input(asked, self.session.graph_state))
@@ -173,7 +173,7 @@ class Job:
         if message is None:
             message = ToolMessage("Done", name=call.tool, tool_call_id=call.id)
             returned.append(message)
-        return with_outcome(call, message, tool), returned
+        return with_outcome(call, message, tool, guard.marks), returned
 
     def _others(self, call: Call) -> list[Call]:
         for name, future in list(self.futures.items()):
@@ -186,16 +186,16 @@ class Job:
                 self._note(future.result())
         return [other for other in self.calls.values() if other.id != call.id]
 
-    def _admit(self, call: Call) -> str | None:
-        """Return the `bdi_before_step` hooks' reason to veto a call, or else register the call."""
+    def _admit(self, call: Call) -> Verdict:
+        """Return the `bdi_before_step` hooks' verdict, and register the call if it may run."""
         # Under the lock, so that parallel steps cannot both take the last of a budget.
         with self.lock:
-            reason = self.session.deps.step_hooks.before(
+            verdict = self.session.deps.step_hooks.before(
                 call, self.session.context(calls=self._others(call))
             )
-            if reason is None:
+            if verdict.reason is None:
                 self.calls[call.id] = call
-            return reason
+            return verdict
 
     def _review(self, call: Call) -> str | None:
         with self.lock:

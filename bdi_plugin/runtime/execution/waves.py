@@ -92,8 +92,9 @@ def _run_model_steps(session: Session, calls: list[Call]) -> Work[list[Call]]:
     vetted: list[Call] = []
     for call in calls:
         context = session.context(calls=[*session.run.steps, *vetted])
-        reason = session.deps.step_hooks.before(call, context) if call.status == "pending" else None
-        vetted.append(call.but(status="vetoed", error=reason) if reason else call)
+        if call.status == "pending":
+            call = session.deps.step_hooks.before(call, context).applied_to(call)
+        vetted.append(call)
     made = yield together([run_model_step(c, session) for c in vetted if c.status == "pending"])
     for _, turn in made:
         if turn:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from bdi_hooks.checks.named_rules import is_known, rules_broken_by_call, rules_broken_by_plan
+from bdi_hooks.checks.write_ids import ungrounded_ids
 from bdi_plugin import Plan, Policy, Problem, hookimpl
 from bdi_plugin.extend import (
     CONTROL,
@@ -14,7 +17,6 @@ from bdi_plugin.extend import (
     leaves,
     matches,
     mentions,
-    references,
     set_bits,
 )
 
@@ -28,64 +30,95 @@ _DISTINCTIVE = 6
 def bdi_check(plan: Plan, context: Context) -> Iterator[Problem]:
     if (policy := context.policy) is None:
         return
-    for step in plan.steps:
-        if refusal := _forbidden(step.tool, policy):
-            yield Problem("policy_forbidden", step.id, refusal)
-        for refusal in _out_of_bounds(step.tool, step.args, policy, context):
-            yield Problem("policy_bounds", step.id, refusal)
-    yield from _budgets(plan, policy, context)
-    if plan.graph.acyclic:
-        yield from _order_problems(plan, policy, context)
-        yield from _flows(plan, policy, context)
+    for problem in _plan_problems(plan, policy, context):
+        yield _as_set(problem, policy)
 
 
 @hookimpl(tryfirst=True)
 def bdi_before_step(call: Call, context: Context) -> str | None:
-    policy = context.policy
-    return None if policy is None else next(_refusals(call, policy, context), None)
+    if (policy := context.policy) is None:
+        return None
+    found = [_as_set(problem, policy) for problem in _call_problems(call, policy, context)]
+    context.breaches.extend(found)
+    return next((problem.message for problem in found if not problem.notice), None)
 
 
-def _refusals(call: Call, policy: Policy, context: Context) -> Iterator[str]:
-    if refusal := _forbidden(call.tool, policy):
-        yield refusal
-    if policy.writes_need_plan and call.step is None and context.catalog.writes(call.tool):
-        yield f"policy: `{call.tool}` may run only as a step of a plan"
-    yield from _out_of_bounds(call.tool, call.args, policy, context)
+def _as_set(problem: Problem, policy: Policy) -> Problem:
+    """Return a problem as it is, or as a notice if its rule is only logged."""
+    return problem if policy.enforces(problem.rule or "") else replace(problem, notice=True)
+
+
+def _plan_problems(plan: Plan, policy: Policy, context: Context) -> Iterator[Problem]:
+    for step in plan.steps:
+        yield from _forbidden(step.id, step.tool, policy)
+        yield from _out_of_bounds(step.id, step.tool, step.args, policy, context)
+        if policy.grounded:
+            yield from ungrounded_ids(step.id, step.tool, step.args, context)
+    yield from _budgets(plan, policy, context)
+    if plan.graph.acyclic:
+        yield from _order_problems(plan, policy, context)
+        yield from _flows(plan, policy, context)
+        if policy.named_rules:
+            yield from rules_broken_by_plan(plan, policy, context)
+
+
+def _call_problems(call: Call, policy: Policy, context: Context) -> Iterator[Problem]:
+    step, tool = call.step, call.tool
+    yield from _forbidden(step, tool, policy)
+    if policy.writes_need_plan and step is None and context.catalog.writes(tool):
+        message = f"policy: `{tool}` may run only as a step of a plan"
+        yield Problem("policy_forbidden", step, message, rule="writes_need_plan")
+    yield from _out_of_bounds(step, tool, call.args, policy, context)
     for pattern, most in policy.max_calls.items():
-        if _counts(call.tool, pattern) and _spent(pattern, context) >= most:
-            yield _over_budget(pattern, most)
+        if _counts(tool, pattern) and _spent(pattern, context) >= most:
+            yield _over_budget(step, pattern, policy)
     for first, second in policy.before:
-        if (
-            matches(call.tool, second)
-            and not matches(call.tool, first)
-            and not _ran(first, context)
-        ):
-            yield f"policy: `{call.tool}` may run only after `{first}`"
+        if matches(tool, second) and not matches(tool, first) and not _ran(first, context):
+            message = f"policy: `{tool}` may run only after `{first}`"
+            yield Problem(
+                "policy_order", step, message, rule=Policy.name_of("before", first, second)
+            )
     for source, sink in policy.no_flow:
-        if matches(call.tool, sink) and (
+        if matches(tool, sink) and (
             _author_has_read(source, context) or _carries(call, source, context)
         ):
-            yield _leak(source, call.tool)
+            yield _leak(step, tool, source, sink)
+    if policy.grounded:
+        yield from ungrounded_ids(step, tool, call.args, context)
+    yield from rules_broken_by_call(call, policy, context)
 
 
-def _forbidden(tool: str, policy: Policy) -> str | None:
+def _in_scope(context: Context) -> Sequence[Call]:
+    """Return the calls that the policy's scope covers, including those still running."""
+    if context.policy is None or context.policy.scope == "run" or context.read_thread is None:
+        return context.calls
+    return [*context.thread.calls, *(call for call in context.calls if call.status == "pending")]
+
+
+def _forbidden(step: str | None, tool: str, policy: Policy) -> Iterator[Problem]:
     # Control steps (`bdi.*`) need not be in `allow`, but can be forbidden.
-    named = any(_counts(tool, pattern) for pattern in policy.forbid)
-    refused = named if tool in CONTROL else not policy.permits(tool)
-    return f"policy: `{tool}` may not be called" if refused else None
+    listed = policy.allow is None or any(matches(tool, name) for name in policy.allow)
+    rules = [] if listed or tool in CONTROL else ["allow"]
+    if any(_counts(tool, pattern) for pattern in policy.forbid):
+        rules.append("forbid")
+    # The message is the same for both, so it is given once, for a rule that refuses if one does.
+    for rule in sorted(rules, key=policy.enforces)[-1:]:
+        yield Problem("policy_forbidden", step, f"policy: `{tool}` may not be called", rule=rule)
 
 
 def _out_of_bounds(
-    tool: str, args: Mapping[str, Any], policy: Policy, context: Context
-) -> Iterator[str]:
+    step: str | None, tool: str, args: Mapping[str, Any], policy: Policy, context: Context
+) -> Iterator[Problem]:
     for pattern, name, validator in policy.validators:
         if not matches(tool, pattern):
             continue
         known = context.catalog.get(tool)
         value = args[name] if name in args else known.default(name) if known else None
-        if (name in args or value is not None) and not references(value):
+        if (name in args or value is not None) and is_known(value):
             for error in validator.iter_errors(value):
-                yield f"policy: `{name}` of `{tool}`: {error.message[-200:]}"
+                message = f"policy: `{name}` of `{tool}`: {error.message[-200:]}"
+                rule = Policy.name_of("bounds", pattern, name)
+                yield Problem("policy_bounds", step, message, rule=rule)
 
 
 def _counts(tool: str, pattern: str) -> bool:
@@ -93,11 +126,13 @@ def _counts(tool: str, pattern: str) -> bool:
 
 
 def _spent(pattern: str, context: Context) -> int:
-    return sum(call.attempted and _counts(call.tool, pattern) for call in context.calls)
+    return sum(call.attempted and _counts(call.tool, pattern) for call in _in_scope(context))
 
 
-def _over_budget(pattern: str, most: int) -> str:
-    return f"policy: at most {most} calls{f' of `{pattern}`' * (pattern != '*')} in one run"
+def _over_budget(step: str | None, pattern: str, policy: Policy) -> Problem:
+    calls = f"{policy.max_calls[pattern]} calls{f' of `{pattern}`' * (pattern != '*')}"
+    message = f"policy: at most {calls} in one {'run' if policy.scope == 'run' else 'conversation'}"
+    return Problem("policy_budget", step, message, rule=Policy.name_of("max_calls", pattern))
 
 
 def _budgets(plan: Plan, policy: Policy, context: Context) -> Iterator[Problem]:
@@ -112,12 +147,12 @@ def _budgets(plan: Plan, policy: Policy, context: Context) -> Iterator[Problem]:
             ):
                 count += len(step.each) if isinstance(step.each, list) else step.each is None
                 if count > most:
-                    yield Problem("policy_budget", step.id, _over_budget(pattern, most))
+                    yield _over_budget(step.id, pattern, policy)
                     break
 
 
 def _ran(pattern: str, context: Context) -> bool:
-    return any(call.status == "ok" and matches(call.tool, pattern) for call in context.calls)
+    return any(call.status == "ok" and matches(call.tool, pattern) for call in _in_scope(context))
 
 
 def _using(plan: Plan, pattern: str) -> int:
@@ -134,7 +169,8 @@ def _order_problems(plan: Plan, policy: Policy, context: Context) -> Iterator[Pr
             if not plan.graph.ancestors[index] & enough:
                 step = plan.steps[index]
                 message = f"policy: `{step.tool}` may run only after `{first}`; use _after"
-                yield Problem("policy_order", step.id, message)
+                rule = Policy.name_of("before", first, second)
+                yield Problem("policy_order", step.id, message, rule=rule)
 
 
 def _author_has_read(source: str, context: Context) -> bool:
@@ -145,8 +181,9 @@ def _author_has_read(source: str, context: Context) -> bool:
     return any(matches(tool, source) for tool in context.seen)
 
 
-def _leak(source: str, sink: str) -> str:
-    return f"policy: data from `{source}` may not reach `{sink}`"
+def _leak(step: str | None, tool: str, source: str, sink: str) -> Problem:
+    message = f"policy: data from `{source}` may not reach `{tool}`"
+    return Problem("policy_flow", step, message, rule=Policy.name_of("no_flow", source, sink))
 
 
 def _flows(plan: Plan, policy: Policy, context: Context) -> Iterator[Problem]:
@@ -156,7 +193,7 @@ def _flows(plan: Plan, policy: Policy, context: Context) -> Iterator[Problem]:
         for step in (plan.steps[index] for index in plan.graph.order):
             reached = not tainted.isdisjoint(step.inputs)
             if (reached or seen) and matches(step.tool, sink):
-                yield Problem("policy_flow", step.id, _leak(source, step.tool))
+                yield _leak(step.id, step.tool, source, sink)
             if reached or matches(step.tool, source):
                 tainted.add(step.id)
 
@@ -169,7 +206,7 @@ def _carries(call: Call, source: str, context: Context) -> bool:
     given = "\n".join(as_text(leaf) for _, leaf in leaves(call.args))
     values = (
         as_text(leaf)
-        for earlier in context.calls
+        for earlier in _in_scope(context)
         if matches(earlier.tool, source)
         for _, leaf in leaves(earlier.result)
     )
