@@ -168,10 +168,10 @@ class Policy:
             return False
         return not (any(matches(tool, name) for name in self.forbid) and self.enforces("forbid"))
 
-    def misnamed(self, catalog: Catalog) -> list[str]:
-        """Return a message for each tool, and each field in a fact, that a catalog lacks."""
+    def misnamed(self, catalog: Catalog, others: Iterable[str] = ()) -> list[str]:
+        """Return a message for each field in a fact, and each tool but `others`, that is unknown."""
         paths = self.result_facts.path_faults(self.named_rules, catalog)
-        return [*self.unknown_names([*catalog.names, *CONTROL]), *dict.fromkeys(paths)]
+        return [*self.unknown_names([*catalog.names, *others, *CONTROL]), *dict.fromkeys(paths)]
 
     def unknown_names(self, tools: Iterable[str]) -> list[str]:
         """Find the names in the policy that match no tool, which are most likely typos.

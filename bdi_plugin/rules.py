@@ -142,14 +142,14 @@ class ResultFacts:
     def after(self, calls: Iterable[Call], catalog: Catalog) -> Beliefs:
         """Return the facts that hold once the calls have taken effect, in order.
 
-        A call first retracts what it declares, and whatever the same call established before.
+        A call retracts before it establishes. A repeated look-up replaces its earlier facts.
         """
         known: Beliefs = {}
         for call in calls:
             if not (own := [one for name, one in self._stated if matches(call.tool, name)]):
                 continue
             values = {**_arguments(call.args, catalog.get(call.tool)), RESULT: call.result}
-            if call.succeeded:
+            if call.succeeded and not catalog.writes(call.tool):
                 known = {f: by for f, by in known.items() if not by.same_as(call.tool, call.args)}
             for one in sorted(own, key=lambda one: one.positive):
                 for fact in one.ground(values):

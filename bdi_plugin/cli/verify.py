@@ -1,11 +1,11 @@
 """`bdi verify`."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from typing import Annotated, Any
 
 import typer
 
-from bdi_plugin.cli.inputs import read_documents, read_tools
+from bdi_plugin.cli.inputs import read_tools
 from bdi_plugin.cli.options import HomeOption, JsonOption
 from bdi_plugin.cli.output import print_json, print_text
 from bdi_plugin.errors import BDIError
@@ -48,6 +48,7 @@ def verify(
     Example: bdi verify plan.txt --tools tools.json --repair
     """
     import bdi_plugin
+    from bdi_plugin.cli.policy_file import read_policy
     from bdi_plugin.pddl import load_pddl
     from bdi_plugin.plugins.manager import make_manager
 
@@ -64,12 +65,15 @@ def verify(
         [*(task.beliefs if task else ()), *(belief or ())],
         [*(task.goal if task else ()), *(goal or ())],
     )
+    rules, plugins = read_policy(policy) if policy else (None, [])
+    for message in rules.misnamed(facts[0]) if rules else ():
+        raise BDIError(message)
     options: dict[str, Any] = {
         "request": request,
-        "policy": _policy(policy, facts[0].names) if policy else None,
+        "policy": rules,
         "limits": limits,
         "connected": connected,
-        "plugins": list(make_manager(()).get_plugins()),
+        "plugins": [*make_manager(()).get_plugins(), *plugins],
     }
     fixed = bdi_plugin.repair(source, *facts, **options) if repair else None
     report = fixed.report if fixed else bdi_plugin.verify(source, *facts, **options)
@@ -109,18 +113,3 @@ def _limits(given: list[str]) -> Limits:
     if not all(name in known and value.isdigit() for name, value in pairs.items()):
         raise BDIError(f"--limit takes NAME=N, where NAME is one of {', '.join(known)}")
     return Limits(**{name: int(value) for name, value in pairs.items()})
-
-
-def _policy(path: str, tools: tuple[str, ...]) -> Any:
-    from bdi_plugin import Policy
-    from bdi_plugin.plans.steps import CONTROL
-
-    known = [field.name for field in fields(Policy)]
-    match read_documents(path):
-        case [dict(given)] if given.keys() <= set(known):
-            policy = Policy(**given)
-        case _:
-            raise BDIError(f"{path} must hold one JSON object with keys from: {', '.join(known)}")
-    for message in policy.unknown_names([*tools, *CONTROL]):
-        raise BDIError(message)
-    return policy

@@ -1,0 +1,1 @@
+"""Replays stored calls under a policy, and proposes rules from scored runs."""
