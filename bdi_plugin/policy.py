@@ -169,7 +169,7 @@ class Policy:
         return not (any(matches(tool, name) for name in self.forbid) and self.enforces("forbid"))
 
     def misnamed(self, catalog: Catalog, others: Iterable[str] = ()) -> list[str]:
-        """Return a message for each field in a fact, and each tool but `others`, that is unknown."""
+        """Return a message for each unknown field or tool. `others` are tools with no schema."""
         paths = self.result_facts.path_faults(self.named_rules, catalog)
         return [*self.unknown_names([*catalog.names, *others, *CONTROL]), *dict.fromkeys(paths)]
 

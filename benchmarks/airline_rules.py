@@ -77,7 +77,7 @@ def score(title: str, calls: list[Judged], rows: list[Any]) -> None:
 
 
 def live(row: dict[str, Any], specs: list[Any], policy: Policy) -> list[tuple[Any, ...]]:
-    """Run a host that acts as logged, whatever it is told, and return what the policy made of it."""
+    """Run a host that acts as logged, whatever it is told. Return its calls and their breaches."""
     said = convert_to_messages(row["messages"])
     replies = [at for at, message in enumerate(said) if message.type == "ai"]
     at, made = 0, []

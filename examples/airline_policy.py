@@ -1,19 +1,16 @@
-"""An airline's rule book as a policy. Try it on logs with `bdi audit --policy airline_policy.py`.
+"""The rule book of tau-bench's airline, whose clock stands at `NOW`, for `bdi audit --policy`."""
 
-The tools are those of tau-bench's airline, whose clock stands still at `NOW`.
-"""
-
+import re
 from collections import Counter
 from datetime import datetime, timedelta
 
 from bdi_plugin import Policy, Rule
 
 NOW = datetime(2024, 5, 15, 15)
-TODAY = NOW.date().isoformat()
 BOOK, CANCEL, GIFT = "book_reservation", "cancel_reservation", "send_certificate"
 FLIGHTS, BAGS = "update_reservation_flights", "update_reservation_baggages"
 PEOPLE, CHANGES = "update_reservation_passengers", "update_reservation_*"
-CABINS = ["basic_economy", "economy", "business"]
+CABINS, PERSON = ["basic_economy", "economy", "business"], "human|transfer|supervisor|someone"
 FREE_BAGS = {"regular": [0, 1, 2], "silver": [1, 2, 3], "gold": [2, 3, 3]}
 
 
@@ -27,9 +24,9 @@ def about_booking(check):
     """Give a check the reservation as it was last seen. The rule `look-up` asks for that."""
 
     def checked(call, thread):
-        seen = results(thread, "reservation_id")
-        own = [one for one in seen if one["reservation_id"] == call.args.get("reservation_id")]
-        return check(call.args, own[0], thread) if own else None
+        for booking in results(thread, "reservation_id"):
+            if booking["reservation_id"] == call.args.get("reservation_id"):
+                return check(call.args, booking, thread)
 
     return checked
 
@@ -38,25 +35,27 @@ def legs(trip):
     return [(flight["flight_number"], flight["date"]) for flight in trip["flights"]]
 
 
-def cancellable(args, booking, thread):
-    if any(date < TODAY for _, date in legs(booking)):
-        return "part of this trip has been flown; transfer the user to a person"
-    recent = NOW - datetime.fromisoformat(booking["created_at"]) <= timedelta(hours=24)
-    said = " ".join(turn.request for turn in thread.exchanges).lower()
-    by_airline = any(words in said for words in ("airline cancel", "ed by the airline"))
-    if not (
-        recent or by_airline or booking["cabin"] == "business" or booking["insurance"] == "yes"
-    ):
-        return "after 24 hours, an economy trip can be cancelled only if it is insured"
+def flown(trip):
+    return any(date < f"{NOW:%Y-%m-%d}" for _, date in legs(trip))
+
+
+def user_said(thread, pattern):
+    return any(re.search(pattern, turn.request, re.IGNORECASE) for turn in thread.exchanges)
+
+
+def cancellable(args, trip, thread):
+    recent = NOW - datetime.fromisoformat(trip["created_at"]) <= timedelta(hours=24)
+    if trip["cabin"] == "business" or user_said(thread, "airline (has )?cancel|ed by the airline"):
+        return None
+    if flown(trip) or not (recent or trip["insurance"] == "yes"):
+        return "an economy trip must be unflown, and either insured or booked in the last 24 hours"
 
 
 def changeable(args, booking, thread):
     if booking["cabin"] == "basic_economy" and set(legs(args)) != set(legs(booking)):
         return "a basic economy trip can change its cabin, but not its flights"
-    if args["cabin"] != booking["cabin"] and any(date < TODAY for _, date in legs(booking)):
+    if args["cabin"] != booking["cabin"] and flown(booking):
         return "part of this trip has been flown, and one cabin must apply to all of it"
-    if args["payment_id"].startswith("certificate"):
-        return "a change is paid with a gift card or a credit card"
     return route_fault({**booking, "flights": args["flights"]}, thread)
 
 
@@ -80,7 +79,9 @@ def route_fault(trip, thread):
 def bag_fault(args, trip, thread):
     for user in results(thread, "membership")[:1]:
         free = FREE_BAGS[user["membership"]][CABINS.index(trip["cabin"])] * len(trip["passengers"])
-        if args["nonfree_baggages"] != (paid := max(args["total_baggages"] - free, 0)):
+        paid = max(args["total_baggages"] - free, 0)
+        # A bag that is added later may be charged for, even within the allowance.
+        if args["nonfree_baggages"] < paid or (args["nonfree_baggages"] > paid and args is trip):
             return f"{free} bags are free, so nonfree_baggages is {paid}"
 
 
@@ -108,11 +109,17 @@ def compensable(call, thread):
     trips = [t for t in trips if member or t["insurance"] == "yes" or t["cabin"] == "business"]
     if not trips:
         return "look the trip up; only members, insured and business travellers are compensated"
-    said = " ".join(turn.request for turn in thread.exchanges).lower()
-    rebooked = thread.latest(FLIGHTS) or thread.latest(CANCEL)
-    rates = [100] * ("cancel" in said) + [50] * bool("delay" in said and rebooked)
+    if not user_said(thread, "compensat|voucher|refund|reimburs|make up for"):
+        return "give a certificate only to a user who asks to be compensated"
+    delayed = user_said(thread, "delay") and (thread.latest(FLIGHTS) or thread.latest(CANCEL))
+    rates = [100] * user_said(thread, "cancel") + [50] * bool(delayed)
     if call.args["amount"] not in [rate * len(t["passengers"]) for rate in rates for t in trips]:
         return "give 100 a head for a cancelled flight, or 50 for a delay once the trip is changed"
+
+
+def not_instead(call, thread):
+    if re.match("yes.*cancel", thread.last_user_message, re.I) and not user_said(thread, PERSON):
+        return "the user agreed to a cancellation, not a transfer; make it, or say why you cannot"
 
 
 policy = Policy(
@@ -137,6 +144,7 @@ policy = Policy(
         Rule("baggage", BAGS, check=about_booking(bags_added)),
         Rule("passengers", PEOPLE, check=about_booking(same_party)),
         Rule("compensation", GIFT, check=compensable),
+        Rule("transfer", "transfer_to_human_agents", check=not_instead),
     ],
     log_only=["confirmation"],
 )

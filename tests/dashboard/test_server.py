@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from bdi_plugin import Run, Store
-from bdi_plugin.extend import Feedback
+from bdi_plugin.extend import Call, Feedback
 
 
 def client(url, **options):
@@ -86,3 +86,17 @@ def test_search_filters_and_pages(serve, location):
         assert found("q=_") == found("q=%00'--") == found("adapter=v1") == []
         statuses = [web.get(path).status_code for path in ("/", "/runs/none", "/runs?score=odd")]
         assert statuses == [200, 404, 400]
+
+
+def test_the_overview_counts_refusals_by_rule(serve):
+    refused = Call(tool="pay", status="vetoed", error="<b>no</b>", refused_by=["<own-card>"])
+    logged = Call(tool="pay", status="ok", flagged_by=["ask"])
+    turn = {"kind": "plan", "problems": [{"code": "policy_rule", "rule": "ask"}] * 2}
+    turns = [turn, {**turn, "accepted": True}]
+    Store()._write([run := Run(status="completed", steps=[refused, refused, logged], turns=turns)])
+    with client(serve()) as web:
+        table = web.get("/").text.partition("Refusals by rule")[2]
+        assert "logged: ask" in web.get(f"/runs/{run.id}").text
+    cells = re.findall(r"<code>(.*?)</code>|<td class=\"number\">(\d+)", table)
+    assert " ".join(map("".join, cells)) == "ask 1 0 1 &lt;own-card&gt; 0 2 0"
+    assert "<b>no" not in table

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from fastapi import APIRouter, Request, Response
 
 from bdi_dashboard.figures.charts import Chart, chart
+from bdi_dashboard.figures.refusals import refusals_by_rule
 from bdi_dashboard.site import Data, page
 from bdi_dashboard.wording import duration, number, share
 from bdi_plugin import Run, Store
@@ -53,6 +54,7 @@ def overview(
         read=sum(len(one.runs) for one in slices),
         charts=_charts(slices) if total else [],
         problems=_problems(slices),
+        rules=refusals_by_rule((one.scale, one.runs) for one in slices),
     )
 
 
