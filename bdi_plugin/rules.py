@@ -10,7 +10,6 @@ from bdi_plugin.catalog.arguments import coerced
 from bdi_plugin.catalog.catalog import Catalog, suggest
 from bdi_plugin.catalog.fact_patterns import RESULT, FactPattern, Ground, matching, path_fault, show
 from bdi_plugin.catalog.facts import EQUALS
-from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.records.run import Call
 from bdi_plugin.records.thread import Thread
 from bdi_plugin.tool_names import matches
@@ -148,7 +147,7 @@ class ResultFacts:
         for call in calls:
             if not (own := [one for name, one in self._stated if matches(call.tool, name)]):
                 continue
-            values = {**_arguments(call.args, catalog.get(call.tool)), RESULT: call.result}
+            values = {**_arguments(call, catalog, own), RESULT: call.result}
             if call.succeeded and not catalog.writes(call.tool):
                 known = {f: by for f, by in known.items() if not by.same_as(call.tool, call.args)}
             for one in sorted(own, key=lambda one: one.positive):
@@ -162,7 +161,7 @@ class ResultFacts:
 
     def unmet(self, rule: Rule, call: Call, catalog: Catalog, known: Beliefs) -> str | None:
         """Say which fact that a rule requires of a call is not as it should be, or return None."""
-        values = _arguments(call.args, catalog.get(call.tool))
+        values = _arguments(call, catalog, rule.patterns)
         for one in rule.patterns:
             for fact in one.ground(values):
                 if bool(found := matching(fact, known)) == one.positive:
@@ -178,9 +177,13 @@ class ResultFacts:
         return None
 
 
-def _arguments(args: Mapping[str, Any], tool: Tool | None) -> Mapping[str, Any]:
-    """Return arguments as the tool gets them, so that "7" cannot slip past a fact about 7."""
-    return tool.completed(coerced(dict(args), tool.takes)) if tool else args
+def _arguments(call: Call, catalog: Catalog, patterns: list[FactPattern]) -> Mapping[str, Any]:
+    """Return the arguments that patterns read, converted and defaulted as the tool does."""
+    if (tool := catalog.get(call.tool)) is None:
+        return call.args
+    names = {path[0] for one in patterns for path in one.paths}
+    given = {name: call.args.get(name, tool.default(name)) for name in names}
+    return {name: coerced(value, tool.takes.at(name)) for name, value in given.items()}
 
 
 def _listed(given: Any) -> list[Any]:

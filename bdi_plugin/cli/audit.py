@@ -1,9 +1,7 @@
 """`bdi audit`."""
 
 import json
-import shutil
 import sys
-import tempfile
 from dataclasses import asdict
 from functools import partial
 from typing import IO, TYPE_CHECKING, Annotated
@@ -43,6 +41,8 @@ def audit(
     """
     if suggest == (policy is not None):
         raise BDIError("give either --policy FILE or --suggest")
+
+    import tempfile
 
     from bdi_plugin.audit.reading import conversations_in
     from bdi_plugin.audit.replay import Replay
@@ -94,7 +94,7 @@ def _print_as_json(tally: "Tally", refused: IO[str]) -> None:
     counts = {"calls": tally.calls, "rules": [asdict(count) for count in tally.rules.values()]}
     sys.stdout.write(json.dumps(counts, indent=2).removesuffix("\n}") + ',\n  "refused": [')
     refused.seek(0)
-    shutil.copyfileobj(refused, sys.stdout)
+    sys.stdout.writelines(refused)
     sys.stdout.write("\n  ]\n}\n")
 
 

@@ -31,7 +31,7 @@ def verify(
         list[str] | None, typer.Option(help="A fact that must hold at the end.")
     ] = None,
     policy: Annotated[
-        str | None, typer.Option(help="A JSON file with the fields of a Policy.")
+        str | None, typer.Option(help="A policy, in JSON or Python, as for `bdi audit`.")
     ] = None,
     connected: Annotated[
         bool, typer.Option("--connected", help="Refuse a plan whose graph is not connected.")

@@ -1,6 +1,6 @@
 """The values that checks and repairs return."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bdi_plugin.plans.plan import Plan
 
@@ -21,7 +21,7 @@ class Problem:
     step: str | None
     message: str
     notice: bool = False
-    rule: str | None = None
+    rule: str | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         return f"{self.step}: {self.message}" if self.step else self.message

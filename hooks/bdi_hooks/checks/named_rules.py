@@ -39,7 +39,8 @@ def rules_broken_by_plan(plan: Plan, policy: Policy, context: Context) -> Iterat
                 reason = _unconfirmed(rule, step.tool, context)
                 earlier = (plan.steps[at] for at in set_bits(plan.graph.ancestors[index]))
                 tools = (one.tool for one in earlier if one.id not in context.finished)
-                if not (reason or any(_may_change(tool, rule, policy) for tool in tools)):
+                open_ended = any(_may_change(tool, rule, policy) for tool in tools)
+                if rule.patterns and not (reason or open_ended):
                     args = {k: v if is_known(v) else None for k, v in step.args.items()}
                     call = Call(tool=step.tool, args=args)
                     if reason := _unmet(rule, call, policy, context, states()):
