@@ -100,9 +100,8 @@ class StepHooks:
 
 def _name_of(hook: HookImpl) -> str:
     """Name a hook by its function or, if that has the hook's own name, by its module or class."""
-    if (
-        name := getattr(hook.function, "__name__", "")
-    ).isidentifier() and name != "bdi_before_step":
+    name: str = getattr(hook.function, "__name__", "")
+    if name.isidentifier() and name != "bdi_before_step":
         return name
     plugin = hook.plugin if inspect.ismodule(hook.plugin) else type(hook.plugin)
     return plugin.__name__.rpartition(".")[2]
