@@ -83,6 +83,12 @@ def findings(found: Sequence[Problem | Edit], plan: Plan) -> list[Finding]:
     """Convert the first 100 problems or edits to the form in which a run stores them."""
     tools = {step.id: step.tool for step in plan.steps}
     return [
-        Finding(code=f.code, step=f.step, message=f.message, tool=tools.get(f.step or ""))
+        Finding(
+            code=f.code,
+            step=f.step,
+            message=f.message,
+            tool=tools.get(f.step or ""),
+            rule=getattr(f, "rule", None),
+        )
         for f in found[:100]
     ]

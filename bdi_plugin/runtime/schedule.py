@@ -48,7 +48,6 @@ class Schedule:
     run: Run
     plan: Plan
     catalog: Catalog
-    most_steps: int
     held: frozenset[str] = frozenset()
     earlier: Sequence[Call] = ()
     seen: Mapping[str, Any] = field(default_factory=dict)
@@ -156,9 +155,9 @@ class Schedule:
         items = evaluator.resolve(step.each, inputs)
         if not isinstance(items, list):
             raise UnresolvedError(f"cannot repeat over {as_text(items)[:80]!r}, which is no list")
-        if len(self.plan.steps) - 1 + fanned + len(items) > self.most_steps:
+        if len(self.plan.steps) - 1 + fanned + len(items) > self.limits.steps:
             raise UnresolvedError(
-                f"{len(items):,} items pass the limit of {self.most_steps:,} steps"
+                f"{len(items):,} items pass the limit of {self.limits.steps:,} steps"
             )
         return [(index, {**inputs, ITEM: item}) for index, item in enumerate(items)]
 

@@ -140,10 +140,10 @@ class Session:
             self.run,
             self.plan,
             self.catalog,
-            self.settings.limits.steps,
             self.state.held,
             self.state.earlier,
             {tool: call.usable for tool, call in seen.items()},
+            self.settings.limits,
         )
 
     def context(self, **changes: Any) -> Context:

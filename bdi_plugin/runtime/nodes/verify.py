@@ -22,8 +22,7 @@ def verify(session: Session) -> Literal["bdi_repair", "bdi_execute"]:
         except PlanSyntaxError as error:
             problems = [Problem("syntax", None, str(error))]
         if problems:
-            pairs = zip(findings(problems, whole), problems, strict=False)
-            session.amend_turn(draft.turn, problems=[one.but(rule=p.rule) for one, p in pairs])
+            session.amend_turn(draft.turn, problems=findings(problems, whole))
         else:
             accept(session, draft, whole)
     return REPAIR if session.state.drafts else EXECUTE
