@@ -67,7 +67,6 @@ if TYPE_CHECKING:
     from bdi_plugin.plans.values import (
         ITEM,
         SEEN,
-        Condition,
         Operation,
         Ref,
         Text,
@@ -192,7 +191,7 @@ _NAMES = {
     "plans.text_reader": "PARAMETER",
     "plans.text_writer": "write_step write_tool write_value",
     "plans.values": (
-        "ITEM SEEN Condition Operation Ref Text UnresolvedError as_text computes leaves literals "
+        "ITEM SEEN Operation Ref Text UnresolvedError as_text computes leaves literals "
         "references resolve substitute walk"
     ),
     "plugins.context": "Context",

@@ -27,7 +27,6 @@ __all__ = [
     "NOT_A_CONDITION",
     "SEEN",
     "SEEN_NAME",
-    "Condition",
     "Inexact",
     "Operation",
     "Path",
@@ -49,7 +48,6 @@ __all__ = [
     "walk",
 ]
 
-Condition = Operation
 
 NOT_A_CONDITION = (str, Text, dict, list)
 """Types that are refused as a step's condition, since their truth would not depend on results."""

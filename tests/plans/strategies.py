@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from bdi_plugin import Plan
 from bdi_plugin.plans.steps import Step
-from bdi_plugin.plans.values import COMPARISONS, ITEM, Condition, Ref, interpolate
+from bdi_plugin.plans.values import COMPARISONS, ITEM, Operation, Ref, interpolate
 
 TRICKY = ["s1.id", "$1", "{s1}", "${s1.x}", "$ref", "$text", "_after", "from", "a-b", "```", "if"]
 texts = st.text(max_size=8) | st.sampled_from(TRICKY)
@@ -31,13 +31,13 @@ def references(names):
 
 def conditions(refs):
     simple = st.builds(
-        Condition, st.sampled_from(list(COMPARISONS)), st.tuples(refs | scalars, values(refs))
+        Operation, st.sampled_from(list(COMPARISONS)), st.tuples(refs | scalars, values(refs))
     )
     return st.recursive(
         simple | refs,
         lambda inner: (
-            st.builds(Condition, st.sampled_from(["not", "len"]), st.tuples(inner))
-            | st.builds(Condition, st.sampled_from(["and", "or"]), st.tuples(inner, inner))
+            st.builds(Operation, st.sampled_from(["not", "len"]), st.tuples(inner))
+            | st.builds(Operation, st.sampled_from(["and", "or"]), st.tuples(inner, inner))
         ),
         max_leaves=3,
     )

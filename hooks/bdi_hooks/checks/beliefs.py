@@ -20,9 +20,9 @@ from bdi_plugin.extend import (
     STOPS,
     SUBGOAL,
     Action,
-    Condition,
     Context,
     FactLiteral,
+    Operation,
     Step,
     holds,
     is_open,
@@ -212,11 +212,11 @@ class _BeliefCheck:
 
 def opposed(first: object, second: object) -> bool:
     """Whether one condition is written as the negation of the other, as in an if and its else."""
-    if Condition("not", (first,)) == second or Condition("not", (second,)) == first:
+    if Operation("not", (first,)) == second or Operation("not", (second,)) == first:
         return True
     return (
-        isinstance(first, Condition)
-        and isinstance(second, Condition)
+        isinstance(first, Operation)
+        and isinstance(second, Operation)
         and first.operands == second.operands
         and {first.op, second.op} in ({"==", "!="}, {"<", ">="}, {">", "<="}, {"in", "not in"})
     )
