@@ -23,7 +23,7 @@ from bdi_plugin.runtime.dependencies import Dependencies
 from bdi_plugin.runtime.loop import SUCCESSORS, begin, run_node, run_nodes
 from bdi_plugin.runtime.nodes.record import note_handoff
 from bdi_plugin.runtime.options import Options
-from bdi_plugin.runtime.recovery import recover_steps
+from bdi_plugin.runtime.recovery import recover_steps, recovering
 from bdi_plugin.runtime.session import Session
 from bdi_plugin.runtime.state import ANSWER, PLAN, PROGRESS, RECALL, RECORD
 from bdi_plugin.runtime.user_request import read_request
@@ -167,7 +167,8 @@ class _Runner:
         messages = convert_to_messages(field(state, "messages") or [])
         recovered: list[Any] = []
         if self.node.name == RECALL and field(state, PROGRESS):
-            messages, recovered = yield from self._recover(state, messages)
+            with recovering():
+                messages, recovered = yield from self._recover(state, messages)
         session = yield from self._session(state, messages)
         session.graph_state, session.messages, session.answers = state, messages, self.answers
         session.system_prompt = self.bdi._system_prompt

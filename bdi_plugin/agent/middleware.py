@@ -37,7 +37,7 @@ from bdi_plugin.runtime.execution.waves import collect_results, ready_calls
 from bdi_plugin.runtime.loop import advance, begin, run_nodes
 from bdi_plugin.runtime.nodes.plan import skip_planning
 from bdi_plugin.runtime.options import Options
-from bdi_plugin.runtime.recovery import recover_wave
+from bdi_plugin.runtime.recovery import recover_wave, recovering
 from bdi_plugin.runtime.savings import Savings
 from bdi_plugin.runtime.schedule import SETTLED
 from bdi_plugin.runtime.session import Session
@@ -148,11 +148,11 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         self._new_ids[run_id] = run_id
         update: dict[str, Any] = {RUN_ID: run_id, PROGRESS: None}
         if (saved := state.get(PROGRESS)) not in (None, _OFF, _FINISHED):
-            left = Session(
-                self._deps, parse_state(saved, state["messages"]), self._tools.everything
-            )
-            left.messages = state["messages"]
-            update |= yield from recover_wave(left)
+            with recovering():
+                progress = parse_state(saved, state["messages"])
+                left = Session(self._deps, progress, self._tools.everything)
+                left.messages = state["messages"]
+                update |= yield from recover_wave(left)
         return update
 
     def _model_call(

@@ -60,7 +60,7 @@ def call_tool(
         yield from _hand_off(session, call, leaving.args[0])
         raise
     except GraphInterrupt:
-        yield from write_snapshot(session, "waiting")
+        yield from write_snapshot(_with_results(session), "waiting")
         raise
     except GraphBubbleUp:
         raise
@@ -77,11 +77,21 @@ def call_tool(
     if isinstance(result, Command) and result.graph == Command.PARENT:
         yield from _hand_off(session, call, result)
     else:
-        deps.returned.setdefault(session.run.id, []).extend(replies_to(result, call.id))
-        # A stream can be closed between two nodes, where nothing of ours runs.
-        if not tool.traits.read_only and time.time() - session.run.created > _YOUNG_SECONDS:
-            yield from write_snapshot(_with_results(session), "running")
+        yield from _keep(session, list(replies_to(result, call.id)))
     return result
+
+
+def _keep(session: Session, replies: list[ToolMessage]) -> Work[None]:
+    """Note a call's result, and store the run if that ends a wave with a write in it.
+
+    A stream can be closed before the next node, and then nothing of ours runs again.
+    """
+    returned = session.deps.returned.setdefault(session.run.id, [])
+    returned += replies
+    wave = [call.tool for call in session.run.steps if call.status == "pending"]
+    ended = len(returned) >= len(wave) and any(map(session.catalog.writes, wave))
+    if ended and time.time() - session.run.created > _YOUNG_SECONDS:
+        yield from write_snapshot(_with_results(session), "running")
 
 
 def _guard(session: Session, call: Call, tool: Tool, at: int) -> ToolCallGuard:

@@ -4,8 +4,10 @@ LangGraph saves each finished task, but discards those of an unfinished step on 
 them, the thread would not show a write that was made, and a model would ask for it again.
 """
 
+import logging
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
@@ -26,8 +28,19 @@ from bdi_plugin.runtime.session import Session
 from bdi_plugin.runtime.snapshots import INTERRUPTED, NO_RESULT, write_interrupted
 from bdi_plugin.runtime.state import EXECUTE
 
+log = logging.getLogger(__name__)
+
 _RECENT_CHECKPOINTS = 8
 _STORE_SECONDS = 0.3
+
+
+@contextmanager
+def recovering() -> Iterator[None]:
+    """Log a failure to recover the last run, which must not stop the next."""
+    try:
+        yield
+    except Exception:
+        log.warning("The calls of the thread's cancelled run cannot be recovered", exc_info=True)
 
 
 def recover_wave(session: Session) -> Work[dict[str, Any]]:

@@ -252,3 +252,10 @@ def test_a_write_is_stored_though_the_stream_is_closed_straight_after_it(shop):
     stream.close()
     [run] = Store().runs()
     assert [(call.tool, call.status) for call in run.steps] == [(name, "ok") for name in CHAIN]
+
+
+def test_a_saved_state_that_cannot_be_read_does_not_stop_the_next_request(agent, shop):
+    made = agent(["pass", PLAN], shop.tools, checkpointer=InMemorySaver())
+    made(thread_id="t")
+    made.graph.update_state({"configurable": {"thread_id": "t"}}, {"bdi_progress": "zstd:?"})
+    assert made(thread_id="t").status == "completed" and shop.called == CHAIN
