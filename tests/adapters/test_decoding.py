@@ -6,6 +6,7 @@ from transformers import AutoModelForCausalLM
 
 from bdi_adapters.backend import Request, Weights
 from bdi_adapters.decoding.cursor import Cursor
+from bdi_adapters.decoding.drafting import Drafter
 from bdi_adapters.decoding.engine import Engine
 from bdi_adapters.grammar import GrammarState, in_schema_order
 from bdi_plugin import Catalog, Plan, verify
@@ -72,7 +73,7 @@ def test_drafts_change_nothing_but_the_number_of_passes(tiny, shop, constrained)
 
 
 def test_a_draft_takes_its_shape_from_past_plans_and_its_values_from_the_request(engine):
-    drafter = type(engine._drafter)()
+    drafter = Drafter()
     drafter.learn(PLAN)
     assert "s1 =" + drafter.draft("Pay bo@x.org back", "s1 =", 0.01) == PLAN.replace(
         "ana@acme.com", "bo@x.org"

@@ -1,4 +1,4 @@
-"""Attention over a ragged batch, plugged into transformers' attention interface.
+"""Attention over a ragged batch.
 
 The model sees one flat row of tokens, so its linear layers do no work on padding. Only attention
 knows which sequence a token belongs to. A prefix that sequences share is stored and read once.
@@ -6,12 +6,10 @@ knows which sequence a token belongs to. A prefix that sequences share is stored
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import accumulate, pairwise
 
 import torch
-from transformers import AttentionInterface
-
-NAME = "bdi_ragged"
+from torch.nn.functional import scaled_dot_product_attention
 
 
 class Cache:
@@ -19,6 +17,8 @@ class Cache:
 
     def __init__(self) -> None:
         self.prefix: list[int] = []
+        self.namespace = ""
+        """The tenant whose prompt the prefix came from. No other may use it."""
         self.shared: dict[int, torch.Tensor] = {}  # [key or value, head, position, dim]
         self.own: dict[int, torch.Tensor] = {}  # [key or value, row, head, position, dim]
 
@@ -67,7 +67,8 @@ class Pass:
     def __init__(
         self, cache: Cache, first_row: int, spans: Sequence[SequenceSpan], device: torch.device
     ) -> None:
-        self.cache = cache
+        self.cache, self.spans = cache, spans
+        self.starts = [0, *accumulate(len(span.tokens) for span in spans)]
         self.rows = slice(first_row, first_row + len(spans))
         self.width = max(len(span.tokens) for span in spans)
         self.length = max(span.cached + len(span.tokens) for span in spans)
@@ -79,7 +80,23 @@ class Pass:
         self.slot = self.cached[self.row] + self.at
         self.tokens = torch.tensor([[t for span in spans for t in span.tokens]], device=device)
         self.positions = (self.shared[self.row] + self.slot)[None]
+        # On a CPU, padding costs more than a call for each row. A shared prefix is read only once.
+        self.row_by_row = len(spans) == 1 or (device.type == "cpu" and not self.prefix)
         self._masks: dict[int | None, torch.Tensor] = {}
+        self._biases: dict[int | None, list[torch.Tensor]] = {}
+
+    def biases(self, window: int | None, group: int, dtype: torch.dtype) -> list[torch.Tensor]:
+        """Return each row's additive mask, with a line for each query of a group of heads."""
+        if window not in self._biases:
+            hidden = self.hidden(window)[:, 0, 0]
+            bias = torch.zeros_like(hidden, dtype=dtype).masked_fill_(hidden, -torch.inf)
+            self._biases[window] = [
+                bias[
+                    row, : len(span.tokens), : span.shared + span.cached + len(span.tokens)
+                ].repeat_interleave(group, 0)
+                for row, span in enumerate(self.spans)
+            ]
+        return self._biases[window]
 
     def hidden(self, window: int | None) -> torch.Tensor:
         """Return the mask of keys hidden from each query, as [row, 1, 1, query, key position].
@@ -110,36 +127,59 @@ class Pass:
 
 
 def attend(
-    module: Any,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attention_mask: None,
-    *,
     ragged: Pass,
-    scaling: float | None = None,
-    sliding_window: int | None = None,
+    layer: int,
+    queries: torch.Tensor,
+    keys_and_values: torch.Tensor,
+    window: int | None,
     softcap: float | None = None,
-    **_: Any,
-) -> tuple[torch.Tensor, None]:
-    """Compute ragged attention, from [1, head, token, dim] inputs to [1, token, head, dim]."""
-    heads, dim = key.shape[1], key.shape[3]
-    group, rows = query.shape[1] // heads, ragged.rows.stop - ragged.rows.start
-    own = ragged.cache.reserve(module.layer_idx, ragged.rows.stop, ragged.length, key[0])
-    own = own[:, ragged.rows, :, : ragged.length]
-    if rows == 1 and not softcap:
-        own[:, 0, :, ragged.length - ragged.width :] = torch.cat([key, value])
-        if ragged.prefix:
-            own = torch.cat(
-                [ragged.cache.shared[module.layer_idx][:, None, :, : ragged.prefix], own], 3
-            )
-        alone = torch.nn.functional.scaled_dot_product_attention(
-            query, own[0], own[1], ~ragged.hidden(sliding_window)[0], scale=scaling, enable_gqa=True
-        )
-        return alone.transpose(1, 2), None
-    own[:, ragged.row, :, ragged.slot] = torch.cat([key, value]).permute(2, 0, 1, 3)
+) -> torch.Tensor:
+    """Cache a layer's new keys and values, and return its attention output as [token, features].
 
-    flat = query[0].transpose(0, 1) * (scaling or dim**-0.5)
+    `queries` are [token, head, dim], and are already scaled. `keys_and_values` are
+    [token, key or value, head, dim].
+    """
+    like = keys_and_values[:, 0].transpose(0, 1)
+    own = ragged.cache.reserve(layer, ragged.rows.stop, ragged.length, like)[:, ragged.rows]
+    if len(ragged.spans) == 1:
+        own[:, 0, :, ragged.length - ragged.width : ragged.length] = keys_and_values.permute(
+            1, 2, 0, 3
+        )
+    else:
+        own[:, ragged.row, :, ragged.slot] = keys_and_values
+    if ragged.row_by_row and not softcap:
+        return _row_by_row(ragged, layer, queries, own, window)
+    return _padded(ragged, layer, queries, own[:, :, :, : ragged.length], window, softcap)
+
+
+def _row_by_row(
+    ragged: Pass, layer: int, queries: torch.Tensor, own: torch.Tensor, window: int | None
+) -> torch.Tensor:
+    tokens, heads, dim = len(queries), own.shape[2], own.shape[4]
+    group, outputs = queries.shape[1] // heads, []
+    # The heads that share a key become further queries of one head.
+    grouped = queries.view(tokens, heads, -1).transpose(0, 1).reshape(1, heads, -1, dim)
+    biases = ragged.biases(window, group, queries.dtype)
+    for row, (start, end) in enumerate(pairwise(ragged.starts)):
+        known = own[:, row : row + 1, :, : ragged.spans[row].cached + end - start]
+        if ragged.prefix:
+            known = torch.cat([ragged.cache.shared[layer][:, None, :, : ragged.prefix], known], 3)
+        asking = grouped[:, :, start * group : end * group]
+        outputs.append(scaled_dot_product_attention(asking, *known, biases[row], scale=1))
+    output = outputs[0] if len(outputs) == 1 else torch.cat(outputs, 2)
+    return output.reshape(heads, tokens, -1).transpose(0, 1).reshape(tokens, -1)
+
+
+def _padded(
+    ragged: Pass,
+    layer: int,
+    flat: torch.Tensor,
+    own: torch.Tensor,
+    window: int | None,
+    softcap: float | None,
+) -> torch.Tensor:
+    _, rows, heads, _, dim = own.shape
+    group = flat.shape[1] // heads
     even = len(flat) == rows * ragged.width
     if not even:
         padded = flat.new_zeros(rows, ragged.width, heads * group, dim)
@@ -150,21 +190,21 @@ def attend(
 
     scores = queries @ own[0].transpose(2, 3)
     if ragged.prefix:
-        shared = ragged.cache.shared[module.layer_idx][:, :, : ragged.prefix]
+        shared = ragged.cache.shared[layer][:, :, : ragged.prefix]
         scores = torch.cat([_across_rows(queries, shared[0].transpose(1, 2)), scores], dim=3)
     if softcap:
         scores = torch.tanh(scores / softcap) * softcap
     scores.view(rows, heads, group, ragged.width, -1).masked_fill_(
-        ragged.hidden(sliding_window), torch.finfo(scores.dtype).min
+        ragged.hidden(window), torch.finfo(scores.dtype).min
     )
-    weights = scores.softmax(3, dtype=torch.float32).to(query.dtype)
+    weights = scores.softmax(3, dtype=torch.float32).to(flat.dtype)
     output = weights[..., ragged.prefix :] @ own[1]
     if ragged.prefix:
         output += _across_rows(weights[..., : ragged.prefix], shared[1])
 
     output = output.view(rows, heads * group, ragged.width, dim).transpose(1, 2)
     output = output if even else output[ragged.row, ragged.at]
-    return output.reshape(1, -1, heads * group, dim), None
+    return output.reshape(-1, heads * group * dim)
 
 
 def _across_rows(each: torch.Tensor, shared: torch.Tensor) -> torch.Tensor:
@@ -172,6 +212,3 @@ def _across_rows(each: torch.Tensor, shared: torch.Tensor) -> torch.Tensor:
     rows, heads, m, n = each.shape
     product = each.transpose(0, 1).reshape(heads, rows * m, n) @ shared
     return product.view(heads, rows, m, -1).transpose(0, 1)
-
-
-AttentionInterface.register(NAME, attend)

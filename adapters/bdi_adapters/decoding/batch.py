@@ -8,17 +8,20 @@ import torch
 from bdi_adapters.decoding.attention import Cache, Pass, SequenceSpan
 from bdi_adapters.decoding.generation import Generation
 from bdi_adapters.decoding.kept import KeptPrefixes
+from bdi_adapters.decoding.ragged_model import RaggedModel
 from bdi_adapters.tokens import common_length
 from bdi_plugin.extend import BDIError
 
 _PREFILL_TOKENS = 512
-_SHORT_PROMPT, _FEW = 128, 6
+_SHORT_PROMPT = 128
+# A CPU pads nothing, so there a longer row does not slow the other rows of its pass.
+_FEW = {"cpu": 96}
 
 
 class Batch:
     """The sequences being decoded. `active[i]` owns row `i` of the cache. Not thread-safe."""
 
-    def __init__(self, model: Any, kept_bytes: int = 0) -> None:
+    def __init__(self, model: RaggedModel, kept_bytes: int = 0) -> None:
         self.model = model
         self.kept = KeptPrefixes(kept_bytes)
         self.cache = Cache()
@@ -27,14 +30,15 @@ class Batch:
     @torch.inference_mode()
     def add(self, sequences: list[Generation]) -> None:
         """Add sequences to the batch, and prefill each distinct prompt up to its last token."""
-        if fresh := [sequence for sequence in sequences if sequence.owner is None]:
+        if fresh := [sequence for sequence in sequences if not sequence.is_line]:
             self._begin(fresh)
-        self._resume([sequence for sequence in sequences if sequence.owner is not None])
+        self._resume([sequence for sequence in sequences if sequence.is_line])
 
     def _resume(self, sequences: list[Generation]) -> None:
-        """Prefill transcripts from their owners' cached prefixes, those with most to read first."""
+        """Prefill transcripts after their cached prefixes, those with most to read first."""
         alone, first, spans = not self.active and len(sequences) == 1, len(self.active), []
-        found = [(s, *self.kept.longest(s.owner or "", s.prompt[:-1])) for s in sequences]
+        few = _FEW.get(self.model.device.type, 6)
+        found = [(s, *self.kept.longest(s.namespace, s.prompt[:-1])) for s in sequences]
         for sequence, known, layers in sorted(found, key=lambda f: f[1] - len(f[0].prompt)):
             opening, row = sequence.prompt[:-1], len(self.active)
             for index, layer in layers.items() if known else ():
@@ -43,7 +47,7 @@ class Batch:
             sequence.skip_forced()
             self.active.append(sequence)
             # A few new tokens are read in the same pass as the first choice.
-            sequence.cached = known if alone or len(opening) - known <= _FEW else len(opening)
+            sequence.cached = known if alone or len(opening) - known <= few else len(opening)
             if sequence.cached > known:
                 spans.append(SequenceSpan(0, known, opening[known:]))
             if sum(len(span.tokens) for span in spans) >= _PREFILL_TOKENS:
@@ -54,21 +58,25 @@ class Batch:
     def _begin(self, sequences: list[Generation]) -> None:
         """Prefill chat prompts after the shared prefix. Equal prompts copy one cache row."""
         opening, idle = sequences[0].prompt[:-1], not self.active
+        if idle and self.cache.namespace != sequences[0].namespace:
+            self.cache.prefix, self.cache.namespace = [], sequences[0].namespace
         known = common_length(self.cache.prefix, opening)
         if idle and (not known or len(opening) - known > _SHORT_PROMPT):
             self._share(opening)
         for sequence in sequences:
-            sequence.shared = common_length(self.cache.prefix, sequence.prompt[:-1])
+            if sequence.namespace == self.cache.namespace:
+                sequence.shared = common_length(self.cache.prefix, sequence.prompt[:-1])
             sequence.skip_forced()
         if idle and len(sequences) == 1:
             # What is left of its prompt is read in the same pass as its first draft.
             self.active += sequences
             return
-        rows = {tuple(sequence.prompt): row for row, sequence in enumerate(self.active)}
+        rows = {(one.namespace, *one.prompt): row for row, one in enumerate(self.active)}
         first, spans, twins = len(self.active), list[SequenceSpan](), []
         for sequence in sequences:
             sequence.cached = len(sequence.prompt) - 1 - sequence.shared
-            if rows.setdefault(tuple(sequence.prompt), len(self.active)) < len(self.active):
+            same = (sequence.namespace, *sequence.prompt)
+            if rows.setdefault(same, len(self.active)) < len(self.active):
                 twins.append(sequence)
                 continue
             spans.append(SequenceSpan(sequence.shared, 0, sequence.prompt[sequence.shared : -1]))
@@ -78,7 +86,8 @@ class Batch:
                 first, spans = len(self.active), []
         self._forward(first, spans)
         for sequence in twins:
-            self.cache.copy(rows[tuple(sequence.prompt)], len(self.active), sequence.cached)
+            source = rows[(sequence.namespace, *sequence.prompt)]
+            self.cache.copy(source, len(self.active), sequence.cached)
             self.active.append(sequence)
 
     def _share(self, tokens: list[int]) -> None:
@@ -120,15 +129,17 @@ class Batch:
         return self._release()
 
     def _release(self) -> list[Generation]:
-        """Remove and return the finished sequences, caching the prefixes of those with an owner."""
+        """Remove and return the finished sequences, caching the prefixes of transcripts."""
         finished = []
         for row in reversed(range(len(self.active))):
             if self.active[row].finish:
                 finished.append(done := self.active[row])
-                if done.owner is not None and not done.error:
+                if done.is_line and not done.error:
                     own = self.cache.own.items()
                     layers = {at: layer[:, row, :, : done.cached].clone() for at, layer in own}
-                    self.kept.keep(done.owner, (done.prompt + done.tokens)[: done.cached], layers)
+                    self.kept.keep(
+                        done.namespace, (done.prompt + done.tokens)[: done.cached], layers
+                    )
                 last = self.active.pop()
                 if row < len(self.active):
                     self.cache.copy(len(self.active), row, last.cached)
@@ -143,9 +154,4 @@ class Batch:
         """Run a forward pass. Return the logits at the flat positions in `keep`, if it is given."""
         if not any(span.tokens for span in spans):
             return None
-        ragged = Pass(self.cache, first_row, spans, self.model.device)
-        given = {"input_ids": ragged.tokens, "position_ids": ragged.positions, "ragged": ragged}
-        if keep is None:
-            return self.model.base_model(**given, use_cache=False)
-        wanted = torch.tensor(keep, device=self.model.device)
-        return self.model(**given, use_cache=False, logits_to_keep=wanted).logits[0]
+        return self.model(Pass(self.cache, first_row, spans, self.model.device), keep or [])

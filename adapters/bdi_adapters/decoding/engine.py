@@ -12,22 +12,18 @@ from itertools import islice
 import torch
 
 from bdi_adapters.backend import Completion, Request, Weights
-from bdi_adapters.decoding.batch import Batch
+from bdi_adapters.decoding.architecture import context_of
 from bdi_adapters.decoding.cursor import Cursor, Grammars
 from bdi_adapters.decoding.drafting import Drafter
 from bdi_adapters.decoding.generation import Generation
 from bdi_adapters.decoding.line_drafting import LineDrafter
-from bdi_adapters.decoding.weights import (
-    context_of,
-    default_device,
-    load_merged,
-    prepare,
-    release_memory,
-)
+from bdi_adapters.decoding.paths import load_for_decoding
+from bdi_adapters.decoding.weights import default_device, release_memory
 from bdi_adapters.tokens import Tokens, tokens_of
 from bdi_plugin.extend import BDIError
 
 _MOST_AT_ONCE = 64
+_MOST_DRAFTERS = 16
 _GATHER_SECONDS = 0.003
 # The fixed cost of a forward pass, measured in tokens and split among the batch's sequences.
 # A token is worth drafting if its probability of being accepted exceeds its share of the cost.
@@ -51,8 +47,10 @@ class Engine:
         cache_megabytes: The size limit of the KV cache that is kept for recent transcripts.
 
     Raises:
-        BDIError: The model cannot be loaded, or its architecture is not supported.
+        BDIError: The model cannot be loaded.
     """
+
+    _fuse = True
 
     def __init__(
         self,
@@ -64,16 +62,18 @@ class Engine:
     ) -> None:
         self.tokens = tokens_of(weights.base, weights.revision)
         device = device or default_device()
-        model = prepare(load_merged(weights.base, weights.adapter, device, weights.revision))
+        self._model = model = load_for_decoding(weights, device, fuse=self._fuse)
         release_memory()
         ends = model.generation_config.eos_token_id
         stops = {self.tokens.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self._stops = frozenset(stops - {None})
-        self._grammars = _grammars(self.tokens, model.config.vocab_size, self._stops)
-        self._drafter = Drafter() if drafts else None
-        self._pass_cost = _PASS_COST.get(model.device.type, _PASS_COST["cuda"])
-        self._batch = Batch(model, cache_megabytes * 2**20)
-        self._context = context_of(model)
+        size = model.config.get_text_config().vocab_size
+        self._grammars = _grammars(self.tokens, size, self._stops)
+        self._drafts = drafts
+        self._plan_drafter = lru_cache(_MOST_DRAFTERS)(lambda namespace: Drafter())
+        self._pass_cost = _PASS_COST.get(torch.device(device).type, _PASS_COST["cuda"])
+        self._kept_bytes, self._context = cache_megabytes * 2**20, context_of(model.config)
+        self._batch = model.new_batch(self._kept_bytes)
         self._waiting: dict[Hashable, Generation] = {}
         self._futures: dict[Generation, Future[Completion]] = {}
         self._lock = threading.Lock()
@@ -116,21 +116,18 @@ class Engine:
         seed = int(torch.randint(2**62, ())) if request.seed is None else request.seed
         most = min(request.max_tokens, self._context - len(prompt))
         cursor = Cursor(self._grammars, request.language) if request.language else None
-        if not request.chat:
-            stops, rng = self._stops | self.tokens.line_ends, random.Random(seed)
-            return Generation(
-                prompt, most, stops, request.temperature, cursor, rng=rng, owner=request.namespace
-            )
         return Generation(
             prompt,
             most,
-            self._stops,
+            self._stops if request.chat else self._stops | self.tokens.line_ends,
             request.temperature,
             cursor,
-            request.chat[-1]["content"],
+            request.chat[-1]["content"] if request.chat else "",
             request.opening,
             request.one_step,
             random.Random(seed),
+            request.namespace,
+            is_line=not request.chat,
         )
 
     def _work(self) -> None:
@@ -153,7 +150,7 @@ class Engine:
                     lost = self._futures.keys() - {s for w in waiting for s in (w, *w.twins)}
                 for sequence in lost:
                     self._futures.pop(sequence).set_exception(error)
-                self._batch = Batch(self._batch.model, self._batch.kept.most_bytes)
+                self._batch = self._model.new_batch(self._kept_bytes)
 
     @cached_property
     def _line_drafter(self) -> LineDrafter:
@@ -161,24 +158,25 @@ class Engine:
 
     def _guess(self, sequence: Generation) -> list[int]:
         """Draft the sequence's next tokens for speculative decoding."""
-        if self._drafter is None:
+        if not self._drafts:
             return []
         least = 1 / (1 + self._pass_cost / len(self._batch.active))
-        if sequence.owner is not None:
+        if sequence.is_line:
             return self._line_drafter.draft(sequence, least)
         written = self.tokens.text(sequence.tokens)
-        draft = self._drafter.draft(sequence.request, sequence.opening + written, least)
+        drafter = self._plan_drafter(sequence.namespace)
+        draft = drafter.draft(sequence.request, sequence.opening + written, least)
         # The last token is dropped, because it might merge with the text that follows it.
         guess, count = self.tokens.encode(written + draft)[:-1], len(sequence.tokens)
         return guess[count:] if guess[:count] == sequence.tokens else []
 
     def _deliver(self, done: Generation) -> None:
         text, cut_off = self.tokens.text(done.tokens), done.finish == "length"
-        if self._drafter and not (cut_off or done.error):
-            if done.owner is None:
-                self._drafter.learn(done.opening + text)
-            else:
+        if self._drafts and not (cut_off or done.error):
+            if done.is_line:
                 self._line_drafter.learn(done)
+            else:
+                self._plan_drafter(done.namespace).learn(done.opening + text)
         confidence = math.exp(done.free_logprob)
         made = Completion(text, done.tokens, done.logprobs, confidence, len(done.prompt), cut_off)
         for future in map(self._futures.pop, (done, *done.twins)):

@@ -9,6 +9,8 @@ import torch
 
 from bdi_adapters.decoding.cursor import Cursor
 
+_CERTAIN = -1e-3
+
 
 @dataclass(eq=False)
 class Generation:
@@ -28,8 +30,10 @@ class Generation:
     opening: str = ""
     one_step: bool = False
     rng: random.Random = field(default_factory=random.Random)
-    owner: str | None = None
-    """A transcript's namespace. If set, the KV cache is kept for that owner's later sequences."""
+    namespace: str = ""
+    """The tenant. No cache entry or draft of one tenant serves another."""
+    is_line: bool = False
+    """Whether this is a line of a transcript, whose KV cache is kept for the next line."""
     twins: list["Generation"] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
@@ -87,7 +91,7 @@ class Generation:
 
     def _choose(self, logits: torch.Tensor, parted: list["Generation"]) -> int:
         free = logprobs = logits.float().log_softmax(0)
-        if self.cursor is not None:
+        if self.cursor is not None and not self._is_certain(free):
             logprobs = free.masked_fill(self.cursor.forbidden().to(free.device), -torch.inf)
             logprobs = logprobs.log_softmax(0)
         family, by_token = [self, *self.twins], defaultdict(list)
@@ -103,6 +107,13 @@ class Generation:
             head._append(token, float(logprobs[token]))
             head.skip_forced()
         return token
+
+    def _is_certain(self, free: torch.Tensor) -> bool:
+        """Whether greedy decoding takes a token so likely that the mask would change nothing."""
+        if self.temperature or self.cursor is None:
+            return False
+        logprob, token = free.max(0)
+        return float(logprob) > _CERTAIN and self.cursor.allows(int(token))
 
     def _draw(self, logprobs: torch.Tensor, family: list["Generation"]) -> list[int]:
         if not self.temperature:

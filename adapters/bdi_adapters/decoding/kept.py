@@ -9,7 +9,7 @@ from bdi_adapters.tokens import common_length
 
 @dataclass(eq=False)
 class _Entry:
-    owner: str
+    namespace: str
     tokens: list[int]
     layers: dict[int, torch.Tensor]  # [key or value, head, position, dim]
 
@@ -19,24 +19,24 @@ class _Entry:
 
 
 class KeptPrefixes:
-    """An LRU cache of finished sequences' keys and values. Owners never share entries."""
+    """An LRU cache of finished sequences' keys and values. Tenants never share entries."""
 
     def __init__(self, most_bytes: int) -> None:
         self.most_bytes = most_bytes
         self._sizes: dict[_Entry, int] = {}
 
-    def longest(self, owner: str, tokens: list[int]) -> tuple[int, dict[int, torch.Tensor]]:
+    def longest(self, namespace: str, tokens: list[int]) -> tuple[int, dict[int, torch.Tensor]]:
         """Return the length of the longest cached prefix of `tokens`, and its entry's layers."""
-        own = (entry for entry in self._sizes if entry.owner == owner)
+        own = (entry for entry in self._sizes if entry.namespace == namespace)
         found = [(common_length(entry.tokens, tokens), entry.layers) for entry in own]
         return max(found, key=lambda pair: pair[0], default=(0, {}))
 
-    def keep(self, owner: str, tokens: list[int], layers: dict[int, torch.Tensor]) -> None:
-        """Cache a sequence, replacing any of the owner's entries that are prefixes of it."""
+    def keep(self, namespace: str, tokens: list[int], layers: dict[int, torch.Tensor]) -> None:
+        """Cache a sequence, replacing any of the tenant's entries that are prefixes of it."""
         for old in list(self._sizes):
-            if old.owner == owner and tokens[: len(old.tokens)] == old.tokens:
+            if old.namespace == namespace and tokens[: len(old.tokens)] == old.tokens:
                 del self._sizes[old]
-        entry = _Entry(owner, tokens, layers)
+        entry = _Entry(namespace, tokens, layers)
         self._sizes[entry] = entry.size
         while sum(self._sizes.values()) > self.most_bytes:
             del self._sizes[next(iter(self._sizes))]

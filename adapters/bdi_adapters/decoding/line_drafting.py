@@ -11,7 +11,7 @@ _COPY_PROBABILITY = 0.6
 
 
 class LineDrafter:
-    """Drafts from an n-gram model of the same owner's past lines, or copies from the transcript."""
+    """Drafts from an n-gram model of the tenant's past lines, or copies from the transcript."""
 
     def __init__(self, line_ends: frozenset[int]) -> None:
         self.line_ends = line_ends
@@ -22,7 +22,7 @@ class LineDrafter:
             self.following.clear()
         heads = self._heads(done.prompt)
         for at, token in enumerate(done.tokens):
-            for context in _contexts(done.owner, heads, done.tokens[:at]):
+            for context in _contexts(done.namespace, heads, done.tokens[:at]):
                 self.following[context][token] += 1
 
     def draft(self, sequence: Generation, least: float) -> list[int]:
@@ -49,7 +49,7 @@ class LineDrafter:
         self, sequence: Generation, heads: tuple[int, ...], line: list[int]
     ) -> Iterator[tuple[int, float]]:
         """Yield the tokens that may come next, each with a rough probability."""
-        contexts = _contexts(sequence.owner, heads, line)
+        contexts = _contexts(sequence.namespace, heads, line)
         seen = next((self.following[c] for c in contexts if c in self.following), Counter())
         # Tokens from the last message or view are the likeliest values.
         recent = set(sequence.prompt[-64:])
@@ -68,10 +68,10 @@ class LineDrafter:
         return tuple([token for before, token in pairs if before in self.line_ends][-3:])
 
 
-def _contexts(owner: str | None, heads: tuple[int, ...], line: list[int]) -> list[Hashable]:
+def _contexts(namespace: str, heads: tuple[int, ...], line: list[int]) -> list[Hashable]:
     """Return the n-gram contexts of the next token, the most specific first."""
     return [
-        (owner, heads, *line),
-        (owner, heads[-1:], *line),
-        *((owner, size, *line[-size:]) for size in (4, 2, 1) if line),
+        (namespace, heads, *line),
+        (namespace, heads[-1:], *line),
+        *((namespace, size, *line[-size:]) for size in (4, 2, 1) if line),
     ]

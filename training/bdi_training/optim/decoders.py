@@ -10,7 +10,6 @@ import torch
 from peft.tuners.lora import LoraLayer
 
 from bdi_adapters.backend import Backend, Weights
-from bdi_adapters.decoding.batch import Batch
 from bdi_adapters.decoding.engine import Engine
 from bdi_adapters.extras import require
 from bdi_training.optim.policy import LoraPolicy
@@ -22,18 +21,18 @@ class LocalDecoder(Engine):
     The adapter stays unmerged, so the base weights need not be repacked after each step.
     """
 
-    constrained = True
+    constrained, _fuse = True, False
 
     def __init__(self, policy: LoraPolicy) -> None:
         super().__init__(Weights(policy.base, policy.revision), device=policy.device)
-        model, policy.grammars = self._batch.model, self._grammars
+        model, policy.grammars = self._model.module, self._grammars
         for name, layer in policy.model.get_base_model().named_modules():
             if isinstance(layer, LoraLayer):
                 model.set_submodule(name, _Adapted(model.get_submodule(name), layer))
 
     def current(self) -> Backend:
         # Drop the prefix cache, which was computed with the previous step's weights.
-        self._batch = Batch(self._batch.model)
+        self._batch = self._model.new_batch(0)
         return self
 
 

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 
+from bdi_adapters.decoding.architecture import context_of
 from bdi_adapters.decoding.cursor import Cursor, Grammars
-from bdi_adapters.decoding.weights import cached_revision, context_of, load_base
+from bdi_adapters.decoding.weights import cached_revision, load_base
 from bdi_adapters.tokens import tokens_of
 from bdi_training.optim.bfloat16 import frozen_in_bfloat16, has_fast_bfloat16
 from bdi_training.optim.fused_lora import fuse_lora
@@ -46,7 +47,7 @@ class LoraPolicy:
         model = load_base(base, device, revision)
         model = frozen_in_bfloat16(model) if halved else model
         self.base, self.revision = base, revision or cached_revision(base)
-        self.context = context_of(model)
+        self.context = context_of(model.config)
         if parent:
             self.model: Any = PeftModel.from_pretrained(model, str(parent), is_trainable=True)
         else:

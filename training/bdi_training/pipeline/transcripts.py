@@ -5,6 +5,7 @@ from dataclasses import replace
 from transformers import AutoConfig
 
 from bdi_adapters.calibration import calibrate
+from bdi_adapters.decoding.architecture import context_of
 from bdi_adapters.manifest import Manifest
 from bdi_adapters.registry import Registry
 from bdi_adapters.stages import MinConfidence
@@ -109,4 +110,4 @@ def _context_length(job: Job) -> int:
         config = AutoConfig.from_pretrained(job.base, revision=job.revision)
     except (OSError, ValueError) as error:
         raise BDIError(f"cannot load the model {job.base}: {str(error).splitlines()[0]}") from error
-    return getattr(config, "max_position_embeddings", None) or 10**9
+    return context_of(config)

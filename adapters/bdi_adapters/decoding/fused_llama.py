@@ -1,0 +1,86 @@
+"""A Llama-type model's forward pass in few operations, for decoding on an x86 CPU.
+
+With a few tokens in a pass, calling an operation costs about as much as its arithmetic. So the
+projections that read the same input are one product, and the norms' weights are folded into them.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch.nn.functional import rms_norm, silu
+
+from bdi_adapters.decoding.architecture import attention_windows
+from bdi_adapters.decoding.attention import Pass, attend
+from bdi_adapters.decoding.packed import PackedLinear, can_pack
+
+_FAMILIES = ("llama", "mistral", "qwen2")
+
+
+def can_fuse(model: Any) -> bool:
+    fits = model.config.model_type in _FAMILIES and model.config.hidden_act == "silu"
+    return fits and model.device.type == "cpu" and can_pack()
+
+
+class FusedLlama:
+    """A `RaggedModel` with its own copy of `model`'s weights."""
+
+    def __init__(self, model: Any) -> None:
+        body, config = model.model, model.config
+        self.device, self._epsilon = model.device, config.rms_norm_eps
+        self._embeddings, self._rotary = body.embed_tokens.weight, body.rotary_emb
+        self._heads, self._dim = config.num_attention_heads, body.layers[0].self_attn.head_dim
+        self._key_heads, self._windows = config.num_key_value_heads, attention_windows(config) or []
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            head = pool.submit(PackedLinear, model.lm_head.weight * body.norm.weight)
+            self._layers, self._head = list(pool.map(_Layer, body.layers)), head.result()
+
+    def __call__(self, ragged: Pass, keep: list[int]) -> Any:
+        hidden, heads, dim = self._embeddings[ragged.tokens[0]], self._heads, self._dim
+        size, turned = hidden.shape[1:], heads + self._key_heads
+        cos, sin = (half[0, :, None, : dim // 2] for half in self._rotary(hidden, ragged.positions))
+        rotation = torch.complex(cos, sin)
+        for index, layer in enumerate(self._layers):
+            tokens = len(hidden)
+            all_heads = layer.attention(rms_norm(hidden, size, eps=self._epsilon))
+            all_heads.view(torch.complex64).view(tokens, -1, dim // 2)[:, :turned].mul_(rotation)
+            all_heads = all_heads.view(tokens, -1, dim)
+            both = all_heads[:, heads:].view(tokens, 2, -1, dim)
+            attended = attend(ragged, index, all_heads[:, :heads], both, self._windows[index])
+            if layer is self._layers[-1]:  # Only the cache needs the other positions.
+                if not keep:
+                    return None
+                hidden, attended = hidden[keep], attended[keep]
+            hidden += layer.output(attended)
+            gate, up = layer.gate_and_up(rms_norm(hidden, size, eps=self._epsilon)).chunk(2, 1)
+            hidden += layer.down(silu(gate).mul_(up))
+        return self._head(rms_norm(hidden, size, eps=self._epsilon))
+
+
+class _Layer:
+    def __init__(self, layer: Any) -> None:
+        attention, mlp = layer.self_attn, layer.mlp
+
+        def paired(rows: torch.Tensor) -> torch.Tensor:
+            """Put each head's two halves side by side, so that a rotation is a complex product."""
+            halves = rows.view(-1, 2, attention.head_dim // 2, rows.shape[1])
+            return halves.transpose(1, 2).reshape(rows.shape)
+
+        query, key, value = map(_with_bias, (attention.q_proj, attention.k_proj, attention.v_proj))
+        rows = torch.cat([paired(query) * attention.scaling, paired(key), value])
+        self.attention = _packed(rows, layer.input_layernorm.weight)
+        self.output = _packed(_with_bias(attention.o_proj))
+        rows = torch.cat([_with_bias(mlp.gate_proj), _with_bias(mlp.up_proj)])
+        self.gate_and_up = _packed(rows, layer.post_attention_layernorm.weight)
+        self.down = _packed(_with_bias(mlp.down_proj))
+
+
+def _with_bias(linear: Any) -> torch.Tensor:
+    """Return a layer's weights with its bias as one more column."""
+    bias = linear.weight.new_zeros(len(linear.weight)) if linear.bias is None else linear.bias
+    return torch.cat([linear.weight, bias[:, None]], 1)
+
+
+def _packed(rows: torch.Tensor, norm: torch.Tensor | float = 1.0) -> PackedLinear:
+    bias = rows[:, -1].clone()
+    return PackedLinear(rows[:, :-1] * norm, bias if bias.any() else None)
