@@ -9,13 +9,15 @@ from transformers import AutoModelForCausalLM
 from bdi_adapters.backend import Request, Weights
 from bdi_adapters.decoding.engine import Engine
 from bdi_adapters.decoding.kept import KeptPrefixes
+from bdi_adapters.decoding.packed import can_pack
 from bdi_adapters.line_grammar import line_grammar
 from bdi_adapters.tokens import tokens_of
 from bdi_plugin.extend import Thread
 from bdi_plugin.records.thread import Exchange
 from bdi_plugin.transcripts.builder import Transcript
 from bdi_plugin.transcripts.lines import UnusableLineError, read_line
-from bdi_training.optim import policy
+from bdi_training.optim import forward, policy
+from bdi_training.optim.fused.model import FusedModel
 from bdi_training.optim.recomputation import recompute_long_samples
 from bdi_training.optim.samples import Sample
 from bdi_training.optim.update import Objective, backward
@@ -64,17 +66,23 @@ def test_kept_prefixes_stay_with_their_owner_and_within_their_limit():
     assert [kept.longest("a", [token])[0] for token in (1, 4, 5)] == [0, 1, 1]
 
 
-def test_bfloat16_gives_nearly_the_same_gradient(tiny, monkeypatch):
-    monkeypatch.setattr(policy, "has_fast_bfloat16", lambda: True)
+@pytest.mark.parametrize("bfloat16", [False, True])
+@pytest.mark.parametrize("length", [40, 900, 1500])
+def test_the_fused_layers_give_the_gradient_of_autograd(tiny, monkeypatch, bfloat16, length):
+    """Longer samples recompute their attention weights, and then their lower layer too."""
+    monkeypatch.setattr(forward, "has_fast_bfloat16", lambda: bfloat16)
+    sample = Sample((1,), tuple(range(50, 50 + length)), learned=(5, 6, length - 1))
 
-    def gradient(halved):
+    def gradient(fused):
         torch.manual_seed(0)
-        model = policy.LoraPolicy(tiny, None, None, 4, "cpu", halved)
-        assert (model.model.dtype == torch.bfloat16) == halved
-        backward(model, [Sample((1,), tuple(range(50, 90)), learned=(5, 6, 30))], Objective())
+        model = policy.LoraPolicy(tiny, None, None, 4, "cpu", fused)
+        assert isinstance(model._logits, FusedModel) == (fused and can_pack())
+        model.load({name: torch.randn_like(one) / 20 for name, one in model.trainable.items()})
+        backward(model, [sample], Objective())
         return torch.cat([weight.grad.flatten() for weight in model.trainable.values()])
 
-    assert torch.cosine_similarity(gradient(True), gradient(False), 0) > 0.98
+    least = 0.98 if bfloat16 else 0.9999
+    assert torch.cosine_similarity(gradient(True), gradient(False), 0) > least
 
 
 def test_a_long_sample_keeps_fewer_activations_and_has_the_same_gradient(tiny):

@@ -153,7 +153,8 @@ def test_the_update_sees_the_grammar_that_the_sampler_did(wordy, shop):
     policy = adapted(wordy)
     sampler = Sampler(LocalDecoder(policy), policy.tokens, PromptFormat(), 24, Limits())
     policy.load(other_weights(policy))  # The decoder follows the weights.
-    request = Request([{"role": "user", "content": "Hi"}], 24, 1.0, GrammarState(shop.catalog))
+    language = GrammarState(shop.catalog, opening=False)
+    request = Request([{"role": "user", "content": "Hi"}], 24, 1.0, language)
     rng = random.Random(0)
     asked = [request._replace(seed=rng.getrandbits(32)) for _ in range(6)]
     samples = [sampled.sample for sampled in sampler.sample_outside_episodes(asked)]

@@ -60,19 +60,20 @@ class FusedLlama:
 class _Layer:
     def __init__(self, layer: Any) -> None:
         attention, mlp = layer.self_attn, layer.mlp
-
-        def paired(rows: torch.Tensor) -> torch.Tensor:
-            """Put each head's two halves side by side, so that a rotation is a complex product."""
-            halves = rows.view(-1, 2, attention.head_dim // 2, rows.shape[1])
-            return halves.transpose(1, 2).reshape(rows.shape)
-
         query, key, value = map(_with_bias, (attention.q_proj, attention.k_proj, attention.v_proj))
-        rows = torch.cat([paired(query) * attention.scaling, paired(key), value])
+        query, key = (paired(rows, attention.head_dim) for rows in (query, key))
+        rows = torch.cat([query * attention.scaling, key, value])
         self.attention = _packed(rows, layer.input_layernorm.weight)
         self.output = _packed(_with_bias(attention.o_proj))
         rows = torch.cat([_with_bias(mlp.gate_proj), _with_bias(mlp.up_proj)])
         self.gate_and_up = _packed(rows, layer.post_attention_layernorm.weight)
         self.down = _packed(_with_bias(mlp.down_proj))
+
+
+def paired(rows: torch.Tensor, head_dim: int) -> torch.Tensor:
+    """Interleave each head's two halves, so that the rotary embedding is a complex product."""
+    halves = rows.view(-1, 2, head_dim // 2, rows.shape[1])
+    return halves.transpose(1, 2).reshape(rows.shape)
 
 
 def _with_bias(linear: Any) -> torch.Tensor:

@@ -41,7 +41,7 @@ class TranscriptSftSettings(MethodSettings):
 
 class TranscriptSft(Method[TranscriptSftSettings]):
     name = "sft"
-    bfloat16 = True
+    half_precision = True
 
     def __init__(self, job: Job, settings: TranscriptSftSettings) -> None:
         super().__init__(job, settings)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from transformers import AttentionInterface
 
-_ATTENTION = "bdi_bfloat16"
+ATTENTION = "bdi_bfloat16"
 _MOST_UNFUSED_TOKENS = 1280
 
 
@@ -29,13 +29,11 @@ def has_fast_bfloat16() -> bool:
     return seconds(torch.bfloat16) < 0.8 * seconds(torch.float32)
 
 
-def frozen_in_bfloat16(model: Any) -> Any:
-    """Cast the model's weights to bfloat16, but not its buffers: rotary ones need precision."""
+def frozen_in_bfloat16(model: Any) -> None:
+    """Cast the frozen weights to bfloat16, but not the buffers: rotary ones need precision."""
     for weight in model.parameters():
-        weight.data = weight.data.bfloat16()
-    if model.is_backend_compatible():
-        model.set_attn_implementation(_ATTENTION)
-    return model
+        if not weight.requires_grad:
+            weight.data = weight.data.bfloat16()
 
 
 def _attend(
@@ -69,4 +67,4 @@ def _attend(
     return (weights @ value[0]).view(1, heads, length, dim).transpose(1, 2), None
 
 
-AttentionInterface.register(_ATTENTION, _attend)
+AttentionInterface.register(ATTENTION, _attend)

@@ -33,7 +33,9 @@ def run(kind: type[Method[S]], job: Job, settings: S) -> Trained:
     method.prepare()
     set_seed(job.seed)
     device = method.ranks.device
-    policy = LoraPolicy(job.base, job.revision, job.parent, settings.rank, device, kind.bfloat16)
+    policy = LoraPolicy(
+        job.base, job.revision, job.parent, settings.rank, device, kind.half_precision
+    )
     release_memory()
     with tempfile.TemporaryDirectory() as scratch:
         reached = _Loop(method, policy, scratch, began).finish()

@@ -59,8 +59,8 @@ class Method(ABC, Generic[S]):
     """
 
     name: ClassVar[str]
-    bfloat16: ClassVar[bool] = False
-    """Whether the method may use bfloat16 on a CPU. A method that compares logprobs must not."""
+    half_precision: ClassVar[bool] = False
+    """Whether the method may use 16-bit weights on a CPU. One that compares logprobs must not."""
 
     def __init__(self, job: Job, settings: S) -> None:
         self.job, self.settings, self.style = job, settings, job.style

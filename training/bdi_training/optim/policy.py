@@ -1,5 +1,6 @@
 """The model being trained, and the probabilities that it gives to samples."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,11 +13,12 @@ from bdi_adapters.decoding.architecture import context_of
 from bdi_adapters.decoding.cursor import Cursor, Grammars
 from bdi_adapters.decoding.weights import cached_revision, load_base
 from bdi_adapters.tokens import tokens_of
-from bdi_training.optim.bfloat16 import frozen_in_bfloat16, has_fast_bfloat16
-from bdi_training.optim.fused_lora import fuse_lora
-from bdi_training.optim.recomputation import recompute_long_samples
+from bdi_training.optim.forward import choose_forward
 from bdi_training.optim.samples import Sample
 from bdi_training.optim.trees import Tree
+
+# A planner reads only text. PEFT cannot wrap a router of experts, or Mamba's `out_proj`.
+_UNADAPTED = re.compile(r"vision|visual|audio|\.router$|(mamba|mixer)\.out_proj$")
 
 Lora = Mapping[str, torch.Tensor]
 Choices = dict[int, torch.Tensor | None]
@@ -40,24 +42,25 @@ class LoraPolicy:
         parent: Path | None,
         rank: int,
         device: str,
-        bfloat16: bool = False,
+        half_precision: bool = False,
     ) -> None:
         self.tokens, self.device = tokens_of(base, revision), device
-        halved = bfloat16 and device == "cpu" and has_fast_bfloat16()
         model = load_base(base, device, revision)
-        model = frozen_in_bfloat16(model) if halved else model
         self.base, self.revision = base, revision or cached_revision(base)
         self.context = context_of(model.config)
         if parent:
             self.model: Any = PeftModel.from_pretrained(model, str(parent), is_trainable=True)
         else:
             lora = LoraConfig(
-                r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"
+                r=rank,
+                lora_alpha=2 * rank,
+                target_modules="all-linear",
+                exclude_modules=[n for n, _ in model.named_modules() if _UNADAPTED.search(n)]
+                or None,
+                task_type="CAUSAL_LM",
             )
             self.model = get_peft_model(model, lora)
-        if bfloat16 and device == "cpu":
-            fuse_lora(self.model)
-            recompute_long_samples(self.model)
+        self._logits, self.packs = choose_forward(self.model, half_precision=half_precision)
         self.trainable = {n: w for n, w in self.model.named_parameters() if w.requires_grad}
         self.grammars: Grammars | None = None
         """Set by the decoder that samples for this policy."""
@@ -99,7 +102,7 @@ class LoraPolicy:
 
     def read(self, samples: Sequence[Sample], choices: Sequence[Choices]) -> ChoiceLogprobs:
         """Compute logprobs in one forward pass, with logits only at the positions in `choices`."""
-        tree = Tree(sample.prompt + sample.tokens[:-1] for sample in samples)
+        tree = Tree((sample.prompt + sample.tokens[:-1] for sample in samples), shares=self.packs)
         points: dict[tuple[int, bool], int] = {}
         rows, masks = [], {}
         for sample, path, chosen in zip(samples, tree.paths, choices, strict=True):
@@ -108,14 +111,12 @@ class LoraPolicy:
                 rows.append(points.setdefault(point, len(points)))
                 if forbidden is not None:
                     masks[rows[-1]] = forbidden
-        keep = torch.tensor([node for node, _ in points], dtype=torch.long, device=self.device)
-        output = self.model(**tree.inputs(self.model), logits_to_keep=keep, use_cache=False)
-        logits = output.logits[0].float()
+        logits = self._logits(tree, [node for node, _ in points])
         if masks:
             ruled_out = torch.zeros(logits.shape, dtype=torch.bool)
             ruled_out[list(masks)] = torch.stack(list(masks.values()))
             logits = logits.masked_fill(ruled_out.to(self.device), -1e9)
-        return ChoiceLogprobs(logits.log_softmax(1), keep.new_tensor(rows))
+        return ChoiceLogprobs(logits.log_softmax(1), torch.tensor(rows, device=self.device))
 
     @torch.no_grad()
     def likelihood(self, samples: Sequence[Sample]) -> float:

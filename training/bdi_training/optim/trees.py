@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from bdi_adapters.tokens import common_length
@@ -17,37 +18,44 @@ _SMALL, _WORTH_SHARING, _LARGE = 320, 8, 2048
 class Tree:
     """A prefix tree packed as one sequence. A token attends to its ancestors; position is depth."""
 
-    def __init__(self, sequences: Iterable[Sequence[int]]) -> None:
-        nodes: dict[tuple[int, int], int] = {}
+    def __init__(self, sequences: Iterable[Sequence[int]], *, shares: bool = True) -> None:
+        known: dict[tuple[int, int], int] = {}
+        self.nodes: list[tuple[int, int]] = []
+        """Each node's parent, or -1, and its token. A parent comes before its children."""
         self.paths: list[list[int]] = []
         for sequence in sequences:
-            path = [-1]
+            path, known = [-1], known if shares else {}
             for token in sequence:
-                path.append(nodes.setdefault((path[-1], token), len(nodes)))
+                path.append(known.setdefault((path[-1], token), len(self.nodes)))
+                if path[-1] == len(self.nodes):
+                    self.nodes.append((path[-2], token))
             self.paths.append(path[1:])
-        self.nodes = list(nodes)
 
-    def inputs(self, model: Any) -> dict[str, Any]:
-        sees = torch.eye(len(self.nodes), dtype=torch.bool)
-        for node, (parent, _) in enumerate(self.nodes):
+    def padded(
+        self,
+        multiple: int,
+        windows: Iterable[int | None],
+        dtype: torch.dtype,
+        device: Any = "cpu",
+    ) -> tuple[torch.Tensor, torch.Tensor, dict[int | None, torch.Tensor]]:
+        """Return the tokens, their positions, and an additive mask for each sliding window.
+
+        The length is padded to a `multiple`, with tokens that see only themselves.
+        """
+        nodes = self.nodes + [(-1, 0)] * (-len(self.nodes) % multiple)
+        ancestors = np.eye(len(nodes), dtype=bool)
+        for node, (parent, _) in enumerate(nodes):
             if parent >= 0:
-                sees[node] |= sees[parent]
-        sees = sees.to(model.device)
+                ancestors[node] |= ancestors[parent]
+        sees = torch.from_numpy(ancestors).to(device)
         depth = sees.sum(1) - 1
 
         def mask(window: int | None) -> torch.Tensor:
             near = sees & (depth[:, None] - depth < window) if window else sees
-            hidden = torch.zeros_like(near, dtype=model.dtype)
-            return hidden.masked_fill_(~near, torch.finfo(model.dtype).min)[None, None]
+            return torch.zeros_like(near, dtype=dtype).masked_fill_(~near, torch.finfo(dtype).min)
 
-        window = getattr(model.config, "sliding_window", None)
-        kinds = set(getattr(model.config, "layer_types", None) or ())
-        masks = {kind: mask(window if kind == "sliding_attention" else None) for kind in kinds}
-        return {
-            "input_ids": torch.tensor([[token for _, token in self.nodes]], device=model.device),
-            "position_ids": depth[None],
-            "attention_mask": masks if len(masks) > 1 else [*masks.values(), mask(window)][0],
-        }
+        tokens = torch.tensor([token for _, token in nodes], device=device)
+        return tokens, depth, {window: mask(window) for window in windows}
 
 
 def forests(samples: Iterable[Sample]) -> Iterator[list[Sample]]:

@@ -57,7 +57,7 @@ def backward(
 
 
 def _losses(policy: LoraPolicy, objective: Objective, samples: Sequence[Sample]) -> Iterator[Loss]:
-    for batch in forests(samples):
+    for batch in forests(samples) if policy.packs else ([sample] for sample in samples):
         choices_of = cache(policy.choices)
         choices = [
             choices_of(Sample((), s.tokens, language=s.language, learned=s.learned)) for s in batch
@@ -100,9 +100,10 @@ def _loss(
     losses = torch.where(
         sampled > 0, objectives.clipped(ratio, advantage, objective.clip), -advantage * logprobs
     )
-    every = reading.logprobs.detach()
-    entropy = -torch.linalg.vecdot(every.exp(), every)[reading.rows]
-    figures = {"entropy": entropy[sampled > 0] if sampled.any() else entropy}
+    # The entropy costs a pass over the vocabulary, so supervised training estimates it.
+    measured = reading.rows[sampled > 0] if sampled.any() else reading.rows[::16]
+    every = reading.logprobs.detach()[measured]
+    figures = {"entropy": -torch.linalg.vecdot(every.exp(), every)}
     if reference is not None:
         drift = objectives.kl_estimate(logprobs, reference) * sampled
         losses, figures["kl"] = losses + objective.beta * drift, drift.detach()[sampled > 0]

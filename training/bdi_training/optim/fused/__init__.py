@@ -1,0 +1,1 @@
+"""A Llama-type model's forward and backward passes, written out for training LoRA on a CPU."""
