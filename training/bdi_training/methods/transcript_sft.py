@@ -19,6 +19,8 @@ from bdi_training.optim.update import Objective
 
 _SURVEYED, _SWAP_SOURCES, _MOST_WINDOWS = 100, 3_000, 2
 _BLOCK = 32
+# A short training learns more from smaller, bolder steps.
+_SHORT_MINUTES, _WHEN_SHORT = 5, {"step_tokens": 384, "learning_rate": 4e-3}
 
 
 class TranscriptSftSettings(MethodSettings):
@@ -44,6 +46,9 @@ class TranscriptSft(Method[TranscriptSftSettings]):
     half_precision = True
 
     def __init__(self, job: Job, settings: TranscriptSftSettings) -> None:
+        if job.minutes < _SHORT_MINUTES:
+            given = settings.model_dump(include=settings.model_fields_set)
+            settings = settings.model_copy(update=_WHEN_SHORT | given)
         super().__init__(job, settings)
         assert job.transcript is not None
         self.format, self.tokens = job.transcript, tokens_of(job.base, job.revision)

@@ -21,7 +21,7 @@ class LocalDecoder(Engine):
     The adapter stays unmerged, so the base weights need not be repacked after each step.
     """
 
-    constrained, _fuse = True, False
+    constrained, _layers = True, "swappable"
 
     def __init__(self, policy: LoraPolicy) -> None:
         super().__init__(Weights(policy.base, policy.revision), device=policy.device)

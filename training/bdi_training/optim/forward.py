@@ -19,9 +19,11 @@ from bdi_training.optim.bfloat16 import ATTENTION, frozen_in_bfloat16, has_fast_
 from bdi_training.optim.fused.model import FusedModel
 from bdi_training.optim.fused_lora import fuse_lora
 from bdi_training.optim.recomputation import recompute_long_samples
-from bdi_training.optim.trees import Tree
+from bdi_training.optim.trees import SMALL_TREE, Tree
 
 log = logging.getLogger(__name__)
+
+_FUSED_TREE = 768
 
 Logits = Callable[[Tree, Sequence[int]], torch.Tensor]
 """Returns the float32 logits after the given nodes of a tree."""
@@ -29,8 +31,8 @@ Logits = Callable[[Tree, Sequence[int]], torch.Tensor]
 
 class Forward(NamedTuple):
     logits: Logits
-    packs: bool
-    """Whether samples may share a pass. If not, the tree must have no shared nodes."""
+    tree_tokens: int
+    """How many tokens of unrelated samples to pack into a tree. With 0, no node may be shared."""
 
 
 def choose_forward(adapted: Any, *, half_precision: bool) -> Forward:
@@ -38,7 +40,7 @@ def choose_forward(adapted: Any, *, half_precision: bool) -> Forward:
 
     With `half_precision`, a CPU may hold the frozen weights in 16 bits, apart from the model.
     """
-    model = adapted.get_base_model().eval()
+    model = adapted.eval().get_base_model()
     lean = half_precision and model.device.type == "cpu"
     expected = last_logits(model, probes := probe_sequences(model))
 
@@ -54,18 +56,18 @@ def choose_forward(adapted: Any, *, half_precision: bool) -> Forward:
 
     shares = can_share_a_pass(model)
     dtype = torch.bfloat16 if lean and has_fast_bfloat16() else model.dtype
-    if shares and lean and can_fuse(model):
-        if fused := checked(partial(FusedModel, model, dtype), dtype):
-            for weight in model.parameters():
-                if not weight.requires_grad:  # Only the adapter is saved, so these can go.
-                    weight.data = weight.new_empty(0)
-            return Forward(fused, packs=True)
+    fuses = shares and lean and can_fuse(model)
+    if fuses and (fused := checked(partial(FusedModel, model, dtype), dtype)):
+        for weight in model.parameters():
+            if not weight.requires_grad:  # Only the adapter is saved, so these can go.
+                weight.data = weight.new_empty(0)
+        return Forward(fused, _FUSED_TREE)
     packed = shares and checked(lambda: partial(_in_one_pass, model), model.dtype)
     if lean:
         recompute_long_samples(adapted)
     if not packed:
         log.info("This %s model is trained one sample at a time", model.config.model_type)
-        return Forward(partial(_one_by_one, model), packs=False)
+        return Forward(partial(_one_by_one, model), 0)
     if lean:
         fuse_lora(adapted)
         if dtype == torch.bfloat16 and model.is_backend_compatible():
@@ -75,7 +77,7 @@ def choose_forward(adapted: Any, *, half_precision: bool) -> Forward:
                 frozen_in_bfloat16(model)
             else:
                 model.set_attn_implementation(usual)
-    return Forward(packed, packs=True)
+    return Forward(packed, SMALL_TREE)
 
 
 def _in_one_pass(model: Any, tree: Tree, keep: Sequence[int]) -> Any:
@@ -88,7 +90,7 @@ def _in_one_pass(model: Any, tree: Tree, keep: Sequence[int]) -> Any:
     output = model(
         input_ids=tokens[None],
         position_ids=positions[None],
-        attention_mask=by_kind if len(by_kind) > 1 else [*by_kind.values()][0],
+        attention_mask=by_kind if len(by_kind) > 1 else next(iter(by_kind.values())),
         logits_to_keep=tokens.new_tensor(keep),
         use_cache=False,
     )

@@ -125,7 +125,8 @@ class _Loop(SFTTrainer):
         step, settings, done = self.reached.step, self.method.settings, self._done()
         rng = random.Random(f"{self.job.seed}/{self.ranks.index}/{step}")
         batch = self.method.draw(step, done, rng)
-        self.policy.model.train()
+        if not self.policy.model.training:
+            self.policy.model.train()
         own = {
             **batch.figures,
             **backward(self.policy, batch.samples, self.method.objective(step)),

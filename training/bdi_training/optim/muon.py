@@ -39,11 +39,19 @@ class Muon(torch.optim.Optimizer):
 
 
 def orthogonalised(matrices: torch.Tensor) -> torch.Tensor:
-    """Bring each matrix's singular values near 1 by Newton-Schulz iteration."""
+    """Bring each matrix's singular values near 1 by Newton-Schulz iteration.
+
+    Each iteration multiplies by a polynomial of the small Gram matrix. So the iteration runs on
+    that, and the matrices themselves are multiplied once.
+    """
     tall = matrices.shape[1] > matrices.shape[2]
     wide: torch.Tensor = matrices.mT if tall else matrices
-    wide = wide / (wide.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    gram = (wide @ wide.mT).double()
+    squared_norm = gram.diagonal(dim1=1, dim2=2).sum(1)[:, None, None] + 1e-24
+    identity = torch.eye(gram.shape[1]).to(gram)
+    gram, whole = gram / squared_norm, identity * squared_norm.rsqrt()
     for _ in range(_ITERATIONS):
-        gram = wide @ wide.mT
-        wide = _A * wide + (_B * gram + _C * gram @ gram) @ wide
-    return wide.mT if tall else wide
+        step = _A * identity + _B * gram + _C * gram @ gram
+        gram, whole = step @ gram @ step, step @ whole
+    whole = whole.to(matrices.dtype)
+    return matrices @ whole.mT if tall else whole @ matrices

@@ -2,10 +2,8 @@
 
 import math
 import random
-import tempfile
 from collections.abc import Sequence
 from itertools import islice
-from pathlib import Path
 from typing import TypeVar
 
 from pydantic import Field
@@ -126,7 +124,7 @@ class Online(Method[S]):
         super().begin(policy)
         decoder: LocalDecoder | VllmDecoder
         if self.job.vllm:
-            folder = self.job.checkpoints or Path(tempfile.mkdtemp())
+            folder = self.job.checkpoints or self.job.output.with_name("rollouts")
             decoder = VllmDecoder(policy, self.job.vllm, folder / f"rank-{self.ranks.index}")
         else:
             decoder = LocalDecoder(policy)

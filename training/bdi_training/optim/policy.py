@@ -60,7 +60,7 @@ class LoraPolicy:
                 task_type="CAUSAL_LM",
             )
             self.model = get_peft_model(model, lora)
-        self._logits, self.packs = choose_forward(self.model, half_precision=half_precision)
+        self._logits, self.tree_tokens = choose_forward(self.model, half_precision=half_precision)
         self.trainable = {n: w for n, w in self.model.named_parameters() if w.requires_grad}
         self.grammars: Grammars | None = None
         """Set by the decoder that samples for this policy."""
@@ -102,7 +102,9 @@ class LoraPolicy:
 
     def read(self, samples: Sequence[Sample], choices: Sequence[Choices]) -> ChoiceLogprobs:
         """Compute logprobs in one forward pass, with logits only at the positions in `choices`."""
-        tree = Tree((sample.prompt + sample.tokens[:-1] for sample in samples), shares=self.packs)
+        tree = Tree(
+            (sample.prompt + sample.tokens[:-1] for sample in samples), shares=self.tree_tokens > 0
+        )
         points: dict[tuple[int, bool], int] = {}
         rows, masks = [], {}
         for sample, path, chosen in zip(samples, tree.paths, choices, strict=True):

@@ -9,10 +9,10 @@ import torch
 from bdi_adapters.tokens import common_length
 from bdi_training.optim.samples import Sample
 
-# Attention is dense over a tree, so a new one is started after _SMALL tokens. The new tree would
-# have to recompute any shared prefix, so each shared token raises that limit by _WORTH_SHARING, up
-# to _LARGE plus the prefix.
-_SMALL, _WORTH_SHARING, _LARGE = 320, 8, 2048
+# Attention is dense over a tree, so a new one is started after `small` tokens. The new tree
+# would have to recompute any shared prefix, so each shared token raises that limit by
+# _WORTH_SHARING, up to _LARGE plus the prefix.
+SMALL_TREE, _WORTH_SHARING, _LARGE = 320, 8, 2048
 
 
 class Tree:
@@ -58,14 +58,14 @@ class Tree:
         return tokens, depth, {window: mask(window) for window in windows}
 
 
-def forests(samples: Iterable[Sample]) -> Iterator[list[Sample]]:
+def forests(samples: Iterable[Sample], small: int = SMALL_TREE) -> Iterator[list[Sample]]:
     """Group the samples into batches that each pack into one tree of an efficient size."""
     batch: list[Sample] = []
     size, last = 0, tuple[int, ...]()
     for sample in sorted(samples, key=lambda sample: sample.prompt + sample.tokens):
         whole = sample.prompt + sample.tokens
         shared = common_length(last, whole)
-        if shared < len(whole) and size >= min(_SMALL + _WORTH_SHARING * shared, _LARGE + shared):
+        if shared < len(whole) and size >= min(small + _WORTH_SHARING * shared, _LARGE + shared):
             yield batch
             batch, size, shared = [], 0, 0
         batch.append(sample)

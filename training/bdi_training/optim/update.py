@@ -57,7 +57,8 @@ def backward(
 
 
 def _losses(policy: LoraPolicy, objective: Objective, samples: Sequence[Sample]) -> Iterator[Loss]:
-    for batch in forests(samples) if policy.packs else ([sample] for sample in samples):
+    packed = policy.tree_tokens
+    for batch in forests(samples, packed) if packed else ([sample] for sample in samples):
         choices_of = cache(policy.choices)
         choices = [
             choices_of(Sample((), s.tokens, language=s.language, learned=s.learned)) for s in batch

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import torch
 
-from bdi_training.optim.fused.attention import attend, attention_gradients
+from bdi_training.optim.fused.attention import Block, attend, attention_gradients
 from bdi_training.optim.fused.projection import Adapted
 
 Backward = Callable[[torch.Tensor], torch.Tensor]
@@ -41,7 +41,7 @@ def normalised(hidden: torch.Tensor, shared: Shared) -> tuple[torch.Tensor, Back
 
 
 def attention_block(
-    hidden: torch.Tensor, parts: Sequence[Adapted], bias: torch.Tensor, shared: Shared
+    hidden: torch.Tensor, parts: Sequence[Adapted], blocks: Sequence[Block], shared: Shared
 ) -> tuple[torch.Tensor, Backward]:
     (project, output), tokens = parts, len(hidden)
     heads, key_heads, dtype = shared.heads, shared.key_heads, shared.dtype
@@ -50,21 +50,21 @@ def attention_block(
     every = _rotated(projected.float().view(tokens, heads + 2 * key_heads, -1), shared)
     dim = every.shape[2]
 
-    def by_key_head(rows: torch.Tensor) -> torch.Tensor:
-        grouped = rows.view(tokens, key_heads, -1).transpose(0, 1)
-        return torch.empty(grouped.shape, dtype=dtype).copy_(grouped).view(key_heads, -1, dim)
+    def by_key_head(rows: torch.Tensor, count: int = key_heads) -> torch.Tensor:
+        grouped = rows.view(tokens, count, -1).transpose(0, 1)
+        return torch.empty(grouped.shape, dtype=dtype).copy_(grouped).view(count, -1, dim)
 
     def by_token(rows: torch.Tensor) -> torch.Tensor:
         return rows.view(key_heads, tokens, -1).transpose(0, 1)
 
-    queries, keys, values = map(by_key_head, every.split([heads, key_heads, key_heads], 1))
-    attended, weights = attend(queries, keys, values, bias)
+    queries, known = by_key_head(every[:, :heads]), by_key_head(every[:, heads:], 2 * key_heads)
+    attended, kept = attend(queries, known, blocks)
     attended = by_token(attended).reshape(tokens, -1)
     change, low_output = output.forward(attended)
 
     def backward(grad: torch.Tensor) -> torch.Tensor:
         of_attended = by_key_head(output.backward(grad.to(dtype), attended, low_output))
-        found = attention_gradients(of_attended, queries, keys, values, bias, weights)
+        found = attention_gradients(of_attended, queries, known, blocks, kept)
         of_every = torch.empty(tokens, heads + 2 * key_heads, dim)
         for part, one in zip(of_every.split([heads, key_heads, key_heads], 1), found, strict=True):
             part.view(tokens, key_heads, -1).copy_(by_token(one))

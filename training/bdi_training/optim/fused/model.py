@@ -15,6 +15,7 @@ from torch.nn.functional import pad
 
 from bdi_adapters.decoding.architecture import attention_windows
 from bdi_adapters.decoding.fused_llama import paired
+from bdi_training.optim.fused.attention import blocks_of
 from bdi_training.optim.fused.layer import Backward, Shared, attention_block, mlp_block, normalised
 from bdi_training.optim.fused.projection import Adapted, Frozen
 from bdi_training.optim.trees import Tree
@@ -42,11 +43,11 @@ class _Group:
         self.dtype, self._attention = dtype, layers[0].self_attn
         self.parts = {name: [attrgetter(name)(layer) for layer in layers] for name in names}
         for one in (one for part in self.parts.values() for one in part):
-            if type(one) is not Linear or one.lora_variant or one.lora_B.default.bias is not None:
+            if type(one) is not Linear or one.lora_variant or one.lora_bias["default"]:
                 raise NotImplementedError("every projection needs a plain LoRA update")
-        self.norms = (
-            norm and torch.stack([getattr(layer, norm).weight for layer in layers])[:, None]
-        )
+        self.norms = None
+        if norm:
+            self.norms = torch.stack([getattr(layer, norm).weight for layer in layers])[:, None]
         self.frozen = [self._frozen(at) for at in range(len(layers))]
 
     def _frozen(self, at: int) -> Frozen:
@@ -92,7 +93,8 @@ class FusedModel:
 
     def __call__(self, tree: Tree, keep: Sequence[int]) -> torch.Tensor:
         updates = [half for group in self.groups for half in group.updates()]
-        logits: torch.Tensor = _Pass.apply(self, tree, keep, torch.is_grad_enabled(), *updates)
+        run: Any = _Pass.apply
+        logits: torch.Tensor = run(self, tree, keep, torch.is_grad_enabled(), *updates)
         return logits
 
 
@@ -107,6 +109,7 @@ class _Pass(torch.autograd.Function):
         cos, sin = (h[0, :, None].chunk(2, 2)[0] for h in model.rotary(hidden, positions[None]))
         heads = config.num_attention_heads, config.num_key_value_heads
         shared = Shared(model.dtype, config.rms_norm_eps, *heads, torch.complex(cos, sin))
+        blocks = {w: blocks_of(bias, heads[0] // heads[1], rounding) for w, bias in biases.items()}
         ctx.gradients = [torch.empty(one.shape, dtype=one.dtype) for one in updates]
         ctx.backwards, depth = [], len(model.windows)
         rows = torch.tensor([*keep, *[0] * (-len(keep) % rounding)])
@@ -128,7 +131,7 @@ class _Pass(torch.autograd.Function):
             ]
             kept = len(tokens) * (depth - at) <= KEPT_TOKENS * depth
             attention = partial(
-                attention_block, parts=parts[:2], bias=biases[window], shared=shared
+                attention_block, parts=parts[:2], blocks=blocks[window], shared=shared
             )
             hidden = run(attention, kept)
             if at == depth - 1:  # Nothing reads the other positions from here on.
