@@ -5,7 +5,7 @@ EXTRAS := train,postgres,pddl,serve,ui,dev
 # The tests start many Python processes, and each would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test test-install test-slow lint docs
+.PHONY: setup demo test test-install test-slow gpu-check lint docs
 
 setup: .venv/installed
 
@@ -27,6 +27,10 @@ test-install: setup
 
 test-slow: setup
 	$(BIN)/pytest -m "slow or install"
+
+# On a machine with no network and no .venv, give BIN=FOLDER for the Python that has the packages.
+gpu-check:
+	HF_HUB_OFFLINE=1 PYTHONPATH=hooks:adapters:training:dashboard timeout 480 $(BIN)/python -m benchmarks.gpu_check
 
 lint: setup
 	$(BIN)/ruff check .
