@@ -109,6 +109,7 @@ if TYPE_CHECKING:
     from bdi_plugin.store.corrections import problems_with
     from bdi_plugin.store.curves import Curves
     from bdi_plugin.store.database import StoreError
+    from bdi_plugin.store.forks import reset_after_fork
     from bdi_plugin.store.queries import (
         RunCounts,
         RunFilter,
@@ -217,6 +218,7 @@ _NAMES = {
     "store.corrections": "problems_with",
     "store.curves": "Curves",
     "store.database": "StoreError",
+    "store.forks": "reset_after_fork",
     "store.queries": (
         "RunCounts RunFilter check_writable count_runs location_of sample_runs "
         "search_runs spool_report time_span"

@@ -1,4 +1,4 @@
-"""Times the local planner against `transformers.generate` and `llama-server`, on one adapter."""
+"""Times the local planner against `transformers.generate`, on whole plans."""
 
 from functools import partial
 from typing import Any
@@ -10,7 +10,6 @@ from bdi_adapters.decoding.engine import Engine
 from bdi_adapters.decoding.weights import load_merged
 from bdi_adapters.grammar import GrammarState
 from bdi_adapters.prompt_format import PromptFormat
-from bdi_adapters.servers.llama_cpp import Server
 from bdi_plugin import Plan
 from benchmarks.harness import report, timed
 from benchmarks.serving import CATALOG, DESK, demo_adapter
@@ -25,15 +24,6 @@ def request(text: str, temperature: float = 0.0) -> Request:
 
 def through(backend: Any, requests: list[Request]) -> list[str]:
     return [future.result().text for future in [backend.complete(one) for one in requests]]
-
-
-def bare_server(server: Server, requests: list[Request]) -> list[str]:
-    """Call `llama-server` directly, without the back end's logprobs, which slow it down."""
-    body = {"prompt": server.tokens.prompt(requests[0].chat), "n_predict": MOST_TOKENS}
-    made = server._client.post(
-        f"{server._url}/completion", json={**body, "temperature": 0, "top_k": 1}
-    )
-    return [made.json()["content"]]
 
 
 def generate(model: Any, tokens: Any, requests: list[Request]) -> list[str]:
@@ -54,7 +44,6 @@ def measure() -> None:
         "generate": partial(
             generate, load_merged(weights.base, weights.adapter, "cpu"), engine.tokens
         ),
-        "llama_server": partial(bare_server, Server(weights)),
     }
     # Warm up on other requests, whose plans supply the drafts for speculative decoding.
     through(engine, [request(task.request) for task in DESK.tasks("dev")])

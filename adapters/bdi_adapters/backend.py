@@ -37,6 +37,8 @@ class Request(NamedTuple):
     """Whether to stop after one step of a plan."""
     namespace: str = ""
     """The tenant. A back end must not use one namespace's cache for another."""
+    thread: str = ""
+    """Names the conversation, so that its requests can go to the server that has it cached."""
 
 
 class Completion(NamedTuple):

@@ -7,7 +7,7 @@ from bdi_plugin.extend import MissingExtraError
 _LOCAL = ("torch", "transformers", "peft", "llguidance")
 EXTRAS = {
     "local": _LOCAL,
-    "serve": ("httpx", "gguf", "transformers", "jinja2"),
+    "serve": ("gguf", "transformers", "jinja2", "starlette", "uvicorn", "prometheus_client"),
     "train": (*_LOCAL, "trl", "accelerate", "datasets", "scipy"),
     "ui": ("fastapi", "uvicorn", "jinja2"),
     "postgres": ("psycopg",),

@@ -2,12 +2,12 @@
 
 import math
 import time
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from bdi_adapters.prompt_format import PromptFormat
-from bdi_plugin.extend import TranscriptFormat
+from bdi_plugin.extend import BDIError, TranscriptFormat
 
 FORMAT = 3
 """The newest format that this release reads. A record is written in the oldest that can hold it."""
@@ -76,6 +76,20 @@ class Manifest(_Record):
     checksums: dict[str, str] = Field(default_factory=dict)
 
 
+class Recalibration(_Record):
+    """A manifest's `thresholds` and `calibration.trials`, measured again on another back end."""
+
+    format: int = 1
+    thresholds: Thresholds
+    trials: list[tuple[float, bool]]
+
+    def applied(self, manifest: Manifest) -> Manifest:
+        calibration = manifest.calibration.model_copy(update={"trials": self.trials})
+        return manifest.model_copy(
+            update={"thresholds": self.thresholds, "calibration": calibration}
+        )
+
+
 class Canary(_Record):
     """A version on trial, which serves `share` of the threads."""
 
@@ -97,3 +111,13 @@ class RolloutState(_Record):
     @property
     def live(self) -> str | None:
         return self.promoted[-1] if self.promoted else None
+
+
+Stored = TypeVar("Stored", Manifest, Recalibration, RolloutState)
+
+
+def readable(record: Stored, name: str) -> Stored:
+    """Return the record, unless its format is one that this release does not know."""
+    if record.format > FORMAT:
+        raise BDIError(f"{name} is from a newer release; upgrade bdi-plugin")
+    return record

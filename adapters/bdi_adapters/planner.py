@@ -13,12 +13,13 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from pydantic import Field, PrivateAttr
 
+from bdi_adapters.affinity import thread_key
 from bdi_adapters.backend import Backend, Completion, Request, complete_all
 from bdi_adapters.extras import require
 from bdi_adapters.manifest import Manifest
 from bdi_adapters.prompting import as_chat, planning_prompt
 from bdi_adapters.registry import Registry
-from bdi_adapters.serving import LIVE, Serving
+from bdi_adapters.serving import LIVE, Serving, Versions
 from bdi_adapters.stages import MinConfidence, StagePlanner
 from bdi_adapters.voting import PlanVote
 from bdi_plugin import Catalog, Run
@@ -36,7 +37,7 @@ from bdi_plugin.extend import (
 
 log = logging.getLogger(__name__)
 
-_EXTRAS = {"local": "local", "vllm": "serve", "llama.cpp": "serve"}
+_EXTRAS = {"local": "local", "int8": "local", "vllm": "serve", "llama.cpp": "serve"}
 
 
 class LocalPlanner(BaseChatModel):
@@ -49,7 +50,7 @@ class LocalPlanner(BaseChatModel):
         home: The folder that holds the registry.
         registry: The registry's own folder or URL, if it is elsewhere.
         adapter: "live", a version to pin, or None for the base model alone.
-        backend: "local", "vllm", "llama.cpp", or the name of a `bdi_backends` plugin.
+        backend: "local", "int8", "remote", "vllm", "llama.cpp", or a `bdi_backends` plugin's name.
         options: Keyword arguments for the back end, such as `{"device": "cpu"}`.
         **fields: `max_tokens`, `temperature`, `constrained`, `votes`, or a `BaseChatModel` field.
 
@@ -65,7 +66,7 @@ class LocalPlanner(BaseChatModel):
     """Whether a plan is decoded under the grammar of its catalog."""
     votes: int = Field(1, ge=1, le=64)
     """How many candidates vote on a run's first plan. The commonest valid, grounded one wins."""
-    _serving: Serving = PrivateAttr()
+    _serving: Versions = PrivateAttr()
     _warned: set[str] = PrivateAttr(default_factory=set)
 
     def __init__(
@@ -94,9 +95,11 @@ class LocalPlanner(BaseChatModel):
             inspect.signature(make).bind(None, **given)
         except TypeError as error:
             raise BDIError(f"invalid options for the {backend} back end: {error}") from None
-        self._serving = Serving(
-            name, Registry(registry, home), adapter, lambda weights: make(weights, **given)
-        )
+        if backend == "remote":  # The server has the registry.
+            self._serving = make(adapter, **given)
+        else:
+            load = partial(make, **given)
+            self._serving = Serving(name, Registry(registry, home), adapter, load, backend)
 
     @property
     def _llm_type(self) -> str:
@@ -119,7 +122,9 @@ class LocalPlanner(BaseChatModel):
         planning = planning_request_of(messages)
         backend, manifest = self._serving.serve(self._serving.version_for(planning))
         most, temperature = (kwargs.get(n, getattr(self, n)) for n in ("max_tokens", "temperature"))
-        request = Request([], most, temperature)
+        request = Request([], most, temperature, thread=thread_key(planning))
+        if planning is not None:
+            request = request._replace(namespace=planning.run.namespace)
         if manifest and manifest.transcript:
             planning = planning or _outside_an_agent(messages, manifest)
             reply = self._stage(backend, manifest, planning, request, kwargs)
@@ -148,7 +153,6 @@ class LocalPlanner(BaseChatModel):
             min_confidence = MinConfidence(
                 learned.reads, learned.for_writes(given.get("wrong_writes"))
             )
-        request = request._replace(namespace=planning.run.namespace)
         planner = StagePlanner(manifest, planning, request, constrained=self.constrained)
         stage = planner.plan(lambda line: backend.complete(line).result(), min_confidence)
         lines = stage.completions

@@ -5,16 +5,16 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
+from urllib.parse import quote
 
-from bdi_adapters.manifest import FORMAT, Canary, Manifest, RolloutState
+from bdi_adapters.manifest import Canary, Manifest, Recalibration, RolloutState, Stored, readable
 from bdi_adapters.storage import Storage, create_file
 from bdi_plugin.extend import BDIError, Location, home_path, registry_location
 
 _FILES = ("adapter_config.json", "adapter_model.safetensors")
 _VERSION = re.compile(r"v[0-9]{4,}")
 _CHANGE = re.compile(r"[0-9]{8}\.json")
-_Record = TypeVar("_Record", Manifest, RolloutState)
 
 
 class Registry:
@@ -86,8 +86,21 @@ class Registry:
         self.storage.create(f"{version}/manifest.json", manifest.model_dump_json(indent=1).encode())
         return manifest
 
+    def recalibration(self, version: str, backend: str) -> Recalibration | None:
+        """Return a version's latest calibration on a back end, if it has had one."""
+        latest = self._latest(folder := _calibrations(version, backend))
+        return self._read(f"{folder}/{latest}", Recalibration) if latest else None
+
+    def recalibrate(self, version: str, backend: str, record: Recalibration) -> None:
+        folder = _calibrations(version, backend)
+        while True:
+            number = int((self._latest(folder) or "0").removesuffix(".json")) + 1
+            with suppress(FileExistsError):
+                self.storage.create(f"{folder}/{number:08}.json", record.model_dump_json().encode())
+                return
+
     def rollout(self) -> RolloutState:
-        latest = max(filter(_CHANGE.fullmatch, self.storage.names("rollout")), default=None)
+        latest = self._latest("rollout")
         return self._read(f"rollout/{latest}", RolloutState) if latest else RolloutState()
 
     def live(self) -> str | None:
@@ -140,17 +153,22 @@ class Registry:
             return None
         return after
 
+    def _latest(self, folder: str) -> str | None:
+        return max(filter(_CHANGE.fullmatch, self.storage.names(folder)), default=None)
+
     def _claimed(self) -> list[str]:
         return sorted(filter(_VERSION.fullmatch, self.storage.names()), key=lambda v: int(v[1:]))
 
-    def _read(self, name: str, kind: type[_Record]) -> _Record:
+    def _read(self, name: str, kind: type[Stored]) -> Stored:
         try:
             record = kind.model_validate_json(self.storage.read(name))
         except ValueError as error:
             raise BDIError(f"{self.location}/{name} is damaged; restore or delete it") from error
-        if record.format > FORMAT:
-            raise BDIError(f"{self.location}/{name} is from a newer release; upgrade bdi-plugin")
-        return record
+        return readable(record, f"{self.location}/{name}")
+
+
+def _calibrations(version: str, backend: str) -> str:
+    return f"calibrations/{version}-{quote(backend, safe='')}"
 
 
 def _promoted(now: RolloutState, version: str, reason: str) -> dict[str, Any]:

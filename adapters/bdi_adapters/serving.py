@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from bdi_adapters.backend import Backend, Weights
 from bdi_adapters.canary import is_chosen, review
@@ -18,6 +18,7 @@ from bdi_plugin.extend import BDIError, PlanningRequest, in_thread
 log = logging.getLogger(__name__)
 
 LIVE = "live"
+GATE_BACKEND = "local"
 _REMOTE_POLL_SECONDS = 0.5
 _UNREADABLE_SECONDS = 30.0
 _RETIRED_SECONDS = 30.0
@@ -32,6 +33,14 @@ class Served(NamedTuple):
     manifest: Manifest | None
 
 
+class Versions(Protocol):
+    """Where a planner gets its adapters: a registry, or `bdi serve`."""
+
+    def version_for(self, planning: PlanningRequest | None) -> str | None: ...
+
+    def serve(self, version: str | None) -> Served: ...
+
+
 class Serving:
     """Chooses the version for each request, and loads and unloads versions.
 
@@ -44,7 +53,9 @@ class Serving:
         registry: Registry,
         wanted: str | None,
         load: Callable[[Weights], Backend],
+        backend_name: str = GATE_BACKEND,
     ) -> None:
+        self.backend_name = backend_name
         self.base, self.registry, self.wanted, self.load = base, registry, wanted, load
         self.loaded: dict[str | None, Served] = {}
         self._used: dict[str | None, float] = {}
@@ -58,26 +69,33 @@ class Serving:
         """Return the version that should serve a request. A run keeps its first version."""
         if self.wanted != LIVE:
             return self.wanted
-        rollout = self._poll_rollout()
-        if planning is None:
-            return rollout.live
-        run = planning.run
-        if any(turn.kind in ("plan", "stage") for turn in run.turns):
-            return run.adapter
-        if rollout.canary and planning.store:
-            self._review_soon(planning.store)
-        chosen = rollout.canary and is_chosen(rollout.canary, run) and not run.evaluation
-        return rollout.canary.version if rollout.canary and chosen else rollout.live
+        rollout = self.poll_rollout()
+        if rollout.canary and planning and planning.store:
+            self.review_soon(planning.store)
+        return chosen_version(rollout, planning)
+
+    def manifest(self, version: str) -> Manifest:
+        """Return a version's manifest, with the thresholds that were measured on this back end."""
+        manifest = self.registry.manifest(version)
+        if measured := self.registry.recalibration(version, self.backend_name):
+            return measured.applied(manifest)
+        if self.backend_name != GATE_BACKEND and self.wanted == LIVE:
+            log.warning(
+                "The thresholds of %s were measured on the local back end, whose confidences "
+                "may differ; run `bdi calibrate %s --backend %s`",
+                *(version, version, self.backend_name),
+            )
+        return manifest
 
     def serve(self, version: str | None) -> Served:
         """Load a version, falling back to the last promoted one that loads if this one cannot."""
         if self.wanted != LIVE:
-            return self._acquire(version)
+            return self.acquire(version)
         older = [*reversed(self._rollout.promoted)]
         for choice in [version, *older] if version else []:
             if time.monotonic() >= self._refused.get(choice, 0):
                 try:
-                    return self._acquire(choice)
+                    return self.acquire(choice)
                 except Exception as error:
                     self._refused[choice] = time.monotonic() + _REFUSED_SECONDS
                     log.warning(
@@ -87,9 +105,9 @@ class Serving:
             raise BDIError(
                 f"adapter {version} cannot be served, and no earlier one can; the log has the cause"
             )
-        return self._acquire(None)
+        return self.acquire(None)
 
-    def _acquire(self, version: str | None) -> Served:
+    def acquire(self, version: str | None) -> Served:
         """Return a version, loading it if needed, and unload retired versions."""
         if (served := self.loaded.get(version)) is None:
             with self._loading:
@@ -115,14 +133,14 @@ class Serving:
                     "promote one with `bdi adapters promote`, or pass `base`"
                 )
             return Served(self.load(Weights(self.base)), None)
-        manifest = self.registry.manifest(version)
+        manifest = self.manifest(version)
         if self.base is not None and not same_model(manifest.base, self.base):
             raise BDIError(f"adapter {version} is for {manifest.base}, not {self.base}")
         name, folder = f"bdi-{version}-{fingerprint(manifest)}", self.registry.fetch(manifest)
         weights = Weights(self.base or manifest.base, manifest.revision, folder, name)
         return Served(self.load(weights), manifest)
 
-    def _poll_rollout(self) -> RolloutState:
+    def poll_rollout(self) -> RolloutState:
         # The lock makes requests wait for a poll in progress, so none uses a stale rollout.
         with self._polling:
             began = time.monotonic()
@@ -139,7 +157,7 @@ class Serving:
                 self._polled = began
             return self._rollout
 
-    def _review_soon(self, store: Callable[[], Store]) -> None:
+    def review_soon(self, store: Callable[[], Store]) -> None:
         """Review the canary in a background thread, for at most a twentieth of the time."""
 
         def work() -> None:
@@ -153,6 +171,17 @@ class Serving:
         with self._lock:
             if time.monotonic() >= self._reviewed and (not self._review or self._review.done()):
                 self._review = in_thread(work)
+
+
+def chosen_version(rollout: RolloutState, planning: PlanningRequest | None) -> str | None:
+    """Return the version for a request: its run's first, or else the canary or the live one."""
+    if planning is None:
+        return rollout.live
+    run = planning.run
+    if any(turn.kind in ("plan", "stage") for turn in run.turns):
+        return run.adapter
+    chosen = rollout.canary and is_chosen(rollout.canary, run) and not run.evaluation
+    return rollout.canary.version if rollout.canary and chosen else rollout.live
 
 
 def model_name(base: str) -> str:

@@ -1,13 +1,13 @@
 """Access control, which keeps other web sites and other machines out of the dashboard."""
 
 import hashlib
-import ipaddress
 import secrets
 from collections.abc import Awaitable, Callable
-from urllib.parse import urlsplit
 
 from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
+
+from bdi_adapters.listening import is_loopback
 
 _COOKIE = "bdi_token"
 _HEADERS = {
@@ -39,7 +39,7 @@ class AccessGuard:
 
     def _refusal(self, request: Request) -> Response | None:
         host, origin = request.headers.get("host", ""), request.headers.get("origin")
-        if not self.secret and not _is_loopback(host):
+        if not self.secret and not is_loopback(host):
             return PlainTextResponse("Open the dashboard at localhost, or give it a --token.", 403)
         elsewhere = request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
         foreign = origin is not None and origin not in (f"http://{host}", f"https://{host}")
@@ -63,11 +63,3 @@ class AccessGuard:
 
 def _sha256(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        name = urlsplit(f"//{host}").hostname or ""
-        return "@" not in host and (name == "localhost" or ipaddress.ip_address(name).is_loopback)
-    except ValueError:
-        return False

@@ -1,8 +1,6 @@
 """Builds the dashboard's FastAPI application, and serves it with uvicorn."""
 
-import ipaddress
 import secrets
-import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
+from bdi_adapters.listening import is_loopback, listen
 from bdi_adapters.registry import Registry
 from bdi_dashboard.guard import AccessGuard
 from bdi_dashboard.pages import adapters, library, overview, review, runs, training
@@ -50,20 +49,11 @@ def _error_page(request: Request, error: Exception) -> Response:
 
 def serve(store: Store, registry: Registry, host: str, port: int, token: str | None) -> None:
     """Serve until interrupted. Beyond loopback, a token is generated if none is given."""
-    try:
-        family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        listener = socket.create_server(address, family=family)
-    except OSError as error:
-        raise BDIError(
-            f"cannot listen on {host}:{port}: {error}; try another --port or --host"
-        ) from error
-    bound, port = listener.getsockname()[:2]
-    if not token and not ipaddress.ip_address(bound).is_loopback:
+    listener, address = listen(host, port)
+    if not token and not is_loopback(address):
         token = secrets.token_urlsafe(24)
     query = f"?{urlencode({'token': token})}" if token else ""
-    print_text(
-        f"The dashboard is at http://{f'[{bound}]' if ':' in bound else bound}:{port}/{query}"
-    )
+    print_text(f"The dashboard is at http://{address}/{query}")
     sys.stdout.flush()
     config = uvicorn.Config(
         make_app(store, registry, token or None), log_level="warning", ws="none"

@@ -5,11 +5,13 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from bdi_adapters.tokens import tokens_of
+
 
 class Replica(ThreadingHTTPServer):
     def __init__(self, base):
         super().__init__(("127.0.0.1", 0), Routes)
-        self.base, self.adapters, self.served = base, {}, []
+        self.base, self.adapters, self.served, self.bodies = base, {}, [], []
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -28,12 +30,15 @@ class Replica(ThreadingHTTPServer):
     def unload_lora_adapter(self, lora_name):
         return (200, "Success") if self.adapters.pop(lora_name, None) else (404, "Not found")
 
-    def completions(self, model, **_):
+    def completions(self, model, **body):
         if model != self.base and model not in self.adapters:
             return 404, f"The model `{model}` does not exist."
         self.served.append(model)
-        choice = {"text": "pass", "finish_reason": "stop", "token_ids": [7]}
-        return 200, json.dumps({"choices": [{**choice, "logprobs": {"token_logprobs": [-0.5]}}]})
+        self.bodies.append(body)
+        ids = tokens_of(self.base).completion("pass")
+        choice = {"text": "pass", "finish_reason": "stop", "token_ids": ids}
+        logprobs = {"token_logprobs": [-0.5] * len(ids)}
+        return 200, json.dumps({"choices": [{**choice, "logprobs": logprobs}]})
 
 
 class Routes(BaseHTTPRequestHandler):

@@ -89,6 +89,9 @@ def test_training_and_evaluating_a_tiny_model(bdi, imported, tiny):
     write_logs("dev.jsonl", [100, 101])
     figures = bdi("eval", "live", "--logs", "dev.jsonl", "--json").json["live"]
     assert figures["counts"]["floor"] == [6, 14] and figures["counts"]["wrong_writes"] == [0, 0]
+    assert "reads only" in bdi("calibrate", "v0001", "--backend=local", "--tasks=2").err
+    measured = Registry().recalibration("v0001", "local")
+    assert measured.thresholds == Registry().manifest("v0001").thresholds
 
 
 @pytest.mark.slow

@@ -8,7 +8,8 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from bdi_adapters.backend import Request, Weights
-from bdi_adapters.decoding.engine import Engine
+from bdi_adapters.decoding.engine import Engine, Int8Engine
+from bdi_plugin import BDIError
 from bdi_training.optim import forward
 from bdi_training.optim.decoders import LocalDecoder
 from bdi_training.optim.policy import LoraPolicy
@@ -74,7 +75,7 @@ def stock_model(folder):
     return AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager").eval()
 
 
-def assert_decodes_as(stock, engine):
+def assert_decodes_as(stock, engine, within=0.05):
     requests = [
         Request([{"role": "user", "content": "the " * words}], 6, 1.0, seed=words)
         for words in (1, 30)
@@ -88,7 +89,7 @@ def assert_decodes_as(stock, engine):
         for token, logprob in zip(one.token_ids, one.logprobs, strict=True):
             with torch.no_grad():
                 expected = stock(torch.tensor([ids])).logits[0, -1].log_softmax(0)[token]
-            assert logprob == pytest.approx(float(expected), abs=0.05)
+            assert logprob == pytest.approx(float(expected), abs=within)
             ids.append(token)
 
 
@@ -98,6 +99,15 @@ def test_decoding(family):
     assert_decodes_as(stock_model(folder), engine)
     if torch.backends.quantized.engine == "x86":
         assert (engine._model.ragged and type(engine._model.ragged).__name__) == path
+
+
+def test_int8_stays_close_or_is_refused(family):
+    folder, path = family
+    if path == "FusedLlama" and torch.backends.quantized.engine == "x86":
+        assert_decodes_as(stock_model(folder), Int8Engine(Weights(folder)), within=0.3)
+    else:
+        with pytest.raises(BDIError, match="use the local back end"):
+            Int8Engine(Weights(folder))
 
 
 @pytest.mark.parametrize("kind", ["sampled", "transcripts", "bfloat16"])

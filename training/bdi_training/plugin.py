@@ -25,9 +25,10 @@ def bdi_environments() -> dict[str, str]:
 
 @hookimpl
 def bdi_commands(app: Any) -> None:
-    from bdi_training.cli import commands, doctor
+    from bdi_training.cli import calibrate, commands, doctor
 
     app.command()(commands.demo)
     app.command()(commands.train)
     app.command("eval")(commands.evaluate)
+    app.command()(calibrate.calibrate)
     app.command()(doctor.doctor)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-_TOLERANCE = {torch.float32: 0.01, torch.bfloat16: 0.08}
+_TOLERANCE = {torch.float32: 0.01, torch.bfloat16: 0.08, torch.int8: 0.25}
 
 
 def context_of(config: Any) -> int:

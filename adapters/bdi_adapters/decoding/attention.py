@@ -165,7 +165,8 @@ def _row_by_row(
         if ragged.prefix:
             known = torch.cat([ragged.cache.shared[layer][:, None, :, : ragged.prefix], known], 3)
         asking = grouped[:, :, start * group : end * group]
-        outputs.append(scaled_dot_product_attention(asking, *known, biases[row], scale=1))
+        keys, values = known
+        outputs.append(scaled_dot_product_attention(asking, keys, values, biases[row], scale=1))
     output = outputs[0] if len(outputs) == 1 else torch.cat(outputs, 2)
     return output.reshape(heads, tokens, -1).transpose(0, 1).reshape(tokens, -1)
 

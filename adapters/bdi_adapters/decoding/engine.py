@@ -1,4 +1,4 @@
-"""The `local` back end: one model in this process, shared by every caller."""
+"""The `local` and `int8` back ends: one model in this process, shared by every caller."""
 
 import math
 import random
@@ -17,7 +17,7 @@ from bdi_adapters.decoding.cursor import Cursor, Grammars
 from bdi_adapters.decoding.drafting import Drafter
 from bdi_adapters.decoding.generation import Generation
 from bdi_adapters.decoding.line_drafting import LineDrafter
-from bdi_adapters.decoding.paths import load_for_decoding
+from bdi_adapters.decoding.paths import Layers, load_for_decoding
 from bdi_adapters.decoding.weights import default_device, release_memory
 from bdi_adapters.tokens import Tokens, tokens_of
 from bdi_plugin.extend import BDIError
@@ -50,7 +50,7 @@ class Engine:
         BDIError: The model cannot be loaded.
     """
 
-    _fuse = True
+    _layers: Layers = "fastest"
 
     def __init__(
         self,
@@ -62,7 +62,7 @@ class Engine:
     ) -> None:
         self.tokens = tokens_of(weights.base, weights.revision)
         device = device or default_device()
-        self._model = model = load_for_decoding(weights, device, fuse=self._fuse)
+        self._model = model = load_for_decoding(weights, device, self._layers)
         release_memory()
         ends = model.generation_config.eos_token_id
         stops = {self.tokens.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
@@ -184,3 +184,9 @@ class Engine:
                 future.set_result(made)
             else:
                 future.set_exception(done.error)
+
+
+class Int8Engine(Engine):
+    """The `int8` back end: the local one, with most of its products in 8-bit integers."""
+
+    _layers: Layers = "int8"

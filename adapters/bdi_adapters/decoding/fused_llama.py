@@ -5,6 +5,7 @@ projections that read the same input are one product, and the norms' weights are
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch.nn.functional import rms_norm, silu
 
 from bdi_adapters.decoding.architecture import attention_windows
 from bdi_adapters.decoding.attention import Pass, attend
-from bdi_adapters.decoding.packed import PackedLinear, can_pack
+from bdi_adapters.decoding.packed import Int8Linear, PackedLinear, can_pack
 
 _FAMILIES = ("llama", "mistral", "qwen2")
 
@@ -23,23 +24,34 @@ def can_fuse(model: Any) -> bool:
 
 
 class FusedLlama:
-    """A `RaggedModel` with its own copy of `model`'s weights."""
+    """A `RaggedModel` with its own copy of `model`'s weights.
 
-    def __init__(self, model: Any) -> None:
+    With `int8`, the layers that read the residual stream multiply in 8 bits. A few of the stream's
+    features are far larger than the rest, so it is first turned by a random rotation, which spreads
+    them out (QuaRot, arXiv 2404.00456). The rotation is folded into the weights.
+    """
+
+    def __init__(self, model: Any, int8: bool = False) -> None:
         body, config = model.model, model.config
         self.device, self._epsilon = model.device, config.rms_norm_eps
         self._embeddings, self._rotary = body.embed_tokens.weight, body.rotary_emb
         self._heads, self._dim = config.num_attention_heads, body.layers[0].self_attn.head_dim
         self._key_heads, self._windows = config.num_key_value_heads, attention_windows(config) or []
+        self._turn = _random_rotation(config.hidden_size) if int8 else None
+        # Taking the same from every logit changes no probability, and leaves less to round.
+        logits = _with_bias(model.lm_head)
+        logits = logits - logits.mean(0) if int8 else logits
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            head = pool.submit(PackedLinear, model.lm_head.weight * body.norm.weight)
-            self._layers, self._head = list(pool.map(_Layer, body.layers)), head.result()
+            head = pool.submit(_reading, logits, body.norm.weight, self._turn)
+            self._layers = list(pool.map(partial(_Layer, turn=self._turn), body.layers))
+            self._head = head.result()
 
     def __call__(self, ragged: Pass, keep: list[int]) -> Any:
         hidden, heads, dim = self._embeddings[ragged.tokens[0]], self._heads, self._dim
         size, turned = hidden.shape[1:], heads + self._key_heads
         cos, sin = (half[0, :, None, : dim // 2] for half in self._rotary(hidden, ragged.positions))
         rotation = torch.complex(cos, sin)
+        hidden = hidden if self._turn is None else hidden @ self._turn
         for index, layer in enumerate(self._layers):
             tokens = len(hidden)
             all_heads = layer.attention(rms_norm(hidden, size, eps=self._epsilon))
@@ -58,16 +70,16 @@ class FusedLlama:
 
 
 class _Layer:
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Any, turn: torch.Tensor | None) -> None:
         attention, mlp = layer.self_attn, layer.mlp
         query, key, value = map(_with_bias, (attention.q_proj, attention.k_proj, attention.v_proj))
         query, key = (paired(rows, attention.head_dim) for rows in (query, key))
         rows = torch.cat([query * attention.scaling, key, value])
-        self.attention = _packed(rows, layer.input_layernorm.weight)
-        self.output = _packed(_with_bias(attention.o_proj))
+        self.attention = _reading(rows, layer.input_layernorm.weight, turn)
+        self.output = _writing(_with_bias(attention.o_proj), turn)
         rows = torch.cat([_with_bias(mlp.gate_proj), _with_bias(mlp.up_proj)])
-        self.gate_and_up = _packed(rows, layer.post_attention_layernorm.weight)
-        self.down = _packed(_with_bias(mlp.down_proj))
+        self.gate_and_up = _reading(rows, layer.post_attention_layernorm.weight, turn)
+        self.down = _writing(_with_bias(mlp.down_proj), turn)
 
 
 def paired(rows: torch.Tensor, head_dim: int) -> torch.Tensor:
@@ -82,6 +94,25 @@ def _with_bias(linear: Any) -> torch.Tensor:
     return torch.cat([linear.weight, bias[:, None]], 1)
 
 
-def _packed(rows: torch.Tensor, norm: torch.Tensor | float = 1.0) -> PackedLinear:
-    bias = rows[:, -1].clone()
-    return PackedLinear(rows[:, :-1] * norm, bias if bias.any() else None)
+def _random_rotation(size: int) -> torch.Tensor:
+    normal = torch.randn(size, size, generator=torch.Generator().manual_seed(0))
+    rotation: torch.Tensor = torch.linalg.qr(normal).Q.contiguous()
+    return rotation
+
+
+def _reading(
+    rows: torch.Tensor, norm: torch.Tensor, turn: torch.Tensor | None
+) -> PackedLinear | Int8Linear:
+    """Pack a layer whose input is the residual stream, after a norm with these weights."""
+    weight, bias = rows[:, :-1] * norm, _bias(rows)
+    return PackedLinear(weight, bias) if turn is None else Int8Linear(weight @ turn, bias)
+
+
+def _writing(rows: torch.Tensor, turn: torch.Tensor | None) -> PackedLinear:
+    """Pack a layer whose output is added to the residual stream."""
+    rows = rows if turn is None else turn.T @ rows
+    return PackedLinear(rows[:, :-1], _bias(rows))
+
+
+def _bias(rows: torch.Tensor) -> torch.Tensor | None:
+    return rows[:, -1].clone() if rows[:, -1].any() else None

@@ -1,6 +1,5 @@
 """The `llama.cpp` back end. A server loads adapters only at startup, so each version gets one."""
 
-import math
 import os
 import secrets
 import shutil
@@ -13,12 +12,17 @@ import weakref
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import httpx
 
 from bdi_adapters.backend import Completion, Request, Weights
+from bdi_adapters.servers.gbnf import as_gbnf
 from bdi_adapters.servers.gguf_export import cached_base, export_adapter
+from bdi_adapters.servers.lines import Piece, complete_by_lines
+from bdi_adapters.servers.slots import Slots
 from bdi_adapters.tokens import tokens_of
 from bdi_plugin.extend import BDIError, in_thread
 
@@ -56,6 +60,11 @@ class Server:
         self._resources.callback(shutil.rmtree, scratch, ignore_errors=True)
         self._log, self._key = scratch / "log", secrets.token_hex(16)
         self.tokens = tokens_of(weights.base, weights.revision)
+        # The server's grammar would accept a special token wherever its spelling is allowed.
+        tokenizer = self.tokens.tokenizer
+        added = tokenizer.added_tokens_decoder.items()
+        special = {at for at, token in added if token.special} - {tokenizer.eos_token_id}
+        self._no_special_tokens = [[token, False] for token in sorted(special)]
         model = gguf or cached_base(weights.base, weights.revision)
         self._command = [found, "--model", str(model), "--cache-ram", "0", *arguments]
         if weights.adapter:
@@ -66,9 +75,11 @@ class Server:
         self._client, self._starting = self._resources.enter_context(client), threading.Lock()
         self._running = self._resources.enter_context(ExitStack())
         self._start()
+        self._slots = Slots(self._client.get(f"{self._url}/props").json()["total_slots"])
 
     def complete(self, request: Request) -> Future[Completion]:
-        return in_thread(lambda: self._complete(request))
+        generate = partial(self._generate, request)
+        return in_thread(lambda: complete_by_lines(request, self.tokens, generate))
 
     def _start(self) -> None:
         self._running.close()
@@ -100,17 +111,26 @@ class Server:
             f"llama-server did not start: {self._log.read_text(errors='replace')[-400:]}"
         )
 
-    def _complete(self, request: Request) -> Completion:
-        prompt = self.tokens.prompt(request.chat, request.opening)
-        body = {
+    def _generate(self, request: Request, prompt: list[int], most: int, lark: str | None) -> Piece:
+        body: dict[str, object] = {
             "prompt": prompt,
-            "n_predict": request.max_tokens,
+            "n_predict": most,
             "temperature": request.temperature,
             "samplers": ["temperature"],
+            "seed": -1 if request.seed is None else (request.seed + len(prompt)) % 2**31,
             "n_probs": 1,
             "return_tokens": True,
-            "stop": [] if request.chat else ["\n"],
+            "grammar": as_gbnf(lark) if lark else "",
+            "logit_bias": self._no_special_tokens if lark else [],
+            # The server leaves out a stop word's logprob, so a grammar ends the line if it can.
+            "stop": [] if request.chat or lark else ["\n"],
         }
+        with self._slots.taken(request.namespace, request.thread) as (slot, cached):
+            made = self._post(body | {"id_slot": slot, "cache_prompt": cached})
+        logprobs = [token["logprob"] for token in made.get("completion_probabilities", ())]
+        return Piece(made["tokens"], logprobs, made["stop_type"] not in ("eos", "word"))
+
+    def _post(self, body: dict[str, object]) -> Any:
         try:
             response = self._client.post(f"{self._url}/completion", json=body)
         except (httpx.NetworkError, httpx.RemoteProtocolError):
@@ -122,8 +142,4 @@ class Server:
             response = self._client.post(f"{self._url}/completion", json=body)
         if response.is_error:
             raise BDIError(f"llama-server refused the request: {response.text[:200]}")
-        made = response.json()
-        logprobs = [token["logprob"] for token in made.get("completion_probabilities", ())]
-        ids, confidence = made["tokens"], math.exp(sum(logprobs))
-        cut_off = made["stop_type"] not in ("eos", "word")
-        return Completion(self.tokens.text(ids), ids, logprobs, confidence, len(prompt), cut_off)
+        return response.json()

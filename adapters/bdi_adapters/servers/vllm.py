@@ -1,24 +1,29 @@
 """The `vllm` back end: replicas that load adapters through their run-time LoRA routes."""
 
-import itertools
+import hashlib
 import logging
-import math
 import weakref
 from collections.abc import Sequence
 from concurrent.futures import Future
 from contextlib import closing, suppress
+from functools import partial
 
 import httpx
 
+from bdi_adapters.affinity import in_order
 from bdi_adapters.backend import Completion, Request, Weights
+from bdi_adapters.servers.lines import Piece, complete_by_lines
 from bdi_adapters.tokens import tokens_of
 from bdi_plugin.extend import BDIError, in_thread
 
 log = logging.getLogger(__name__)
 
+# vLLM takes any value that is not sent from the model's generation_config.json.
+_PLAIN_SAMPLING = {"top_p": 1, "top_k": 0, "min_p": 0, "repetition_penalty": 1}
+
 
 class Replicas:
-    """Sends requests to vLLM replicas round-robin, and skips any replica that is down.
+    """Keeps each conversation on one vLLM replica, and skips any replica that is down.
 
     Args:
         weights: The base model and the adapter to load.
@@ -50,7 +55,6 @@ class Replicas:
         self.client = httpx.Client(headers=headers, timeout=httpx.Timeout(timeout, connect=3))
         adapter = weights.adapter
         self.path = adapter and (f"{folder}/{adapter.name}" if folder else str(adapter))
-        self._turns = itertools.count()
         weakref.finalize(
             self, _release, self.client, self.urls * bool(adapter), self.name
         ).atexit = False
@@ -67,23 +71,25 @@ class Replicas:
             raise refusals[0]
 
     def complete(self, request: Request) -> Future[Completion]:
-        return in_thread(lambda: self._complete(request))
+        generate = partial(self._generate, request)
+        return in_thread(lambda: complete_by_lines(request, self.tokens, generate))
 
-    def _complete(self, request: Request) -> Completion:
-        prompt = self.tokens.prompt(request.chat, request.opening)
-        first, cause = next(self._turns), "`urls` is empty"
+    def _generate(self, request: Request, prompt: list[int], most: int, lark: str | None) -> Piece:
         body = {
             "model": self.name,
             "prompt": prompt,
-            "max_tokens": request.max_tokens,
+            "max_tokens": most,
             "temperature": request.temperature,
-            "seed": request.seed,
+            **_PLAIN_SAMPLING,
+            "seed": None if request.seed is None else request.seed + len(prompt),
             "logprobs": 0,
             "return_token_ids": True,
+            "cache_salt": hashlib.sha256(request.namespace.encode(errors="replace")).hexdigest(),
+            **({"structured_outputs": {"grammar": lark}} if lark else {}),
             **({} if request.chat else {"stop": ["\n"]}),
         }
-        for turn in range(first, first + len(self.urls)):
-            url = self.urls[turn % len(self.urls)]
+        cause = "`urls` is empty"
+        for url in in_order(self.urls, request.thread):
             try:
                 response = self.client.post(f"{url}/completions", json=body)
                 if response.status_code == 404 and self.path:
@@ -94,20 +100,20 @@ class Replicas:
             except (httpx.HTTPError, BDIError) as error:
                 cause = str(error)
                 continue
-            logprobs, ids = choice["logprobs"]["token_logprobs"], choice.get("token_ids") or []
-            cut_off, confidence = choice["finish_reason"] == "length", math.exp(sum(logprobs))
-            return Completion(choice["text"], ids, logprobs, confidence, len(prompt), cut_off)
+            logprobs = choice["logprobs"]["token_logprobs"]
+            return Piece(choice["token_ids"], logprobs, choice["finish_reason"] == "length")
         raise BDIError(f"no vLLM replica answered: {cause}")
 
     def _load(self, url: str) -> None:
         body = {"lora_name": self.name, "lora_path": self.path}
         response = self.client.post(f"{url}/load_lora_adapter", json=body)
-        if response.is_server_error:
+        if response.status_code > 500:  # A 500 is how it refuses an adapter, as for its rank.
             response.raise_for_status()
         if response.is_error and not (response.status_code == 400 and "already" in response.text):
             raise BDIError(
                 f"{url} did not load {self.path} ({response.status_code} {response.text[:200]}); "
-                "it needs that path, --enable-lora and VLLM_ALLOW_RUNTIME_LORA_UPDATING=True"
+                "it needs that path, --enable-lora, a --max-lora-rank of at least the adapter's, "
+                "and VLLM_ALLOW_RUNTIME_LORA_UPDATING=True"
             )
 
 

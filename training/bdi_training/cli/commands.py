@@ -122,7 +122,7 @@ def train(
     require("train", "bdi train")
     if wandb and not find_spec("wandb"):
         raise BDIError("--wandb needs its package; run: pip install wandb")
-    settings = _settings(changes or [])
+    settings = parse_settings(changes or [], "--set", "group=4")
     from bdi_adapters.registry import Registry
     from bdi_training.environments.loading import load_environment
     from bdi_training.pipeline.config import TrainConfig
@@ -161,8 +161,8 @@ def train(
     raise typer.Exit(0 if manifest.gate and manifest.gate["passed"] else 1)
 
 
-def _settings(changes: list[str]) -> dict[str, Any]:
-    """Parse `--set` options. A dotted name nests, and a value that is not JSON stays a string."""
+def parse_settings(changes: list[str], flag: str, example: str) -> dict[str, Any]:
+    """Parse NAME=VALUE options. A dotted name nests, and a value that is not JSON stays text."""
     settings: dict[str, Any] = {}
     for change in changes:
         name, equals, text = change.partition("=")
@@ -171,7 +171,7 @@ def _settings(changes: list[str]) -> dict[str, Any]:
         for key in outer:
             place = place.setdefault(key, {}) if isinstance(place, dict) else place
         if not (equals and last and isinstance(place, dict)):
-            raise BDIError(f"cannot read --set {change}; write it like --set group=4")
+            raise BDIError(f"cannot read {flag} {change}; write it like {flag} {example}")
         try:
             place[last] = json.loads(text)
         except ValueError:

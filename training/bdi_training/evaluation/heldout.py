@@ -42,6 +42,8 @@ class Selection:
     unscored: bool = False
     gate_tasks: int | None = None
     """The limit on held-out tasks or conversations. Default: 200 tasks, or all conversations."""
+    unseen_by: str | None = None
+    """The adapter whose training runs are never held out. Default: the live one."""
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,7 @@ def from_store(
     runs = newest_runs(store, chosen.namespace)
     logs = read_logs(*runs, unscored=chosen.unscored, mixed=chosen.all_namespaces)
     reporter.say(logs.describe())
-    held = divide_conversations(chosen, logs, learned_by_live(registry))[1]
+    held = divide_conversations(chosen, logs, learned_by(registry, chosen.unseen_by))[1]
     return HeldOut(None, known=logs.catalog, conversations=held)
 
 
@@ -132,9 +134,10 @@ def divide_conversations(
     return training, held[: chosen.gate_tasks]
 
 
-def learned_by_live(registry: Registry) -> set[str]:
-    """Return the ids of the runs that the live adapter or its ancestors were trained on."""
-    return {run for manifest in registry.lineage(registry.live()) for run in manifest.runs}
+def learned_by(registry: Registry, version: str | None = None) -> set[str]:
+    """Return the ids of the runs that a version (by default, the live one) or a parent learned."""
+    lineage = registry.lineage(version or registry.live())
+    return {run for manifest in lineage for run in manifest.runs}
 
 
 def divide(
@@ -159,7 +162,7 @@ def divide(
         return whole, HeldOut.of_environment(environment, "dev", chosen.gate_tasks), reserved
     if not whole.examples and not (unlabelled and whole.traffic):
         raise BDIError(f"there is nothing to train on; {NO_EXAMPLES}")
-    unseen = whole.held - learned_by_live(registry)
+    unseen = whole.held - learned_by(registry, chosen.unseen_by)
     dataset = replace(
         whole,
         examples=[example for example in whole.examples if example.run_id not in whole.held],

@@ -13,7 +13,7 @@ from bdi_plugin.extend import BDIError, Logs, TranscriptFormat, learn_format, su
 from bdi_training.evaluation.figures import Figures, figures_of
 from bdi_training.evaluation.gate import gate_verdict
 from bdi_training.evaluation.gate_run import GateRun
-from bdi_training.evaluation.heldout import HeldOut, divide_conversations, learned_by_live
+from bdi_training.evaluation.heldout import HeldOut, divide_conversations, learned_by
 from bdi_training.evaluation.thresholds import behind_cascade, calibrate_thresholds, explain
 from bdi_training.job import Job, Trained
 from bdi_training.pipeline.config import TrainConfig
@@ -38,7 +38,7 @@ class TranscriptTraining:
             reporter,
         )
         reporter.say(logs.describe())
-        self.live_runs = learned_by_live(registry)
+        self.live_runs = learned_by(registry)
         training, held = divide_conversations(config, logs, self.live_runs if parent else set())
         self.conversations = [c for one in training for c in (one, *one.corrections) if c.taught]
         self.held_out = HeldOut(None, known=logs.catalog, conversations=held)

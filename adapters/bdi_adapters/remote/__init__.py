@@ -1,0 +1,1 @@
+"""`bdi serve`, and the `remote` back end that agents reach it with."""
