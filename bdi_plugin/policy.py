@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 from bdi_plugin.catalog.catalog import Catalog, suggest
 from bdi_plugin.catalog.dialects import compile_schema
+from bdi_plugin.catalog.fact_patterns import path_fault
 from bdi_plugin.plans.steps import CONTROL
 from bdi_plugin.rules import ResultFacts, Rule
 from bdi_plugin.tool_names import matches as matches
@@ -158,7 +159,13 @@ class Policy:
                 # Numeric keywords ignore strings, so "9999" would pass a maximum, and the tool
                 # would then convert it to a number.
                 numeric = {"type": "number"} if _NUMERIC & schema.keys() else {}
-                compiled.append((tool, name, compile_schema({**numeric, **schema})))
+                try:
+                    compiled.append((tool, name, compile_schema({**numeric, **schema})))
+                except ValueError as error:
+                    cause = str(error).partition("\n")[0]
+                    raise ValueError(
+                        f"the bound on `{name}` of `{tool}` is no valid JSON Schema: {cause}"
+                    ) from None
         return compiled
 
     def permits(self, tool: str) -> bool:
@@ -170,7 +177,11 @@ class Policy:
 
     def misnamed(self, catalog: Catalog, others: Iterable[str] = ()) -> list[str]:
         """Return a message for each unknown field or tool. `others` are tools with no schema."""
-        paths = self.result_facts.path_faults(self.named_rules, catalog)
+        paths = list(self.result_facts.path_faults(self.named_rules, catalog))
+        for pattern, name, _ in self.validators:
+            faults = [path_fault(t.takes, [name]) for t in catalog if matches(t.name, pattern)]
+            if faults and all(faults):
+                paths.append(f"the policy bounds `{name}` of `{pattern}`, but {faults[0]}")
         return [*self.unknown_names([*catalog.names, *others, *CONTROL]), *dict.fromkeys(paths)]
 
     def unknown_names(self, tools: Iterable[str]) -> list[str]:

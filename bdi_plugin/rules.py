@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, fields
 from functools import cached_property
 from typing import Any
 
-from bdi_plugin.catalog.arguments import coerced
+from bdi_plugin.catalog.arguments import as_received
 from bdi_plugin.catalog.catalog import Catalog, suggest
 from bdi_plugin.catalog.fact_patterns import RESULT, FactPattern, Ground, matching, path_fault, show
 from bdi_plugin.catalog.facts import EQUALS
@@ -168,7 +168,8 @@ class ResultFacts:
                     continue
                 needs = f"`{call.tool}` needs {'' if one.positive else 'not '}{show(fact)}"
                 if fact[0] == EQUALS:
-                    return needs
+                    first, second = (show((term,)) for term in fact[1:])
+                    return f"`{call.tool}` needs {one.text}, but these are {first} and {second}"
                 if found:
                     return f"{needs}, but `{known[found[0]].tool}` established {show(found[0])}"
                 stated = (t for t, p in self._stated if p.positive and p.signature == one.signature)
@@ -183,7 +184,7 @@ def _arguments(call: Call, catalog: Catalog, patterns: list[FactPattern]) -> Map
         return call.args
     names = {path[0] for one in patterns for path in one.paths}
     given = {name: call.args.get(name, tool.default(name)) for name in names}
-    return {name: coerced(value, tool.takes.at(name)) for name, value in given.items()}
+    return {name: as_received(value, tool.takes.at(name)) for name, value in given.items()}
 
 
 def _listed(given: Any) -> list[Any]:

@@ -19,7 +19,7 @@ from bdi_adapters.extras import require
 from bdi_adapters.manifest import Manifest
 from bdi_adapters.prompting import as_chat, planning_prompt
 from bdi_adapters.registry import Registry
-from bdi_adapters.serving import LIVE, Serving, Versions
+from bdi_adapters.serving import LIVE, Serving, Versions, same_model
 from bdi_adapters.stages import MinConfidence, StagePlanner
 from bdi_adapters.voting import PlanVote
 from bdi_plugin import Catalog, Run
@@ -121,6 +121,8 @@ class LocalPlanner(BaseChatModel):
     ) -> ChatResult:
         planning = planning_request_of(messages)
         backend, manifest = self._serving.serve(self._serving.version_for(planning))
+        if manifest and self.base and not same_model(manifest.base, self.base):
+            raise BDIError(f"adapter {manifest.version} is for {manifest.base}, not {self.base}")
         most, temperature = (kwargs.get(n, getattr(self, n)) for n in ("max_tokens", "temperature"))
         request = Request([], most, temperature, thread=thread_key(planning))
         if planning is not None:

@@ -190,4 +190,4 @@ def model_name(base: str) -> str:
 
 
 def same_model(first: str, second: str) -> bool:
-    return model_name(first) == model_name(second)
+    return first == second or model_name(first) == model_name(second)

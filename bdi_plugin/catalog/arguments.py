@@ -3,8 +3,11 @@
 import json
 import math
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from bdi_plugin.catalog.catalog import respell, suggest
 from bdi_plugin.catalog.shapes import Shape, kind_of
@@ -17,6 +20,7 @@ _UNKNOWN = (Ref, Text, Operation)
 _BY_CONTENT = frozenset(
     {"enum", "const", "not", "contains", "uniqueItems", "oneOf", "unevaluatedProperties"}
 )
+_SCALARS = {"integer": int, "number": float, "boolean": bool}
 
 
 def argument_faults(tool: Tool, args: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
@@ -123,6 +127,21 @@ def coerced(value: Any, shape: Shape | None) -> Any:
         return {key: coerced(item, shape.at(key)) for key, item in value.items()}
     if isinstance(value, list):
         return [coerced(item, shape.at(index)) for index, item in enumerate(value)]
+    return value
+
+
+def as_received(value: Any, shape: Shape | None) -> Any:
+    """Convert a value as pydantic will for the tool, which is further than `coerced` goes."""
+    if shape is None:
+        return value
+    if isinstance(value := coerced(value, shape), dict):
+        return {key: as_received(item, shape.at(key)) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_received(item, shape.at(index)) for index, item in enumerate(value)]
+    for kind, python in () if shape.allows(kind_of(value)) else _SCALARS.items():
+        with suppress(ValidationError):
+            if shape.allows(kind):
+                return TypeAdapter(python).validate_python(value)
     return value
 
 

@@ -10,6 +10,7 @@ from bdi_plugin.catalog.shapes import Shape
 
 ANY, KEYS, RESULT = "*", "keys()", "result"
 _PATH = re.compile(r"\{([^{}.\s]+(?:\.[^{}.\s]+)*)\}")
+_DECIMAL = re.compile(r"-?[0-9]+\.[0-9]+")
 
 Path = tuple[str, ...]
 Ground = tuple[str | None, ...]
@@ -22,6 +23,7 @@ class FactPattern(NamedTuple):
     terms: tuple[str | Path | None, ...]
     """The predicate, and then constants, paths, and None for each `*`."""
     positive: bool
+    text: str
 
     @classmethod
     def read(cls, text: object) -> "FactPattern":
@@ -35,9 +37,11 @@ class FactPattern(NamedTuple):
                 terms.append(tuple(path[1].split(".")))
             elif "{" in item or "}" in item:
                 raise ValueError(f"`{item}` in {text!r} is not a path; write it as {{order.id}}")
+            elif _DECIMAL.fullmatch(item) and f'"{item}"' not in text.replace("'", '"'):
+                terms.append(str(term(float(item))))
             else:
                 terms.append(None if item == ANY else item)
-        return cls(tuple(terms), positive)
+        return cls(tuple(terms), positive, text)
 
     @property
     def signature(self) -> str:
@@ -78,6 +82,8 @@ def _follow(
         for key in [chosen[place]] if place in chosen else every:
             item = key if path[at] == KEYS else value[key]
             yield from _follow(item, path, at + 1, {**chosen, place: key})
+    elif path[at] == ANY:  # A parameter may take one value or a list of them.
+        yield from _follow(value, path, at + 1, chosen)
     elif isinstance(value, dict):
         yield from _follow(value.get(path[at]), path, at + 1, chosen)
 
@@ -98,8 +104,6 @@ def matching(wanted: Ground, facts: Mapping[Ground, Any]) -> list[Ground]:
 
 def show(fact: Ground) -> str:
     head, *terms = (ANY if item is None else item[:80] for item in fact)
-    if head == EQUALS:
-        return " == ".join(terms)
     return f"{head}({', '.join(terms)})" if terms else head
 
 

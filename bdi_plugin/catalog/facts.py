@@ -94,7 +94,8 @@ def _parse(text: str) -> FactLiteral:
         inner = _parse((negated[1] or negated[2]).strip())
         return FactLiteral(inner.fact, not inner.positive)
     if equality := _EQUALITY.fullmatch(text):
-        return FactLiteral((EQUALS, equality[1], equality[3]), equality[2] == "==")
+        sides = (side.strip("\"'") for side in (equality[1], equality[3]))
+        return FactLiteral((EQUALS, *sides), equality[2] == "==")
     if (lisp := _LISP.fullmatch(text)) and lisp[1].strip():
         return FactLiteral(tuple(lisp[1].split()))
     if call := _CALL.fullmatch(text):

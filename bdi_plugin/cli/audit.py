@@ -66,6 +66,9 @@ def audit(
                         f"{',' * (tally.refused > 1)}\n    {json.dumps(describe(judged))}"
                     )
         _check_names(rules, replay, called)
+        if not called:
+            where = f"the namespace `{namespace}`" if namespace else "the store"
+            print_text(f"Warning: {where} has no calls to replay", error=True)
         for gap, count in replay.gaps.items():
             print_text(f"Warning: {gap}: {count:,}", error=True)
         if as_json:

@@ -207,7 +207,7 @@ class Computations(Expressions):
         return clauses
 
     def variable(self) -> str:
-        if not (name := self.match(NAME)):
+        if not (name := self.match(NAME)) or name[0] in KEYWORDS:
             self.fail("expected a variable's name, as in `for item in s1.field`")
         return name[1] or name[2]
 

@@ -103,6 +103,8 @@ class Expressions(Scanner):
                 if not (word := self.match(NAME)):
                     self.fail("expected a key in quotes")
                 key = word[1] or word[2]
+                if self.peek() != ":":
+                    self.fail("a key must be text in quotes; keys cannot be computed")
                 self.forgive("quotes", "put keys in quotes", "put quotes around a key")
             if key in mapping:
                 self.fail(f"the key `{key}` is given twice")

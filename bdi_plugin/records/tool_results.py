@@ -20,6 +20,17 @@ NOTE = "bdi"
 
 TIMED_OUT = "The tool timed out"
 FAILED = "The tool failed"
+WITHHELD = "The call was made, but its result is withheld"
+REJECTED = "Not run: a person rejected this call."
+# A history that is kept as OpenAI's dicts has no status, so only these words tell.
+_STATUS_BY_TEXT = {
+    REJECTED: "rejected",
+    "User rejected the tool call for `": "rejected",
+    "Not run: ": "vetoed",
+    f"{WITHHELD}: ": "withheld",
+    f"{TIMED_OUT}: ": "timeout",
+    f"{FAILED}: ": "error",
+}
 
 _TEXT_BLOCK_KEYS = {"type", "text", "id", "annotations", "extras", "meta", "_meta"}
 _NOTED_FIELDS = ("tool", "args", "started", "seconds", "refused_by", "flagged_by")
@@ -113,6 +124,9 @@ def with_outcome(
     note = {**(observed or {}), **message.response_metadata.get(NOTE, {})}
     seen = {key: note[key] for key in _NOTED_FIELDS if key in note}
     if message.status != "error":
+        for start, said in () if note else _STATUS_BY_TEXT.items():
+            if isinstance(message.content, str) and message.content.startswith(start):
+                return call.but(status=said, error=jsonable(message.content)[:4000])
         result, inexact = result_of(message, tool, note)
         if error := _reported_failure(result, message, tool, note):
             return call.but(**seen, status="error", error=error[:4000])

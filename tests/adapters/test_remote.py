@@ -18,8 +18,9 @@ from bdi_adapters import Cascade, LocalPlanner
 from bdi_adapters.affinity import in_order
 from bdi_adapters.backend import Completion
 from bdi_adapters.listening import listen
-from bdi_adapters.manifest import Calibration
+from bdi_adapters.manifest import Calibration, Recalibration
 from bdi_adapters.registry import Registry
+from bdi_adapters.remote import client
 from bdi_adapters.remote.app import PlannerApp
 from bdi_adapters.remote.follower import Follower
 from bdi_adapters.serving import LIVE, Serving
@@ -52,12 +53,15 @@ class Server:
 
     def complete(self, request):
         self.requests.append(request)
+        if request.chat and "endless" in request.chat[-1]["content"]:
+            self.endless = Future()
+            return self.endless
         self.free.wait()
         (future := Future()).set_result(Completion(PLAN, [1, 2], [0.0, 0.0], 1.0, 7, False))
         return future
 
     def texts(self):
-        return {request.chat[-1]["content"] for request in self.requests}
+        return {request.chat[-1]["content"] for request in self.requests if request.chat}
 
     def stop(self):
         self.free.set()
@@ -155,6 +159,46 @@ def test_only_one_turn_waits_for_a_slow_server(start, shop):
     until(lambda: run().planned_by == "adapter")
 
 
+def test_a_request_that_is_too_slow_is_cancelled_and_takes_no_server_out_for_long(start, shop):
+    servers = [start(), start()]
+    run = runner(remote(*(server.url for server in servers), timeout=0.5), shop.tools)
+    assert run("An endless request").turns[0].handover == "error"
+    [asked] = [server for server in servers if server.requests]
+    assert {run(thread_id=number).planned_by for number in range(4)} == {"adapter"}
+    until(asked.endless.cancelled)
+    until(lambda: run(thread_id=time.time()) and REQUEST in asked.texts())
+
+
+def test_a_server_that_cannot_load_the_live_adapter_leaves_it_to_the_others(start, shop):
+    good, bad = start(), start()
+    bad.follower.serving.loaded.clear()
+    bad.follower.serving.load = lambda _: 1 / 0
+    bad.follower.refresh()
+    assert httpx.get(f"{bad.url}/health").status_code == 503
+    assert httpx.post(f"{bad.url}/v1/complete", json=BODY).status_code == 503
+    for number in range(6):
+        assert runner(remote(good.url, bad.url), shop.tools)(thread_id=number).adapter == "v0001"
+
+
+def test_callers_get_new_thresholds(start, shop, monkeypatch):
+    monkeypatch.setattr(client, "_MANIFEST_SECONDS", 0)
+    run = runner(remote(start().url), shop.tools)
+    assert run().planned_by == "adapter"
+    doubtful = Recalibration(thresholds=CAUTIOUS, trials=[(1.0, False)] * 30)
+    Registry().recalibrate("v0001", "local", doubtful)
+    assert run().turns[0].handover == "unsure"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"urls": None}, {"urls": "http://localhost:80a"}, {"timeout": "5"}, {"token": "s3cret\u00e9"}],
+)
+def test_a_bad_option_is_refused_at_once(options):
+    with pytest.raises(BDIError, match=next(iter(options))) as raised:
+        LocalPlanner(backend="remote", options={"urls": "http://localhost:1", **options})
+    assert "s3cret" not in str(raised.value)
+
+
 def test_a_full_queue_refuses(start):
     server = start(queue=2)
     server.free.clear()
@@ -173,7 +217,7 @@ def test_a_token_guards_all_but_the_health_check(start, monkeypatch):
     assert [httpx.get(f"{url}/{path}").status_code for path in paths] == [200, 401, 401, 401]
     with pytest.raises(BDIError, match="token is missing or wrong"):
         remote(url, token="other").invoke("Hi")
-    monkeypatch.setenv("BDI_SERVE_TOKEN", "secret")
+    monkeypatch.setenv("BDI_SERVE_TOKEN", "secret\n")
     assert remote(url).invoke("Hi \ud800").text == PLAN
 
 

@@ -1,4 +1,5 @@
 import gc
+import threading
 import time
 
 import pytest
@@ -53,6 +54,15 @@ def test_vllm_loads_every_replica_and_again_after_a_restart(tiny, replicas):
     replicas[0].stop()
     assert [planner.invoke("Hi").text for _ in "ab"] == ["pass"] * 2
     assert replicas[1].served[-2:] == [name] * 2
+
+
+def test_a_frozen_vllm_replica_is_waited_for_once(tiny, replicas):
+    asked, free = [], threading.Event()
+    replicas[0].completions = lambda **body: (asked.append(body), free.wait(), (500, ""))[-1]
+    planner = on_vllm(tiny, replicas, timeout=0.5)
+    assert [planner.invoke("Hi").text for _ in range(30)] == ["pass"] * 30
+    free.set()
+    assert sum(body["max_tokens"] > 1 for body in asked) == 1
 
 
 def test_vllm_unloads_old_versions(tiny, replicas):

@@ -10,7 +10,7 @@ from bdi_adapters.backend import Request, Weights
 from bdi_adapters.decoding.engine import Engine
 from bdi_adapters.decoding.kept import KeptPrefixes
 from bdi_adapters.decoding.packed import can_pack
-from bdi_adapters.line_grammar import line_grammar
+from bdi_adapters.line_grammar import LineGrammar, line_grammar
 from bdi_adapters.tokens import tokens_of
 from bdi_plugin.extend import Thread
 from bdi_plugin.records.thread import Exchange
@@ -125,3 +125,12 @@ def test_a_line_s_confidence_counts_the_tokens_that_the_grammar_forced(tiny):
             logits = model(torch.tensor([[*prompt, *made.token_ids]])).logits[0, len(prompt) - 1 :]
         free = logits.log_softmax(1)[range(len(made.token_ids)), made.token_ids].sum()
         assert math.log(made.confidence) == pytest.approx(float(free), abs=1e-2)
+
+
+def test_a_cancelled_request_stops_and_the_others_go_on(tiny):
+    engine, digits = Engine(Weights(tiny)), LineGrammar('start: /[0-9]+/ "never"{900}')
+    endless, cold = engine.complete_all(
+        [Request([], 900, 0, digits, opening="Hi"), Request([], 3, 1e-50, opening="Hello")]
+    )
+    assert endless.cancel() and cold.result().token_ids
+    assert len(engine._batch.active) == 0

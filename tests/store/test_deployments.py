@@ -19,9 +19,11 @@ APP = """
 import os
 from bdi_plugin import Limits, Run
 from bdi_plugin.plugins.manager import REDACTING, make_manager
-from bdi_plugin.store.run_writer import RunWriter
+from bdi_plugin.store import run_writer
 
-writer = RunWriter(os.environ["STORE"], None, make_manager(REDACTING, ()), (), Limits())
+# On a busy machine the usual waits run out, and the runs would rightly go to the spool.
+run_writer.OPEN_SECONDS = run_writer.WRITE_SECONDS = 5
+writer = run_writer.RunWriter(os.environ["STORE"], None, make_manager(REDACTING, ()), (), Limits())
 writer.write(Run(status="completed"))
 
 def answer():

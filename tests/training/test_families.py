@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 from bdi_adapters.backend import Request, Weights
 from bdi_adapters.decoding.engine import Engine, Int8Engine
-from bdi_plugin import BDIError
+from bdi_plugin.errors import BDIError
 from bdi_training.optim import forward
 from bdi_training.optim.decoders import LocalDecoder
 from bdi_training.optim.policy import LoraPolicy

@@ -1,9 +1,16 @@
 """What each kind of rule refuses, given a conversation."""
 
 import pytest
+from langchain_core.messages import (
+    AIMessage,
+    HumanMessage,
+    ToolMessage,
+    convert_to_messages,
+    convert_to_openai_messages,
+)
 
 from bdi_plugin import Catalog, Plan, Policy, Rule, verify
-from bdi_plugin.extend import Call, Context, Exchange, Thread
+from bdi_plugin.extend import Call, Context, Exchange, Thread, read_thread
 from bdi_plugin.plugins.manager import checking_manager
 from bdi_plugin.verification.drivers import check_plan
 from bdi_plugin.verification.step_hooks import StepHooks
@@ -12,6 +19,11 @@ from tests.shop import PLAN, Shop
 CATALOG = Shop().catalog
 FACTS = {"latest_order": "status({result.id}, {result.status})", "refund": "not status({order}, *)"}
 OPEN = Policy(facts=FACTS, rules=[Rule("open", "refund", requires="status({order}, open)")])
+NOT_A_YES = [
+    *("Okay, don't send it", "Ok, no thanks", "Yes. Actually no.", "Please do nothing", "ok?"),
+    *("I will do it myself later", "Ok, let me think about it", "Okay. How much is the fee?"),
+    *("Tell me how to proceed", "Yes if it is free", "Ok, forget it", "Yes, don't refund it"),
+]
 
 
 def made(tool, result=None, status="ok", **args):
@@ -22,7 +34,7 @@ def order(status="open"):
     return made("latest_order", {"id": "O-17", "status": status}, customer="C-1")
 
 
-def context(policy, *earlier, said="Go on", reply="", running=(), catalog=CATALOG):
+def context(policy, *earlier, said="Go on", reply="Shall I?", running=(), catalog=CATALOG):
     thread = Thread((Exchange("Hello", earlier, reply), Exchange(said)))
     return Context(catalog=catalog, policy=policy, calls=running, read_thread=lambda: thread)
 
@@ -50,6 +62,50 @@ def test_a_write_that_may_have_run_retracts(status):
     assert reason(context(OPEN, order(), *earlier, running=running))
 
 
+def test_a_look_up_beside_a_write_does_not_restore_what_the_write_retracts():
+    write = made("refund", order="O-17").but(started=1.0, seconds=2.0)
+    assert reason(context(OPEN, order(), write, order().but(started=2.0)))
+    assert reason(context(OPEN, order(), write, order().but(started=4.0))) is None
+    assert reason(context(OPEN, order(), write, order().but(wave=1))) is None
+
+
+def test_a_check_sees_the_calls_that_are_running():
+    def once(call, thread):
+        return "once" if any(one.attempted for one in thread.calls) else None
+
+    policy = Policy(rules=[Rule("once", "refund", check=once)])
+    assert reason(context(policy)) is None
+    assert "once" in reason(context(policy, running=[made("refund", status="pending")]))
+
+
+@pytest.mark.parametrize(
+    ("requires", "args"),
+    [
+        ("{amount} != 7", {"amount": " 07"}),
+        ("{amount} != 7.0", {"amount": 7}),
+        ('{order} != "O-17"', {}),
+        ('{order} != "1.0"', {"order": "1.0"}),
+        ("{order.*} != O-17", {}),
+    ],
+)
+def test_a_value_is_compared_as_the_tool_would_get_it(requires, args):
+    given = context(Policy(rules=[Rule("never", "refund", requires=requires)]))
+    assert requires in reason(given, **{"order": "O-17", "amount": 5, **args})
+    assert reason(given, order="O-18", amount=5) is None
+
+
+@pytest.mark.parametrize("text", ["Not run: no O-17", "The tool timed out: O-17"])
+def test_a_refusal_is_no_result_in_a_history_of_dicts(text):
+    asked = AIMessage("", tool_calls=[{"name": "refund", "args": {}, "id": "1"}])
+    said = [HumanMessage("Hi"), asked, ToolMessage(text, tool_call_id="1", status="error")]
+    [call] = read_thread(convert_to_messages(convert_to_openai_messages(said))).calls
+    assert not call.succeeded and call.attempted == ("timed out" in text)
+
+
+def test_nothing_is_confirmed_before_the_assistant_has_spoken():
+    assert reason(context(Policy(rules=[Rule("a", "refund", confirm=True)]), said="Yes", reply=""))
+
+
 def test_paths_follow_lists_and_keys():
     policy = Policy(
         facts={"look": ["card({result.cards.keys()}, {result.cards.*.kind})"]},
@@ -60,7 +116,7 @@ def test_paths_follow_lists_and_keys():
     assert reason(given, "pay", parts=[{"card": "c1"}, {"card": "c3"}]) is None
     assert "card(c2, gift)" in reason(given, "pay", parts=[{"card": "c1"}, {"card": "c2"}])
     assert "card(*, gift)" in reason(given, "pay", parts=[{"card": "*"}])
-    assert "not 1 == 1" in reason(given, "pay", a=1, b=1)
+    assert "{a} != {b}, but these are 1 and 1" in reason(given, "pay", a=1, b=1)
 
 
 @pytest.mark.parametrize(
@@ -85,6 +141,8 @@ def test_a_plan_is_refused_only_if_no_result_can_save_it(plan, ok):
         ("Sounds good, thanks! Can you also email me?", True),
         ("I see. Please go ahead and refund it.", True),
         ("Yes, refund it. I do not need the mugs.", True),
+        *[(said, True) for said in ("No problem, go ahead", "ok send it", "Sure thing, thanks")],
+        *[(said, False) for said in NOT_A_YES],
         ("No, don\u2019t proceed.", False),
         ("I am not sure.", False),
         ("Can you confirm the amount?", False),
@@ -140,6 +198,7 @@ RULE = {"name": "r", "tools": "refund"}
         ({"scop": "thread"}, "did you mean `scope`"),
         ({"scope": "conversation"}, '"run" or "thread"'),
         ({"grounded": "yes"}, "True or False"),
+        ({"bounds": {"refund": {"amount": {"maximum": "5"}}}}, "`amount` of `refund`"),
         ({"before": None}, "list of pairs"),
         ({"rules": RULE}, "list of rules"),
         ({"rules": [RULE]}, "needs `requires`, `confirm` or `check`"),
@@ -165,3 +224,4 @@ def test_misspelt_tools_and_fields_are_found():
     hints = [message.rpartition("mean ")[2] for message in policy.misnamed(CATALOG)]
     assert hints[0::2] == ["`refund`?", "`order`?"] and "no field `skew`" in hints[1]
     assert OPEN.misnamed(CATALOG) == []
+    assert "mean `amount`" in Policy(bounds={"refund": {"amout": {}}}).misnamed(CATALOG)[0]

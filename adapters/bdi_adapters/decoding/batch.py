@@ -121,7 +121,7 @@ class Batch:
             try:
                 if not sequence.finish:
                     sequence.advance(rows, *drafts[row], parted)
-            except BDIError as error:  # One caller's grammar must not fail the others.
+            except Exception as error:  # One caller's request must not fail the others.
                 sequence.finish, sequence.error = "stop", error
             for twin in parted:
                 self.cache.copy(row, len(self.active), twin.cached)

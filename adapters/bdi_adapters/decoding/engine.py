@@ -5,7 +5,7 @@ import random
 import threading
 import time
 from collections.abc import Hashable, Iterable
-from concurrent.futures import Future
+from concurrent.futures import CancelledError, Future
 from functools import cached_property, lru_cache
 from itertools import islice
 
@@ -99,7 +99,6 @@ class Engine:
                 future.set_exception(error)
         with self._lock:
             for same, sequence, future in joining:
-                future.set_running_or_notify_cancel()
                 self._futures[sequence] = future
                 if (first := self._waiting.setdefault(same, sequence)) is not sequence:
                     first.twins.append(sequence)
@@ -142,15 +141,22 @@ class Engine:
             try:
                 if joining:
                     self._batch.add(joining)
+                self._end_cancelled()
                 for done in self._batch.step(self._guess):
                     self._deliver(done)
             except Exception as error:
                 with self._lock:
                     waiting = self._waiting.values()
                     lost = self._futures.keys() - {s for w in waiting for s in (w, *w.twins)}
-                for sequence in lost:
-                    self._futures.pop(sequence).set_exception(error)
+                for future in map(self._futures.pop, lost):
+                    if future.set_running_or_notify_cancel():
+                        future.set_exception(error)
                 self._batch = self._model.new_batch(self._kept_bytes)
+
+    def _end_cancelled(self) -> None:
+        for sequence in self._batch.active:
+            if all(self._futures[one].cancelled() for one in (sequence, *sequence.twins)):
+                sequence.finish, sequence.error = "stop", CancelledError()
 
     @cached_property
     def _line_drafter(self) -> LineDrafter:
@@ -180,6 +186,8 @@ class Engine:
         confidence = math.exp(done.free_logprob)
         made = Completion(text, done.tokens, done.logprobs, confidence, len(done.prompt), cut_off)
         for future in map(self._futures.pop, (done, *done.twins)):
+            if not future.set_running_or_notify_cancel():
+                continue
             if done.error is None:
                 future.set_result(made)
             else:

@@ -10,6 +10,7 @@ import torch
 from bdi_adapters.decoding.cursor import Cursor
 
 _CERTAIN = -1e-3
+_COLDEST = 1e-6
 
 
 @dataclass(eq=False)
@@ -119,7 +120,7 @@ class Generation:
         if not self.temperature:
             return [int(logprobs.argmax())] * len(family)
         # One uniform number is far cheaper than `multinomial`, which draws one for each token.
-        bounds = (logprobs / self.temperature).softmax(0).double().cumsum(0)
+        bounds = (logprobs / max(self.temperature, _COLDEST)).softmax(0).double().cumsum(0)
         points = bounds.new_tensor([member.rng.random() for member in family]) * bounds[-1]
         return torch.searchsorted(bounds, points, right=True).tolist()
 

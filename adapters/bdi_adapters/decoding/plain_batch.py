@@ -7,7 +7,6 @@ import torch
 
 from bdi_adapters.decoding.architecture import rotary_switch
 from bdi_adapters.decoding.generation import Generation
-from bdi_plugin.extend import BDIError
 
 
 class PlainBatch:
@@ -33,7 +32,7 @@ class PlainBatch:
             logits = self._next_logits(sequence)
             try:
                 sequence.advance(logits, [], [0], self.active)
-            except BDIError as error:  # One caller's grammar must not fail the others.
+            except Exception as error:  # One caller's request must not fail the others.
                 sequence.finish, sequence.error = "stop", error
         finished = [sequence for sequence in self.active if sequence.finish]
         self.active = [sequence for sequence in self.active if not sequence.finish]

@@ -69,7 +69,8 @@ class PlannerApp:
         return guard
 
     async def health(self, request: Request) -> Response:
-        return JSONResponse({"status": "ok", "live": self.follower.rollout.live})
+        status, code = ("failing", 503) if self.follower.failing else ("ok", 200)
+        return JSONResponse({"status": status, "live": self.follower.rollout.live}, code)
 
     async def metrics(self, request: Request) -> Response:
         text = prometheus.generate_latest(self.registry)
@@ -88,6 +89,8 @@ class PlannerApp:
         yield served
 
     async def rollout(self, request: Request) -> Response:
+        if self.follower.failing:
+            raise HTTPException(503, "the live adapter cannot be loaded; the server's log says why")
         return JSONResponse(self.follower.rollout.model_dump(mode="json"))
 
     async def manifest(self, request: Request) -> Response:
@@ -115,10 +118,12 @@ class PlannerApp:
         began, asked = time.monotonic(), await _read(request)
         if self.pending and self.pending + len(asked.prompts) > self.most_pending:
             raise HTTPException(503, "the queue is full", {"Retry-After": "1"})
+        if self.follower.is_awaited(asked.version):
+            raise HTTPException(503, f"{asked.version} is not loaded yet", {"Retry-After": "1"})
         self.pending += len(asked.prompts)
         try:
             futures = await asyncio.to_thread(self._submit, asked)
-            made = await asyncio.gather(*map(asyncio.wrap_future, futures))
+            made = await _unless_abandoned(futures, request)
         except (BDIError, ValueError) as error:
             raise HTTPException(400, str(error)) from error
         finally:
@@ -132,6 +137,21 @@ class PlannerApp:
     def _submit(self, asked: Completing) -> list[Future[Completion]]:
         backend = self.follower.serving.acquire(asked.version).backend
         return complete_all(backend, [prompt.request() for prompt in asked.prompts])
+
+
+async def _unless_abandoned(futures: list[Future[Completion]], request: Request) -> list[Any]:
+    """Wait for completions, and cancel them if the caller hangs up first."""
+    making = asyncio.gather(*map(asyncio.wrap_future, futures), return_exceptions=True)
+    leaving = asyncio.ensure_future(request.receive())
+    either: list[asyncio.Future[Any]] = [making, leaving]
+    try:
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not making.done():
+            raise HTTPException(499, "the caller has gone")
+        return [future.result() for future in futures]
+    finally:
+        for one in [leaving, *futures]:
+            one.cancel()
 
 
 async def _read(request: Request) -> Completing:

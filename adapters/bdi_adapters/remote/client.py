@@ -5,18 +5,30 @@ import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
-from functools import lru_cache
-from urllib.parse import quote, urlsplit
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from pydantic import HttpUrl, TypeAdapter, ValidationError
 
 from bdi_adapters.affinity import thread_key
 from bdi_adapters.backend import Completion, Request
 from bdi_adapters.manifest import Manifest, RolloutState, readable
 from bdi_adapters.remote.pool import Pool
-from bdi_adapters.remote.protocol import TOKEN_VARIABLE, Completing, Prompt
+from bdi_adapters.remote.protocol import TOKEN_VARIABLE, Completing, Prompt, clean_token
 from bdi_adapters.serving import LIVE, Served, chosen_version
 from bdi_plugin.extend import BDIError, PlanningRequest
 
 _POLL_SECONDS = 0.5
+# A version's thresholds change when it is calibrated, or when a server changes its back end.
+_MANIFEST_SECONDS = 2.0
+_MOST_MANIFESTS = 4
+_URLS = TypeAdapter(list[HttpUrl])
+
+
+class _Fetched(NamedTuple):
+    at: float
+    given: Any
+    served: Served
 
 
 class RemoteServing:
@@ -24,7 +36,7 @@ class RemoteServing:
 
     Args:
         wanted: "live", or a version to pin.
-        urls: The servers' addresses. They must all serve one registry.
+        urls: The servers' addresses. They must all serve one registry, on one back end.
         token: The servers' token. By default, the variable BDI_SERVE_TOKEN.
         timeout: The seconds to wait for a server that is alive but has not replied.
 
@@ -40,50 +52,58 @@ class RemoteServing:
         token: str | None = None,
         timeout: float = 5.0,
     ) -> None:
-        listed = [url.rstrip("/") for url in ([urls] if isinstance(urls, str) else urls)]
-        if not listed or any(urlsplit(url).scheme not in ("http", "https") for url in listed):
+        listed = [urls] if isinstance(urls, str) else urls
+        try:
+            addresses = [str(url).rstrip("/") for url in _URLS.validate_python(listed)]
+        except ValidationError:
+            addresses = []
+        if not addresses:
             raise BDIError(f"`urls` takes addresses such as http://127.0.0.1:8077, not {urls!r}")
-        if not 0 < timeout < math.inf:
+        if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
             raise BDIError(f"`timeout` must be a positive number of seconds, not {timeout!r}")
         self.wanted = wanted
-        self._pool = pool = Pool(listed, token or os.environ.get(TOKEN_VARIABLE), timeout)
+        self._pool = Pool(addresses, clean_token(token or os.environ.get(TOKEN_VARIABLE)), timeout)
         self._rollout, self._polled = RolloutState(), -math.inf
-
-        @lru_cache(maxsize=4)
-        def served(version: str) -> Served:
-            given = pool.ask("", f"/v1/adapters/{quote(version, safe='')}")
-            manifest = readable(Manifest.model_validate(given), f"adapter {version}")
-            return Served(_Remote(pool, manifest), manifest)
-
-        self._served = served
+        self._fetched: dict[str, _Fetched] = {}
 
     def version_for(self, planning: PlanningRequest | None) -> str | None:
         if self.wanted != LIVE:
             return self.wanted
         if time.monotonic() - self._polled >= _POLL_SECONDS:
             given = self._pool.ask(thread_key(planning), "/v1/rollout")
-            rollout = RolloutState.model_validate(given)
-            if rollout != self._rollout:
-                self._served.cache_clear()
-            self._rollout, self._polled = rollout, time.monotonic()
+            self._rollout, self._polled = RolloutState.model_validate(given), time.monotonic()
         return chosen_version(self._rollout, planning)
 
     def serve(self, version: str | None) -> Served:
+        if self.wanted is None:
+            raise BDIError("`bdi serve` runs only adapters, so `adapter` cannot be None")
         if version is None:
             raise BDIError("no adapter is live on the server; see `bdi adapters list`")
-        return self._served(version)
+        known = self._fetched.get(version)
+        if known and time.monotonic() - known.at < _MANIFEST_SECONDS:
+            return known.served
+        given = self._pool.ask("", f"/v1/adapters/{quote(version, safe='')}")
+        if known and known.given == given:
+            served = known.served
+        else:
+            manifest = readable(Manifest.model_validate(given), f"adapter {version}")
+            served = Served(_Remote(self._pool, manifest), manifest)
+        others = [one for one in self._fetched.items() if one[0] != version][1 - _MOST_MANIFESTS :]
+        self._fetched = {**dict(others), version: _Fetched(time.monotonic(), given, served)}
+        return served
 
 
 class _Remote:
     def __init__(self, pool: Pool, manifest: Manifest) -> None:
         self.pool, self.version = pool, manifest.version
+        self.trial = {"version": self.version, "prompts": [{"opening": "Hi", "max_tokens": 1}]}
 
     def complete(self, request: Request) -> Future[Completion]:
         return self.complete_all([request])[0]
 
     def complete_all(self, requests: Sequence[Request]) -> list[Future[Completion]]:
         body = Completing(version=self.version, prompts=list(map(Prompt.of, requests)))
-        replies = self.pool.ask(requests[0].thread, "/v1/complete", body.model_dump())
+        replies = self.pool.ask(requests[0].thread, "/v1/complete", body.model_dump(), self.trial)
         futures = [Future[Completion]() for _ in requests]
         for future, reply in zip(futures, replies, strict=True):
             future.set_result(Completion(*(reply[name] for name in Completion._fields)))

@@ -24,7 +24,15 @@ class Follower:
         self.serving, self._store = serving, store
         self.rollout = RolloutState()
         """The versions that callers should ask for."""
+        self.failing = False
+        """Whether an adapter is live, but neither it nor an earlier one can be loaded."""
         self.stopping = threading.Event()
+        self._wanted = RolloutState()
+
+    def is_awaited(self, version: str) -> bool:
+        """Return whether the registry's rollout has this version, but it is not loaded yet."""
+        wanted = self._wanted.live, self._wanted.canary and self._wanted.canary.version
+        return version in wanted and version not in self.serving.loaded
 
     def follow(self) -> None:
         """Refresh until `stopping` is set."""
@@ -36,7 +44,7 @@ class Follower:
                 self.stopping.wait(10)
 
     def refresh(self) -> None:
-        wanted = self.serving.poll_rollout()
+        self._wanted = wanted = self.serving.poll_rollout()
         live, canary = self._loaded(wanted.live), wanted.canary
         if canary and self._loaded(canary.version) == canary.version:
             self.serving.review_soon(self._store)
@@ -44,6 +52,7 @@ class Follower:
             canary = None
         if live != self.rollout.live:
             log.info("Serving %s", live or "no adapter")
+        self.failing = bool(wanted.live and not live)
         promoted = [live] if live else []
         self.rollout = RolloutState(number=wanted.number, promoted=promoted, canary=canary)
 

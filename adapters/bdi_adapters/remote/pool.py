@@ -1,7 +1,6 @@
 """Sends a request to the first server that works, and waits only once for one that does not."""
 
 import json
-import logging
 import threading
 import time
 import weakref
@@ -12,12 +11,14 @@ from typing import Any
 import httpx
 
 from bdi_adapters.affinity import in_order
+from bdi_adapters.breaker import Breaker
 from bdi_plugin.extend import BDIError, in_thread, reset_after_fork
 
-log = logging.getLogger(__name__)
-
 _QUIET_SECONDS, _HEALTH_SECONDS = 0.25, 1.0
-_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.25, 8.0
+
+
+class _TooSlowError(httpx.ReadTimeout):
+    """The server is alive, but has not replied in time."""
 
 
 class Pool:
@@ -26,31 +27,31 @@ class Pool:
     def __init__(self, urls: Sequence[str], token: str | None, timeout: float) -> None:
         self._servers = {url: _Server(url, token, timeout) for url in urls}
 
-    def ask(self, key: str, path: str, body: Any = None) -> Any:
-        """GET a path, or POST `body` to it, on the first of the key's servers that answers."""
-        # The escapes keep a lone surrogate in a user's text from failing to encode.
-        content, causes = None if body is None else json.dumps(body).encode(), []
+    def ask(self, key: str, path: str, body: Any = None, trial: Any = None) -> Any:
+        """GET a path, or POST `body` to it, on the first of the key's servers that answers.
+
+        `trial` is a small body, with which a server that fails is probed until it is back.
+        """
+        causes = []
         for url in in_order(self._servers, key):
             try:
-                response = self._servers[url].ask(path, content)
+                response = self._servers[url].ask(path, body, trial)
                 if response.is_success:
                     return response.json()
                 causes.append(f"{url} answered {response.status_code}: {response.text[:300]}")
             except (httpx.HTTPError, ValueError, BDIError) as error:
                 causes.append(f"{url}: {error}")
+                # The caller has waited long enough, and the request may be what is slow.
+                if isinstance(error, _TooSlowError):
+                    break
         raise BDIError(f"no planner server can take the request; {'; '.join(causes)}")
 
 
 class _Server:
-    """One server, behind a circuit breaker.
-
-    A request that fails opens the breaker. That same request is then tried again in the
-    background, so no caller ever waits to learn whether the server is back, and a server that
-    answers `/health` but is too slow to plan stays out.
-    """
+    """One server, behind a circuit breaker."""
 
     def __init__(self, url: str, token: str | None, timeout: float) -> None:
-        self.url, self._timeout = url, timeout
+        self.url, self._timeout, self._breaker = url, timeout, Breaker(url)
         self._headers = {"Content-Type": "application/json"}
         self._headers |= {"Authorization": f"Bearer {token}"} if token else {}
         self._after_fork()
@@ -59,34 +60,25 @@ class _Server:
     def _after_fork(self) -> None:
         self._client = httpx.Client(
             headers=self._headers,
-            timeout=httpx.Timeout(self._timeout, connect=_HEALTH_SECONDS),
+            timeout=httpx.Timeout(self._timeout + _QUIET_SECONDS, connect=_HEALTH_SECONDS),
             limits=httpx.Limits(max_connections=None, max_keepalive_connections=64),
             trust_env=self.url.startswith("https:"),
         )
         weakref.finalize(self, self._client.close)
         self._lock, self._heard = threading.Lock(), 0.0
-        self._failed: tuple[str, bytes | None] | None = None
-        self._cause, self._retry_at, self._pause = "", 0.0, _FIRST_RETRY_SECONDS
-        self._retrying: Future[None] | None = None
         self._probing: Future[httpx.Response] | None = None
 
-    def ask(self, path: str, content: bytes | None) -> httpx.Response:
-        if self._failed:
-            self._retry_soon()
-            raise BDIError(f"it is left out until it recovers ({self._cause})")
+    def ask(self, path: str, body: Any, trial: Any) -> httpx.Response:
+        self._breaker.check()
         try:
-            return self._watched(in_thread(lambda: self._send(path, content)))
+            return self._watched(in_thread(lambda: self._send(path, body)))
         except httpx.HTTPError as error:
-            with self._lock:
-                if not self._failed:
-                    log.warning("%s is left out until it recovers: %r", self.url, error)
-                    self._failed, self._cause = (path, content), repr(error)
-                    self._pause = _FIRST_RETRY_SECONDS
-                    self._retry_at = time.monotonic() + self._pause
+            self._breaker.trip(error, lambda: self._send(path, trial))
             raise
 
-    def _send(self, path: str, content: bytes | None = None, **options: Any) -> httpx.Response:
-        method = "GET" if content is None else "POST"
+    def _send(self, path: str, body: Any = None, **options: Any) -> httpx.Response:
+        # The escapes keep a lone surrogate in a user's text from failing to encode.
+        method, content = ("GET", None) if body is None else ("POST", json.dumps(body).encode())
         response = self._client.request(method, self.url + path, content=content, **options)
         self._heard = time.monotonic()
         return response
@@ -96,7 +88,7 @@ class _Server:
         deadline = time.monotonic() + self._timeout
         while not wait([reply], min(_QUIET_SECONDS, deadline - time.monotonic())).done:
             if time.monotonic() >= deadline:
-                raise httpx.ReadTimeout(f"no reply in {self._timeout:g} s")
+                raise _TooSlowError(f"no reply in {self._timeout:g} s")
             if time.monotonic() - self._heard >= _QUIET_SECONDS:
                 either = [reply, probe := self._probe()]
                 wait(either, deadline - time.monotonic(), "FIRST_COMPLETED")
@@ -110,19 +102,3 @@ class _Server:
             if self._probing is None or self._probing.done():
                 self._probing = in_thread(lambda: self._send("/health", timeout=_HEALTH_SECONDS))
             return self._probing
-
-    def _retry_soon(self) -> None:
-        def retry(failed: tuple[str, bytes | None]) -> None:
-            try:
-                self._send(*failed)
-            except httpx.HTTPError:
-                self._pause = min(2 * self._pause, _LAST_RETRY_SECONDS)
-                self._retry_at = time.monotonic() + self._pause
-            else:
-                log.info("%s has recovered", self.url)
-                self._failed = None
-
-        with self._lock:
-            idle = self._retrying is None or self._retrying.done()
-            if (failed := self._failed) and idle and time.monotonic() >= self._retry_at:
-                self._retrying = in_thread(lambda: retry(failed))

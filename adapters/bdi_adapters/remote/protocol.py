@@ -10,9 +10,18 @@ from bdi_adapters.backend import Request
 from bdi_adapters.grammar import GrammarState
 from bdi_adapters.line_grammar import LineGrammar
 from bdi_plugin import Catalog
+from bdi_plugin.extend import BDIError
 
 MOST_BYTES = 4 * 2**20
 TOKEN_VARIABLE = "BDI_SERVE_TOKEN"
+
+
+def clean_token(token: str | None) -> str | None:
+    """Strip a token, as one read from a file needs. An error never quotes it."""
+    cleaned = str(token or "").strip()
+    if not (cleaned.isascii() and cleaned.isprintable()):
+        raise BDIError("the token may hold only printable ASCII characters")
+    return cleaned or None
 
 
 class Message(BaseModel):
@@ -79,4 +88,6 @@ def _as_text(catalog: Catalog) -> str:
 @lru_cache(maxsize=64)
 def _catalog(text: str) -> Catalog:
     """Read a catalog once, since compiled grammars are cached by its identity."""
-    return Catalog(json.loads(text))
+    if not isinstance(tools := json.loads(text), list):
+        raise ValueError("a grammar's `tools` must be a JSON list")
+    return Catalog(tools)

@@ -17,7 +17,7 @@ from bdi_adapters.listening import is_loopback, listen
 from bdi_adapters.registry import Registry
 from bdi_adapters.remote.app import PlannerApp
 from bdi_adapters.remote.follower import Follower
-from bdi_adapters.remote.protocol import TOKEN_VARIABLE
+from bdi_adapters.remote.protocol import TOKEN_VARIABLE, clean_token
 from bdi_adapters.serving import LIVE, Serving
 from bdi_plugin import Store
 from bdi_plugin.extend import BDIError, in_thread, print_text
@@ -37,6 +37,7 @@ def serve(
     **options: Any,
 ) -> None:
     """Serve the registry's adapters on the local or the int8 back end, which takes `options`."""
+    token = clean_token(token)
     listener, bound = listen(*address)
     with listener:
         if not token and not is_loopback(bound):
@@ -60,6 +61,7 @@ def serve(
         # uvicorn raises the signal again once it has drained. With this, the exit status is 0.
         signal.signal(signal.SIGTERM, server.handle_exit)
         live = follower.rollout.live or "no adapter yet"
+        live = "nothing, as the live adapter cannot be loaded," if follower.failing else live
         print_text(f"Serving {live} from {registry.location} at http://{bound}")
         sys.stdout.flush()
         following = in_thread(follower.follow)

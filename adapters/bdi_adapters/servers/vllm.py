@@ -12,6 +12,7 @@ import httpx
 
 from bdi_adapters.affinity import in_order
 from bdi_adapters.backend import Completion, Request, Weights
+from bdi_adapters.breaker import Breaker
 from bdi_adapters.servers.lines import Piece, complete_by_lines
 from bdi_adapters.tokens import tokens_of
 from bdi_plugin.extend import BDIError, in_thread
@@ -49,6 +50,7 @@ class Replicas:
     ) -> None:
         listed = [urls] if isinstance(urls, str) else urls
         self.urls = [url.rstrip("/").removesuffix("/v1") + "/v1" for url in listed]
+        self._breakers = {url: Breaker(url) for url in self.urls}
         self.name = weights.name or model or weights.base
         self.tokens = tokens_of(weights.base, weights.revision)
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
@@ -91,6 +93,7 @@ class Replicas:
         cause = "`urls` is empty"
         for url in in_order(self.urls, request.thread):
             try:
+                self._breakers[url].check()
                 response = self.client.post(f"{url}/completions", json=body)
                 if response.status_code == 404 and self.path:
                     # The replica has restarted, or another process has unloaded this version.
@@ -98,6 +101,10 @@ class Replicas:
                     response = self.client.post(f"{url}/completions", json=body)
                 choice = response.raise_for_status().json()["choices"][0]
             except (httpx.HTTPError, BDIError) as error:
+                if isinstance(error, httpx.TimeoutException):
+                    trial = {"model": self.name, "prompt": prompt[:1], "max_tokens": 1}
+                    probe = partial(self.client.post, f"{url}/completions", json=trial)
+                    self._breakers[url].trip(error, probe)
                 cause = str(error)
                 continue
             logprobs = choice["logprobs"]["token_logprobs"]

@@ -21,7 +21,15 @@ from bdi_plugin.langgraph_compat import ToolInvocationError, ToolOutputMixin
 from bdi_plugin.plain_data import convert, decode_json, is_json, jsonable
 from bdi_plugin.plans.values import as_text
 from bdi_plugin.records.run import Call
-from bdi_plugin.records.tool_results import FAILED, NOTE, TIMED_OUT, fingerprint, with_outcome
+from bdi_plugin.records.tool_results import (
+    FAILED,
+    NOTE,
+    REJECTED,
+    TIMED_OUT,
+    WITHHELD,
+    fingerprint,
+    with_outcome,
+)
 from bdi_plugin.runtime.execution.attempts import OverdueError, attempt, holding, is_timeout
 from bdi_plugin.verification.step_hooks import Verdict
 
@@ -73,7 +81,7 @@ class ToolCallGuard:
             if self.first is not None:
                 return self._reply("reused", as_text(self.first.result))
             if self.tool.traits.approval and not self._approved():
-                return self._reply("rejected", "Not run: a person rejected this call.")
+                return self._reply("rejected", REJECTED)
         if request.tool is None:
             self.observe(self.marks)
         else:
@@ -89,9 +97,7 @@ class ToolCallGuard:
         for message in replies_to(result, self.call.id) if self.after else ():
             done = with_outcome(self.call, message, self.tool)
             if self.after and done.status == "ok" and (reason := self.after(done)):
-                return self._reply(
-                    "withheld", f"The call was made, but its result is withheld: {reason}"
-                )
+                return self._reply("withheld", f"{WITHHELD}: {reason}")
         return result
 
     def _refusal(self, call: Call) -> str | None:

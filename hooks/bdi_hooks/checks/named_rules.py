@@ -1,13 +1,16 @@
 """Enforces a policy's `rules`: on each call, and on a plan where the outcome is already sure."""
 
 import logging
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 from bdi_hooks.checks.confirmation import is_confirmed
 from bdi_plugin import Plan, Policy, Problem, Rule
-from bdi_plugin.extend import CONTROL, SUBGOAL, Call, Context, leaves, set_bits
+from bdi_plugin.extend import CONTROL, SUBGOAL, Call, Context, Exchange, Thread, leaves, set_bits
 
 log = logging.getLogger(__name__)
 
@@ -74,17 +77,37 @@ def _unconfirmed(rule: Rule, tool: str, context: Context) -> str | None:
 
 
 def _possible_beliefs(policy: Policy, context: Context) -> list[Any]:
-    """Return the facts that hold, and those that would if each call in doubt had taken effect."""
-    facts, running = policy.result_facts, [c for c in context.calls if c.status == "pending"]
-    # A withheld result is not known, but its call was made.
-    made = [
-        call
-        for call in (*context.thread.calls, *running)
-        if call.succeeded or call.status in (*_MAY_HAVE_RUN, "withheld")
-    ]
-    sure = [call for call in made if call.status not in _MAY_HAVE_RUN]
-    histories = [sure, made] if len(made) > len(sure) else [sure]
-    return [facts.after(calls, context.catalog) for calls in histories]
+    """Return the facts that hold, for each way that the calls in doubt may have turned out."""
+    thread, writes = _with_running_calls(context), context.catalog.writes
+    reordered = [call for turn in thread.exchanges for call in _reads_first(turn.calls, writes)]
+    moved = any(one is not other for one, other in zip(thread.calls, reordered, strict=True))
+    histories = []
+    for calls in [thread.calls, reordered] if moved else [thread.calls]:
+        # A withheld result is not known, but its call was made.
+        made = [c for c in calls if c.succeeded or c.status in (*_MAY_HAVE_RUN, "withheld")]
+        sure = [call for call in made if call.status not in _MAY_HAVE_RUN]
+        histories += [sure, made] if len(made) > len(sure) else [sure]
+    return [policy.result_facts.after(calls, context.catalog) for calls in histories]
+
+
+def _with_running_calls(context: Context) -> Thread:
+    thread, running = context.thread, [call for call in context.calls if call.status == "pending"]
+    if not running:
+        return thread
+    *earlier, last = thread.exchanges or [Exchange("")]
+    return replace(thread, exchanges=(*earlier, replace(last, calls=(*last.calls, *running))))
+
+
+def _reads_first(calls: Sequence[Call], writes: Callable[[str], bool]) -> Iterator[Call]:
+    """Put each look-up before the writes that ran beside it, since it may not have seen them."""
+
+    def moment(call: Call) -> float:
+        if not writes(call.tool):
+            return call.started
+        return call.started + call.seconds if call.started else math.inf
+
+    for _, wave in groupby(calls, lambda call: call.wave):
+        yield from sorted(wave, key=moment)
 
 
 def _unmet(
@@ -98,7 +121,7 @@ def _checked(rule: Rule, call: Call, context: Context) -> str | None:
     if rule.check is None:
         return None
     try:
-        reason: object = rule.check(call, context.thread)
+        reason: object = rule.check(call, _with_running_calls(context))
     except Exception as error:
         log.debug("The check of the rule `%s` raised", rule.name, exc_info=True)
         return f"its check raised {type(error).__name__}: {error}"

@@ -123,7 +123,7 @@ def divide_conversations(
 ) -> tuple[list[Conversation], list[Conversation]]:
     """Split conversations into training and held-out. No held-out one has a `learned` run."""
     if not logs.conversations:
-        raise BDIError(f"there is nothing to train on; {NO_EXAMPLES}")
+        raise _no_examples(chosen)
     training, held = split_conversations(logs.conversations)
     held = [one for one in held if one.taught and learned.isdisjoint(one.run_ids)]
     if not held or not training:
@@ -161,7 +161,7 @@ def divide(
     if environment is not None:
         return whole, HeldOut.of_environment(environment, "dev", chosen.gate_tasks), reserved
     if not whole.examples and not (unlabelled and whole.traffic):
-        raise BDIError(f"there is nothing to train on; {NO_EXAMPLES}")
+        raise _no_examples(chosen)
     unseen = whole.held - learned_by(registry, chosen.unseen_by)
     dataset = replace(
         whole,
@@ -192,3 +192,8 @@ def divide(
         )
     known = Catalog(open_tools(s.tool for e in (*whole.examples, *held) for s in e.plan.steps))
     return dataset, HeldOut(None, (), held[-(chosen.gate_tasks or _MOST_TASKS) :], known), reserved
+
+
+def _no_examples(chosen: Selection) -> BDIError:
+    purpose = "calibrate" if chosen.unseen_by else "train"
+    return BDIError(f"there is nothing to {purpose} on; {NO_EXAMPLES}")

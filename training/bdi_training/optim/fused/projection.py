@@ -14,8 +14,10 @@ def _packed(weight: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype)
     if dtype == torch.float32:
         return PackedLinear(weight, bias)
     kernels: Any = torch.ops.mkldnn
-    packed = kernels._reorder_linear_weight(weight.to(dtype).contiguous(), 256)
-    added = None if bias is None else bias.to(dtype)
+    weight, added = weight.to(dtype).contiguous(), None if bias is None else bias.to(dtype)
+    if not kernels._is_mkldnn_bf16_supported():
+        return lambda inputs: torch.nn.functional.linear(inputs, weight, added)
+    packed = kernels._reorder_linear_weight(weight, 256)
     return lambda inputs: kernels._linear_pointwise.default(inputs, packed, added, "none", [], "")
 
 
