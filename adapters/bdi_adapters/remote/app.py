@@ -150,8 +150,9 @@ async def _unless_abandoned(futures: list[Future[Completion]], request: Request)
             raise HTTPException(499, "the caller has gone")
         return [future.result() for future in futures]
     finally:
-        for one in [leaving, *futures]:
-            one.cancel()
+        leaving.cancel()
+        for future in futures:
+            future.cancel()
 
 
 async def _read(request: Request) -> Completing:
