@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from bdi_plugin.cli import audit, library, runs, transfer, verify
+from bdi_plugin.cli import audit, estimate, library, runs, transfer, verify
 from bdi_plugin.cli.options import HomeOption, JsonOption
 from bdi_plugin.cli.output import print_json, print_table, print_text
 from bdi_plugin.errors import BDIError
@@ -27,6 +27,7 @@ def build() -> typer.Typer:
     for command in (verify.verify, runs.runs, runs.show, runs.feedback, transfer.export, plugins):
         app.command()(command)
     app.command("import")(transfer.import_logs)
+    app.command()(estimate.estimate)
     app.command()(audit.audit)
     app.add_typer(library.app, name="library")
     make_manager(OFFLINE).hook.bdi_commands(app=app)

@@ -22,6 +22,7 @@ from bdi_plugin.runtime.dependencies import Dependencies
 from bdi_plugin.runtime.nodes.built_in import BUILT_IN
 from bdi_plugin.runtime.session import Session
 from bdi_plugin.runtime.state import ANSWER, EXECUTE, RECALL, RECORD, RunState
+from bdi_plugin.runtime.tracing import node_span
 from bdi_plugin.runtime.user_request import UserRequest
 from bdi_plugin.store.rows import this_process
 
@@ -88,9 +89,10 @@ def run_node(node: Node, session: Session) -> Work[None]:
     """
     successor = SUCCESSORS[node.name][0] if node.name in SUCCESSORS else session.state.next
     try:
-        returned = node.run(session)
-        if inspect.isgenerator(returned):
-            returned = yield from returned
+        with node_span(node.name, session.state):
+            returned = node.run(session)
+            if inspect.isgenerator(returned):
+                returned = yield from returned
         if node in BUILT_IN:
             successor = returned
     except GraphBubbleUp:

@@ -20,6 +20,7 @@ from bdi_plugin.records.tool_results import results_by_step
 from bdi_plugin.runtime.dependencies import Dependencies
 from bdi_plugin.runtime.schedule import Schedule
 from bdi_plugin.runtime.state import ANSWER, RECORD, RunState
+from bdi_plugin.runtime.tracing import trace_handover
 
 log = logging.getLogger(__name__)
 
@@ -88,6 +89,7 @@ class Session:
             cause: The reason, which is logged and stored as `run.error`.
         """
         log.warning("Run %s is not planned any further: %s", self.run.id, cause)
+        trace_handover(self.run, "gave up")
         self.amend(error=(cause or "a node gave up").encode(errors="replace").decode())
         self.state.drafts = []
 
@@ -96,6 +98,8 @@ class Session:
 
     def add_turn(self, turn: Turn) -> int:
         self.amend(turns=[*self.run.turns, turn])
+        if turn.handover:
+            trace_handover(self.run, turn.handover)
         return len(self.run.turns) - 1
 
     def amend_turn(self, index: int | None, **changes: Any) -> None:

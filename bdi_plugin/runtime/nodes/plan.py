@@ -14,6 +14,7 @@ from bdi_plugin.runtime.planning_request import NEXT_KEY, PLANNING_KEY, Planning
 from bdi_plugin.runtime.replies import take_reply
 from bdi_plugin.runtime.session import Session
 from bdi_plugin.runtime.state import ANSWER, VERIFY, Draft
+from bdi_plugin.runtime.tracing import trace_host_plan
 
 
 def plan(session: Session) -> Work[Literal["bdi_verify"]]:
@@ -67,6 +68,7 @@ def take_host_plan(
     take_reply(
         session, draft, reply, session.planner, seconds, briefing=briefing, prompt=draft.exchange[:]
     )
+    trace_host_plan(session.run)
     return VERIFY
 
 

@@ -1,0 +1,1 @@
+"""`bdi estimate`: what plans or an adapter could save on logged traffic."""
