@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from bdi_plugin.cli.drawing import draw_plan
     from bdi_plugin.cli.inputs import read_declarations
     from bdi_plugin.cli.options import (
+        AgentOption,
+        AnyAgentOption,
         HomeOption,
         JsonOption,
         NamespaceOption,
@@ -50,7 +52,15 @@ if TYPE_CHECKING:
         run_sync,
     )
     from bdi_plugin.errors import BDIError, MissingExtraError
-    from bdi_plugin.home import Location, home_path, registry_location, store_location
+    from bdi_plugin.estimate.prices import Prices, given_prices, listed_prices
+    from bdi_plugin.home import (
+        DEFAULT_AGENT,
+        Location,
+        agent_name,
+        home_path,
+        registry_location,
+        store_location,
+    )
     from bdi_plugin.library.embedder import MiniLM
     from bdi_plugin.library.overview import library_overview
     from bdi_plugin.logs.importer import read_runs
@@ -92,6 +102,7 @@ if TYPE_CHECKING:
         subgoal_text,
         tool_outline,
     )
+    from bdi_plugin.records.authors import author_of, handover_of, is_write
     from bdi_plugin.records.lifting import shape_of
     from bdi_plugin.records.messages import messages_of, read_thread, text_of
     from bdi_plugin.records.run import SUCCESS, Call, Feedback, PlanShape, Status, new_id
@@ -107,21 +118,29 @@ if TYPE_CHECKING:
     from bdi_plugin.runtime.state import EXECUTE
     from bdi_plugin.runtime.user_request import read_request
     from bdi_plugin.store.corrections import problems_with
-    from bdi_plugin.store.curves import Curves
+    from bdi_plugin.store.curves import Curves, Progress, Training
     from bdi_plugin.store.database import StoreError
     from bdi_plugin.store.forks import reset_after_fork
     from bdi_plugin.store.queries import (
+        PERIODS,
+        Period,
         RunCounts,
         RunFilter,
+        RunScope,
+        agents_in,
         check_writable,
         count_runs,
         location_of,
+        namespaces_in,
         sample_runs,
         search_runs,
         spool_report,
+        store_version,
+        thread_around,
         time_span,
     )
     from bdi_plugin.store.redaction import FieldNames, rewrite_run, run_payload, run_values
+    from bdi_plugin.store.verdicts import give_verdict, retract_verdict
     from bdi_plugin.transcripts.builder import Transcript
     from bdi_plugin.transcripts.conversations import (
         Conversation,
@@ -172,12 +191,13 @@ _NAMES = {
     "cli.drawing": "draw_plan",
     "cli.inputs": "read_declarations",
     "cli.options": (
-        "HomeOption JsonOption NamespaceOption RegistryOption StoreOption open_store parse_age"
+        "AgentOption AnyAgentOption HomeOption JsonOption NamespaceOption RegistryOption "
+        "StoreOption open_store parse_age"
     ),
     "cli.output": "format_time print_json print_table print_text",
     "effects": "NO_STREAM Effect Work blocking in_thread invoking run_async run_sync",
     "errors": "BDIError MissingExtraError",
-    "home": "Location home_path registry_location store_location",
+    "home": "DEFAULT_AGENT agent_name Location home_path registry_location store_location",
     "library.embedder": "MiniLM",
     "library.overview": "library_overview",
     "logs.importer": "read_runs",
@@ -216,12 +236,13 @@ _NAMES = {
     "runtime.state": "EXECUTE",
     "runtime.user_request": "read_request",
     "store.corrections": "problems_with",
-    "store.curves": "Curves",
+    "store.curves": "Training Progress Curves",
     "store.database": "StoreError",
     "store.forks": "reset_after_fork",
     "store.queries": (
-        "RunCounts RunFilter check_writable count_runs location_of sample_runs "
-        "search_runs spool_report time_span"
+        "PERIODS Period RunCounts RunFilter RunScope agents_in check_writable count_runs "
+        "location_of namespaces_in sample_runs search_runs spool_report store_version "
+        "thread_around time_span"
     ),
     "store.redaction": "FieldNames rewrite_run run_payload run_values",
     "transcripts.builder": "Transcript",
@@ -234,6 +255,9 @@ _NAMES = {
     "transcripts.logs": "Logs newest_runs read_logs",
     "transcripts.references": "Scope Target",
     "transcripts.results": "went_through",
+    "records.authors": "author_of handover_of is_write",
+    "store.verdicts": "give_verdict retract_verdict",
+    "estimate.prices": "Prices given_prices listed_prices",
 }
 _MODULES = {name: module for module, names in _NAMES.items() for name in names.split()}
 

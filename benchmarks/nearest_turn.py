@@ -115,7 +115,7 @@ def measure(folder: Path, scratch: Path, *, fills: bool) -> None:
     registry = Registry(scratch.with_name("registry"))
     version = registry.publish(scratch, Manifest(base="none", transcript=format)).version
     planner = LocalPlanner(registry=registry.location, adapter=version)
-    planner._serving.load = lambda _: backend
+    planner._versions(None).load = lambda _: backend
 
     def replayed(conversations: list[Conversation]) -> list[ReplayedTurn]:
         agent = ReplayAgent(planner, train.catalog, conversations)

@@ -1,4 +1,4 @@
-"""Assigns threads to a canary, and decides from their feedback whether to promote it."""
+"""Assigns traffic to a canary or a spot check, and judges a canary by its feedback."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -11,6 +11,7 @@ from bdi_plugin import Run, Store
 from bdi_plugin.extend import MISTAKES
 
 MARGIN = 0.05
+SPOT_CHECK = "spot check"
 _ODDS = 20.0
 _STAKES = (0.02, 0.05, 0.1, 0.2, 0.4, 0.8)
 
@@ -30,11 +31,20 @@ class Comparison(NamedTuple):
 
 def is_chosen(canary: Canary, run: Run) -> bool:
     """Whether the canary serves this run. All runs of one thread get the same answer."""
-    digest = hashlib.sha256(f"{canary.since}/{_thread(run)}".encode(errors="replace")).digest()
-    return int.from_bytes(digest[:4]) < canary.share * 2**32
+    return _drawn(f"{canary.since}/{thread_of(run)}", canary.share)
 
 
-def _thread(run: Run) -> str:
+def is_spot_check(rollout: RolloutState, run: Run) -> bool:
+    """Whether this turn is left to the host, so that the adapter can be compared with it."""
+    return not run.evaluation and _drawn(run.id, rollout.spot_checks)
+
+
+def _drawn(key: str, share: float) -> bool:
+    digest = hashlib.sha256(key.encode(errors="replace")).digest()
+    return int.from_bytes(digest[:4]) < share * 2**32
+
+
+def thread_of(run: Run) -> str:
     return f"{run.namespace}/{run.thread or run.id}"
 
 
@@ -74,7 +84,7 @@ def compare(rollout: RolloutState, runs: Iterable[Run]) -> Comparison:
             handed = any(turn.handover in MISTAKES for turn in run.turns)
             score = 0.0 if handed or run.status != "completed" else run.score
             scored = (run.feedback[0].created, chosen, score)
-            first[_thread(run)] = min(first.get(_thread(run), scored), scored)
+            first[thread_of(run)] = min(first.get(thread_of(run), scored), scored)
     ordered = sorted(first.values())
     new, old = ([score for _, c, score in ordered if c == side] for side in (True, False))
     differences = [a - b for a, b in zip(new, old, strict=False)]
@@ -89,7 +99,8 @@ def review(registry: Registry, store: Store) -> Comparison | None:
     """Compare the canary with the live version, and promote or withdraw it if that is decisive."""
     if (canary := (rollout := registry.rollout()).canary) is None:
         return None
-    found = compare(rollout, store.runs(scored=True, since=datetime.fromtimestamp(canary.since)))
+    since = datetime.fromtimestamp(canary.since)
+    found = compare(rollout, store.runs(agent=registry.agent, scored=True, since=since))
     if found.keep is not None:
         done = "promoted" if found.keep else "withdrawn"
         reason = f"the canary {canary.version} was {done}: {found}"

@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from bdi_adapters.calibration import novelty, threshold
+from bdi_adapters.canary import SPOT_CHECK, is_spot_check
 from bdi_adapters.manifest import Manifest
 from bdi_adapters.planner import LocalPlanner
 from bdi_plugin.extend import (
@@ -58,7 +59,7 @@ class Cascade(Runnable[Any, BaseMessage]):
             raise ValueError(f"wrong_writes must be a share from 0 to 1, not {wrong_writes!r}")
         self._small, self._big = small, big
         self._precision, self._wrong_writes = precision, wrong_writes
-        self._warned = False
+        self._warned, self._agent_name = False, getattr(small, "_agent_name", None)
         self.reads_examples = big is not None
         """Whether the library's examples reach a model that can use them."""
 
@@ -110,7 +111,7 @@ class Cascade(Runnable[Any, BaseMessage]):
         self, given: Any, config: Any, planning: PlanningRequest
     ) -> Work[BaseMessage | str]:
         """Return the small model's reply, or the reason to hand over."""
-        run, serving = planning.run, self._small._serving
+        run, serving = planning.run, self._small._versions(planning)
         if any(turn.kind != "stage" for turn in run.turns) or planning.stepwise:
             return "refused" if run.plan is None and run.turns else "later turn"
         if reason := next((turn.handover for turn in run.turns if turn.handover), None):
@@ -120,6 +121,8 @@ class Cascade(Runnable[Any, BaseMessage]):
                 self._warned = True
                 log.warning("No adapter is live, so the big model acts; see `bdi adapters list`")
             return "no adapter"
+        if not run.turns and is_spot_check(serving.rollout, run):
+            return SPOT_CHECK
         small = self._small
         caution: dict[str, Any] = {"cautious": True, "wrong_writes": self._wrong_writes}
         reply: BaseMessage = yield Effect(

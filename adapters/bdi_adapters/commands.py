@@ -8,10 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bdi_plugin.extend import (
+    DEFAULT_AGENT,
+    AgentOption,
+    AnyAgentOption,
+    BDIError,
     HomeOption,
     JsonOption,
     RegistryOption,
     StoreOption,
+    agent_name,
     format_time,
     open_store,
     parse_age,
@@ -35,12 +40,15 @@ adapters = typer.Typer(help="List, promote and roll back adapters.", no_args_is_
 
 @adapters.command("list")
 def list_adapters(
-    home: HomeOption = None, registry: RegistryOption = None, as_json: JsonOption = False
+    agent: AgentOption = DEFAULT_AGENT,
+    home: HomeOption = None,
+    registry: RegistryOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Show every version and its gate result. Example: bdi adapters list"""
     from bdi_adapters.registry import Registry
 
-    opened = Registry(registry, home)
+    opened = Registry(registry, home, agent)
     rollout, manifests = opened.rollout(), opened.manifests()
     if as_json:
         print_json([described(opened, manifest) for manifest in manifests])
@@ -69,6 +77,7 @@ def promote(
     version: str,
     force: Annotated[bool, typer.Option("--force", help="Even if the gate refused it.")] = False,
     canary: CanaryShare = None,
+    agent: AgentOption = DEFAULT_AGENT,
     home: HomeOption = None,
     registry: RegistryOption = None,
     as_json: JsonOption = False,
@@ -76,21 +85,25 @@ def promote(
     """Make a version live in every running agent. Example: bdi adapters promote v0002"""
     from bdi_adapters.registry import Registry
 
-    _report(Registry(registry, home).promote(version, force=force, share=canary), as_json)
+    _report(Registry(registry, home, agent).promote(version, force=force, share=canary), as_json)
 
 
 @adapters.command()
 def rollback(
-    home: HomeOption = None, registry: RegistryOption = None, as_json: JsonOption = False
+    agent: AgentOption = DEFAULT_AGENT,
+    home: HomeOption = None,
+    registry: RegistryOption = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Withdraw the canary, or else undo the latest promotion. Example: bdi adapters rollback"""
     from bdi_adapters.registry import Registry
 
-    _report(Registry(registry, home).rollback(), as_json)
+    _report(Registry(registry, home, agent).rollback(), as_json)
 
 
 @adapters.command("canary")
 def review_canary(
+    agent: AgentOption = DEFAULT_AGENT,
     home: HomeOption = None,
     store: StoreOption = None,
     registry: RegistryOption = None,
@@ -100,8 +113,8 @@ def review_canary(
     from bdi_adapters.canary import review
     from bdi_adapters.registry import Registry
 
-    opened = Registry(registry, home)
-    found = review(opened, open_store(store, home))
+    opened = Registry(registry, home, agent)
+    found = review(opened, open_store(store, home, agent))
     if found and found.keep is None and not as_json:
         print_text(f"Not settled yet: {found}.")
     _report(opened.rollout(), as_json, comparison=found and found._asdict())
@@ -136,6 +149,7 @@ def forget(
     run_ids: Annotated[list[str] | None, typer.Argument(help="The runs to remove.")] = None,
     namespace: Annotated[str | None, typer.Option(help="Every run of this namespace.")] = None,
     older_than: Annotated[str | None, typer.Option(help="An age, such as 90d or 12h.")] = None,
+    agent: AnyAgentOption = None,
     home: HomeOption = None,
     store: StoreOption = None,
     registry: RegistryOption = None,
@@ -144,19 +158,23 @@ def forget(
     """Delete runs, from the library too. Example: bdi forget --older-than 90d"""
     from bdi_adapters.registry import Registry
 
-    opened, runs = Registry(registry, home), open_store(store, home)
-    manifests = opened.manifests()
-    for run_id in run_ids or ():
-        runs.get(run_id)
+    runs, whole = open_store(store, home, agent), Registry(registry, home)
+    names = ["", *whole.agents()] if agent is None else [agent_name(agent)]
+    manifests = {name: Registry(registry, home, name).manifests() for name in names}
+    for run in map(runs.get, run_ids or ()):
+        if agent is not None and run.agent not in names:
+            raise BDIError(f"run {run.id} is not of the agent {agent}")
     age = None if older_than is None else parse_age(older_than)
-    threads = _threads(runs, run_ids or (), namespace, age) if manifests else []
+    threads = _threads(runs, run_ids or (), namespace, age) if any(manifests.values()) else []
     gone = set(runs.forget(run_ids or None, namespace=namespace, older_than=age))
     # An adapter that learned a later turn has read the forgotten ones as its context.
     exposed = gone.union(*(dropwhile(lambda run: run not in gone, ids) for ids in threads))
     trained: list[str] = []
-    for manifest in manifests:
-        if manifest.parent in trained or not exposed.isdisjoint(manifest.runs):
-            trained.append(manifest.version)
+    for name, own in manifests.items():
+        prefix = name and f"{name}/"
+        for manifest in own:
+            if f"{prefix}{manifest.parent}" in trained or not exposed.isdisjoint(manifest.runs):
+                trained.append(prefix + manifest.version)
     if as_json:
         print_json({"forgotten": len(gone), "adapters": trained})
         return

@@ -107,6 +107,8 @@ class RolloutState(_Record):
     """The promoted versions as a stack, with the live version last."""
     canary: Canary | None = None
     reason: str = ""
+    spot_checks: float = 0.0
+    """The share of turns that a cascade leaves to the host regardless. The autopilot sets it."""
 
     @property
     def live(self) -> str | None:

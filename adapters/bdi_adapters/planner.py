@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -28,6 +28,7 @@ from bdi_plugin.extend import (
     BDIError,
     Location,
     PlanningRequest,
+    agent_name,
     choose_offer,
     in_thread,
     make_manager,
@@ -49,6 +50,7 @@ class LocalPlanner(BaseChatModel):
         base: A Hugging Face model's name, or a folder. By default, the live adapter's base model.
         home: The folder that holds the registry.
         registry: The registry's own folder or URL, if it is elsewhere.
+        agent: The agent whose adapters it runs. By default, the agent that it plans for.
         adapter: "live", a version to pin, or None for the base model alone.
         backend: "local", "int8", "remote", "vllm", "llama.cpp", or a `bdi_backends` plugin's name.
         options: Keyword arguments for the back end, such as `{"device": "cpu"}`.
@@ -66,7 +68,9 @@ class LocalPlanner(BaseChatModel):
     """Whether a plan is decoded under the grammar of its catalog."""
     votes: int = Field(1, ge=1, le=64)
     """How many candidates vote on a run's first plan. The commonest valid, grounded one wins."""
-    _serving: Versions = PrivateAttr()
+    _agent_name: str | None = PrivateAttr(None)
+    _open: Callable[[str], Versions] = PrivateAttr()
+    _opened: dict[str, Versions] = PrivateAttr(default_factory=dict)
     _warned: set[str] = PrivateAttr(default_factory=set)
 
     def __init__(
@@ -75,6 +79,7 @@ class LocalPlanner(BaseChatModel):
         *,
         home: Location | None = None,
         registry: Location | None = None,
+        agent: str | None = None,
         adapter: str | None = LIVE,
         backend: str = "local",
         options: Mapping[str, Any] | None = None,
@@ -95,11 +100,23 @@ class LocalPlanner(BaseChatModel):
             inspect.signature(make).bind(None, **given)
         except TypeError as error:
             raise BDIError(f"invalid options for the {backend} back end: {error}") from None
-        if backend == "remote":  # The server has the registry.
-            self._serving = make(adapter, **given)
-        else:
-            load = partial(make, **given)
-            self._serving = Serving(name, Registry(registry, home), adapter, load, backend)
+        root = None if backend == "remote" else Registry(registry, home)
+
+        def versions(owner: str) -> Versions:
+            if root is None:  # The server has the registry.
+                remote: Versions = make(adapter, owner, **given)
+                return remote
+            return Serving(name, root.of_agent(owner), adapter, partial(make, **given), backend)
+
+        self._agent_name, self._open = None if agent is None else agent_name(agent), versions
+        self._versions(None)
+
+    def _versions(self, planning: PlanningRequest | None) -> Versions:
+        """Return the adapters of the planner's own agent, or else of the one that it plans for."""
+        agent = planning.run.agent if planning and self._agent_name is None else self._agent_name
+        if (versions := self._opened.get(agent := agent or "")) is None:
+            versions = self._opened.setdefault(agent, self._open(agent))
+        return versions
 
     @property
     def _llm_type(self) -> str:
@@ -120,7 +137,8 @@ class LocalPlanner(BaseChatModel):
         self, messages: list[BaseMessage], stop: Any = None, run_manager: Any = None, **kwargs: Any
     ) -> ChatResult:
         planning = planning_request_of(messages)
-        backend, manifest = self._serving.serve(self._serving.version_for(planning))
+        versions = self._versions(planning)
+        backend, manifest = versions.serve(versions.version_for(planning))
         if manifest and self.base and not same_model(manifest.base, self.base):
             raise BDIError(f"adapter {manifest.version} is for {manifest.base}, not {self.base}")
         most, temperature = (kwargs.get(n, getattr(self, n)) for n in ("max_tokens", "temperature"))
@@ -229,8 +247,8 @@ def _outside_an_agent(messages: list[BaseMessage], manifest: Manifest) -> Planni
     tools, thread = manifest.transcript.tools, read_thread(messages)
     if not thread.exchanges:
         raise BDIError("the adapter needs a user message to plan for, and the input has none")
-    outline = {"parameters": {name: tool.parameters for name, tool in tools.items()}}
     catalog = Catalog({"name": name} for name in tools)
+    outline = {"parameters": dict.fromkeys(tools)}
     return PlanningRequest(
         Run(request=thread.last_user_message), catalog, outline, thread=lambda: thread
     )

@@ -10,9 +10,10 @@ from urllib.parse import quote
 
 from bdi_adapters.manifest import Canary, Manifest, Recalibration, RolloutState, Stored, readable
 from bdi_adapters.storage import Storage, create_file
-from bdi_plugin.extend import BDIError, Location, home_path, registry_location
+from bdi_plugin.extend import BDIError, Location, agent_name, home_path, registry_location
 
 _FILES = ("adapter_config.json", "adapter_model.safetensors")
+_AGENTS = "agents"
 _VERSION = re.compile(r"v[0-9]{4,}")
 _CHANGE = re.compile(r"[0-9]{8}\.json")
 
@@ -20,11 +21,26 @@ _CHANGE = re.compile(r"[0-9]{8}\.json")
 class Registry:
     """The adapter versions, each a standard PEFT folder that counts once it has `manifest.json`."""
 
-    def __init__(self, registry: Location | None = None, home: Location | None = None) -> None:
-        location = registry_location(registry, home)
+    def __init__(
+        self,
+        registry: Location | None = None,
+        home: Location | None = None,
+        agent: str | None = None,
+    ) -> None:
+        location, self.agent = registry_location(registry, home), agent_name(agent)
+        if self.agent:
+            location = f"{location.rstrip('/')}/{_AGENTS}/{self.agent}"
         self.storage = Storage(location)
         self.location = str(self.storage.folder or location.rstrip("/"))
         self.home = home_path(home)
+
+    def agents(self) -> list[str]:
+        """Return the named agents that have a registry inside this one, the default agent's."""
+        return sorted(name for name in self.storage.names(_AGENTS) if not name.startswith("."))
+
+    def of_agent(self, agent: str) -> "Registry":
+        """Return a named agent's registry, which is inside this one, the default agent's."""
+        return Registry(self.location, self.home, agent)
 
     def manifest(self, version: str) -> Manifest:
         if _VERSION.fullmatch(version):
@@ -114,7 +130,7 @@ class Registry:
         if not force and not (manifest.gate and manifest.gate["passed"]):
             raise BDIError(f"adapter {version} did not pass the gate; --force promotes it anyway")
         if share is None:
-            return self._change(lambda now: _promoted(now, version, f"{version} was promoted"))
+            return self._change(lambda now: with_live(now, version, f"{version} was promoted"))
         if not 0 < share < 1 or version == self.live():
             raise BDIError("a canary is a version that is not live, with a share between 0 and 1")
         canary = Canary(version=version, share=share)
@@ -135,16 +151,16 @@ class Registry:
     def settle(self, judged: RolloutState, *, keep: bool, reason: str) -> None:
         """Promote or withdraw a canary, unless the rollout has changed since `judged` was read."""
         assert judged.canary is not None
-        won = _promoted(judged, judged.canary.version, reason)
-        self._try_change(judged, won if keep else {"canary": None, "reason": reason})
+        won = with_live(judged, judged.canary.version, reason)
+        self.try_change(judged, won if keep else {"canary": None, "reason": reason})
 
     def _change(self, change: Callable[[RolloutState], dict[str, Any]]) -> RolloutState:
         """Apply a change to the latest rollout state, retrying if another writer gets in first."""
-        while not (changed := self._try_change(now := self.rollout(), change(now))):
+        while not (changed := self.try_change(now := self.rollout(), change(now))):
             pass
         return changed
 
-    def _try_change(self, now: RolloutState, changes: dict[str, Any]) -> RolloutState | None:
+    def try_change(self, now: RolloutState, changes: dict[str, Any]) -> RolloutState | None:
         """Write the state that follows `now`, or return None if another writer already has."""
         after = now.model_copy(update={**changes, "number": now.number + 1})
         try:
@@ -171,7 +187,8 @@ def _calibrations(version: str, backend: str) -> str:
     return f"calibrations/{version}-{quote(backend, safe='')}"
 
 
-def _promoted(now: RolloutState, version: str, reason: str) -> dict[str, Any]:
+def with_live(now: RolloutState, version: str, reason: str) -> dict[str, Any]:
+    """Return the changes to a rollout that make a version live."""
     promoted = now.promoted if now.live == version else [*now.promoted, version]
     return {"promoted": promoted, "canary": None, "reason": reason}
 

@@ -36,6 +36,9 @@ class Served(NamedTuple):
 class Versions(Protocol):
     """Where a planner gets its adapters: a registry, or `bdi serve`."""
 
+    rollout: RolloutState
+    """The rollout as `version_for` last read it."""
+
     def version_for(self, planning: PlanningRequest | None) -> str | None: ...
 
     def serve(self, version: str | None) -> Served: ...
@@ -60,7 +63,7 @@ class Serving:
         self.loaded: dict[str | None, Served] = {}
         self._used: dict[str | None, float] = {}
         self._refused: dict[str, float] = {}
-        self._rollout, self._polled = RolloutState(), -_REMOTE_POLL_SECONDS
+        self.rollout, self._polled = RolloutState(), -_REMOTE_POLL_SECONDS
         self._review: Future[None] | None = None
         self._reviewed = 0.0
         self._loading, self._polling, self._lock = (threading.Lock() for _ in range(3))
@@ -91,7 +94,7 @@ class Serving:
         """Load a version, falling back to the last promoted one that loads if this one cannot."""
         if self.wanted != LIVE:
             return self.acquire(version)
-        older = [*reversed(self._rollout.promoted)]
+        older = [*reversed(self.rollout.promoted)]
         for choice in [version, *older] if version else []:
             if time.monotonic() >= self._refused.get(choice, 0):
                 try:
@@ -117,8 +120,8 @@ class Serving:
                         self.loaded[version], self._used[version] = served, time.monotonic()
         with self._lock:
             self._used[version] = now = time.monotonic()
-            canary = self._rollout.canary
-            current = {version, self._rollout.live, *([canary.version] if canary else [])}
+            canary = self.rollout.canary
+            current = {version, self.rollout.live, *([canary.version] if canary else [])}
             retired = sorted(self.loaded.keys() - current, key=lambda name: -self._used[name])
             for at, name in enumerate(retired):
                 if at or now - self._used[name] > _RETIRED_SECONDS:
@@ -146,7 +149,7 @@ class Serving:
             began = time.monotonic()
             if self.registry.storage.folder or began - self._polled >= _REMOTE_POLL_SECONDS:
                 try:
-                    self._rollout = self.registry.rollout()
+                    self.rollout = self.registry.rollout()
                 except Exception as error:
                     if not self.loaded:
                         raise
@@ -155,7 +158,7 @@ class Serving:
                     )
                     began = time.monotonic() + _UNREADABLE_SECONDS
                 self._polled = began
-            return self._rollout
+            return self.rollout
 
     def review_soon(self, store: Callable[[], Store]) -> None:
         """Review the canary in a background thread, for at most a twentieth of the time."""

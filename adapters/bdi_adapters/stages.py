@@ -144,8 +144,11 @@ class StagePlanner:
         return self.planning.catalog.writes(tool) and not (learned and learned.read_only)
 
     def _check_call(self, tool: str, values: dict[str, Any]) -> None:
-        offered, learned = self.planning.outline["parameters"], self.format.tools[tool].parameters
-        if tool not in offered or learned not in (None, offered[tool]):
+        offered, learned = self.planning.outline["parameters"], self.format.tools[tool]
+        # Outside an agent there are no schemas to compare, and the parameters are None.
+        if tool not in offered or (
+            offered[tool] is not None and learned.is_outdated(self.planning.catalog[tool])
+        ):
             raise UnusableLineError("tools changed", f"`{tool}` is not the tool that it learned")
         if self.planning.catalog[tool].traits.host_only:
             raise UnusableLineError("left to the host", f"`{tool}` is declared host_only")

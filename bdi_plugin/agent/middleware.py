@@ -99,8 +99,8 @@ class BDIMiddleware(AgentMiddleware[BDIState, Any]):
         # The catalog and model of each run's latest model call, for hooks that are not given them.
         self._last: LRU[str, tuple[Catalog, Any]] = LRU(10_000)
         self._tools = HostTools(self._deps)
-        writer = self._deps.run_writer
-        self._savings = None if always_offer else Savings(writer.store if writer else None)
+        store = self._deps.run_writer.store if self._deps.run_writer else None
+        self._savings = None if always_offer else Savings(store, self._deps.agent)
         # Other middleware may send the agent back to its model after our `after_agent`.
         self._finished: LRU[str, RunState] = LRU(256)
         self._new_ids: LRU[str, str] = LRU(10_000)

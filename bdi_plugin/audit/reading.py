@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from bdi_plugin.records.run import Run
 from bdi_plugin.store import tables
 from bdi_plugin.store.rows import without_nul
-from bdi_plugin.store.run_table import READ_RUNS
+from bdi_plugin.store.run_table import READ_RUNS, of_agent
 from bdi_plugin.store.store import Store
 from bdi_plugin.transcripts.conversations import link_conversations
 
@@ -21,6 +21,7 @@ def conversations_in(store: Store, namespace: str | None = None) -> Iterator[lis
     """Yield the runs of each conversation, oldest first. Evaluation tasks are left out."""
     store._drain_if_possible()
     own = [] if namespace is None else [_RUN.namespace == without_nul(namespace)]
+    own += of_agent(store._agent, indexed=False)
     order = [_RUN.thread, _RUN.namespace, _RUN.created, _RUN.seq]
     threaded = _paged(store, [_RUN.thread.is_not(None), *own], order)
     for _, runs in groupby(threaded, lambda run: (run.thread, run.namespace)):

@@ -8,9 +8,17 @@ from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
-from bdi_plugin.cli.options import HomeOption, JsonOption, NamespaceOption, StoreOption, open_store
+from bdi_plugin.cli.options import (
+    AgentOption,
+    HomeOption,
+    JsonOption,
+    NamespaceOption,
+    StoreOption,
+    open_store,
+)
 from bdi_plugin.cli.output import print_json, print_table, print_text
 from bdi_plugin.errors import BDIError
+from bdi_plugin.home import DEFAULT_AGENT
 
 if TYPE_CHECKING:
     from bdi_plugin.audit.replay import Replay
@@ -31,6 +39,7 @@ def audit(
         typer.Option("--suggest", help="Print a policy that the runs scored right keep."),
     ] = False,
     namespace: NamespaceOption = None,
+    agent: AgentOption = DEFAULT_AGENT,
     home: HomeOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -51,13 +60,15 @@ def audit(
     from bdi_plugin.cli.policy_file import read_policy
 
     if policy is None:
-        print_json(suggest_policy(partial(conversations_in, open_store(store, home), namespace)))
+        print_json(
+            suggest_policy(partial(conversations_in, open_store(store, home, agent), namespace))
+        )
         return
     rules, plugins = read_policy(policy)
     replay, tally, called = Replay(rules, plugins), Tally(rules), set[str]()
     # The refused calls wait on the disk, so that memory does not grow with the store.
     with tempfile.TemporaryFile("w+", encoding="ascii") as refused:
-        for runs in conversations_in(open_store(store, home), namespace):
+        for runs in conversations_in(open_store(store, home, agent), namespace):
             for judged in replay.conversation(runs):
                 tally.add(judged)
                 called.add(judged.call.tool)

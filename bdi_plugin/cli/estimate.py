@@ -6,9 +6,17 @@ from typing import Annotated, Any
 
 import typer
 
-from bdi_plugin.cli.options import HomeOption, JsonOption, NamespaceOption, StoreOption, open_store
+from bdi_plugin.cli.options import (
+    AgentOption,
+    HomeOption,
+    JsonOption,
+    NamespaceOption,
+    StoreOption,
+    open_store,
+)
 from bdi_plugin.cli.output import print_json, print_table, print_text
 from bdi_plugin.errors import BDIError
+from bdi_plugin.home import DEFAULT_AGENT
 
 _LABELS = {
     "logged": "as logged",
@@ -31,6 +39,7 @@ def estimate(
     cached_price: Annotated[float | None, _price("cached input")] = None,
     output_price: Annotated[float | None, _price("output")] = None,
     namespace: NamespaceOption = None,
+    agent: AgentOption = DEFAULT_AGENT,
     home: HomeOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -48,7 +57,7 @@ def estimate(
     flags = input_price, cached_price, output_price
     if not all(math.isfinite(price or 0) for price in flags):
         raise BDIError("a price must be a finite number")
-    prices, opened = given_prices(model, *flags), open_store(store, home)
+    prices, opened = given_prices(model, *flags), open_store(store, home, agent)
     tally = Tally(Supply(conversations_in(opened, namespace)))
     for runs in conversations_in(opened, namespace):
         tally.add(runs)

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bdi_plugin.cli.options import HomeOption, JsonOption, StoreOption, open_store
+from bdi_plugin.cli.options import AgentOption, HomeOption, JsonOption, StoreOption, open_store
 from bdi_plugin.cli.output import print_json, print_text
+from bdi_plugin.home import DEFAULT_AGENT
 
 if TYPE_CHECKING:
     from bdi_plugin.library.library import Example
@@ -20,6 +21,7 @@ Limit = Annotated[int, typer.Option(min=1, help="The most results to show.")]
 def list_entries(
     namespace: Tenant = "",
     limit: Limit = 20,
+    agent: AgentOption = DEFAULT_AGENT,
     home: HomeOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -27,7 +29,7 @@ def list_entries(
     """Show the newest entries and recurring chains of steps. Example: bdi library list"""
     from bdi_plugin import Library
 
-    library = Library(open_store(store, home))
+    library = Library(open_store(store, home, agent))
     entries, motifs = (
         library.entries(namespace=namespace),
         library.motifs(namespace=namespace)[:limit],
@@ -55,6 +57,7 @@ def search(
     request: str,
     namespace: Tenant = "",
     limit: Limit = 5,
+    agent: AgentOption = DEFAULT_AGENT,
     home: HomeOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -62,7 +65,7 @@ def search(
     """Find past successes similar to a request. Example: bdi library search "move a meeting" """
     from bdi_plugin import Library
 
-    found = Library(open_store(store, home)).search(request, namespace=namespace, k=limit)
+    found = Library(open_store(store, home, agent)).search(request, namespace=namespace, k=limit)
     if as_json:
         print_json([{**_data(example), "similarity": example.similarity} for example in found])
     else:

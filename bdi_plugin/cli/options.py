@@ -23,13 +23,19 @@ StoreOption = Annotated[
 RegistryOption = Annotated[
     str | None, typer.Option("--registry", help="A folder or URL. Default: BDI_REGISTRY")
 ]
+AgentOption = Annotated[str, typer.Option(help="The agent, where several share a home.")]
+AnyAgentOption = Annotated[
+    str | None, typer.Option("--agent", help="Only this agent's runs. Default: every agent's.")
+]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 NamespaceOption = Annotated[str | None, typer.Option(help="Only this tenant's runs.")]
 
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 
-def open_store(store: str | None, home: str | None, *, create: bool = False) -> "Store":
+def open_store(
+    store: str | None, home: str | None, agent: str | None = None, *, create: bool = False
+) -> "Store":
     """Open the store. Unless `create`, it must exist, so a mistyped folder gets no empty store."""
     from bdi_plugin.store.store import Store
 
@@ -38,7 +44,7 @@ def open_store(store: str | None, home: str | None, *, create: bool = False) -> 
         raise BDIError(
             f"there is no store at {location}; run an agent or `bdi import` first, or give --home"
         )
-    return Store(location, home=home)
+    return Store(location, home=home, agent=agent)
 
 
 def parse_age(text: str) -> timedelta:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 import typer
 
 from bdi_plugin.cli.options import (
+    AgentOption,
+    AnyAgentOption,
     HomeOption,
     JsonOption,
     NamespaceOption,
@@ -16,6 +18,7 @@ from bdi_plugin.cli.options import (
 from bdi_plugin.cli.output import format_time, print_json, print_table, print_text
 from bdi_plugin.errors import BDIError
 from bdi_plugin.files import read_text
+from bdi_plugin.home import DEFAULT_AGENT
 from bdi_plugin.limits import DEFAULT_LIMITS
 
 if TYPE_CHECKING:
@@ -41,16 +44,18 @@ def runs(
     limit: Annotated[
         int, typer.Option(min=0, help="The most runs to list; 0 lists them all.")
     ] = 50,
+    agent: AgentOption = DEFAULT_AGENT,
     home: HomeOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """List runs, newest first. Example: bdi runs --unscored --since 1d"""
     from bdi_plugin.records.run import Status
+    from bdi_plugin.store.queries import agents_in
 
     if status is not None and status not in get_args(Status):
         raise BDIError(f"a status is one of {', '.join(get_args(Status))}")
-    found = open_store(store, home).runs(
+    found = (opened := open_store(store, home, agent)).runs(
         namespace=namespace,
         thread=thread,
         status=status,
@@ -63,7 +68,9 @@ def runs(
     if as_json:
         print_json(rows)
     elif not rows:
-        print_text("No runs match.")
+        others = [name for name in agents_in(opened) if name != agent]
+        hint = f" The store also has runs of --agent {', '.join(others)}." if others else ""
+        print_text(f"No runs match.{hint}")
     else:
         print_table(
             ("id", "when", "status", "score", "calls", "request"),
@@ -85,6 +92,7 @@ def _summary(run: "Run") -> dict[str, Any]:
     names = (
         "id",
         "created",
+        "agent",
         "namespace",
         "thread",
         "mode",
@@ -150,6 +158,7 @@ def feedback(
     ] = None,
     thread: ThreadOption = None,
     namespace: NamespaceOption = None,
+    agent: AnyAgentOption = None,
     home: HomeOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -158,7 +167,7 @@ def feedback(
     if score is None and comment is None and plan is None:
         raise BDIError("give --score, --comment or --plan")
     corrected = read_text(plan, DEFAULT_LIMITS.plan_bytes) if plan else None
-    open_store(store, home).feedback(
+    open_store(store, home, agent).feedback(
         run_id, score, comment, corrected, thread=thread, namespace=namespace
     )
     if as_json:

@@ -11,9 +11,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from bdi_plugin.cli.inputs import read_declarations
-from bdi_plugin.cli.options import HomeOption, JsonOption, NamespaceOption, StoreOption, open_store
+from bdi_plugin.cli.options import (
+    AnyAgentOption,
+    HomeOption,
+    JsonOption,
+    NamespaceOption,
+    StoreOption,
+    open_store,
+)
 from bdi_plugin.cli.output import print_json, print_text
 from bdi_plugin.errors import BDIError
+from bdi_plugin.home import DEFAULT_AGENT
 
 if TYPE_CHECKING:
     from bdi_plugin.logs.importer import Track
@@ -61,6 +69,7 @@ def import_logs(
         bool,
         typer.Option("--dry-run", help="Store nothing; show the counts and one conversation."),
     ] = False,
+    agent: Annotated[str | None, typer.Option(help="The agent to store the runs under.")] = None,
     home: HomeOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -80,7 +89,9 @@ def import_logs(
             bad.append({"file": file, "line": line, "cause": cause})
 
     declared, fields = read_declarations(tools), Fields(messages, score_field, thread_field)
-    target = scratch_store() if dry_run else nullcontext(open_store(store, home, create=True))
+    target = (
+        scratch_store() if dry_run else nullcontext(open_store(store, home, agent, create=True))
+    )
     with target as opened, _progress_bar() as track, _rare_collections():
         importer = Importer(opened, report, namespace, score, privacy, declared, fields)
         importer.read(files, track)
@@ -189,6 +200,7 @@ def export(
     ] = "bdi",
     namespace: NamespaceOption = None,
     min_score: Annotated[float | None, typer.Option(help="Only runs scored at least this.")] = None,
+    agent: AnyAgentOption = None,
     home: HomeOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -197,7 +209,9 @@ def export(
     from bdi_plugin.logs.exporting import as_chats, as_records
     from bdi_plugin.transcripts.exporting import as_transcripts
 
-    runs = open_store(store, home).runs(namespace=namespace, min_score=min_score)
+    if form == "transcript" and agent is None:
+        agent = DEFAULT_AGENT  # A transcript format is learned for one agent's tools.
+    runs = open_store(store, home, agent).runs(namespace=namespace, min_score=min_score)
     count = 0
     with nullcontext(sys.stdout.buffer) if file == "-" else Path(file).open("wb") as output:
         for line in {"bdi": as_records, "chat": as_chats, "transcript": as_transcripts}[form](runs):

@@ -26,15 +26,15 @@ _PROBE = "Send the monthly report to the finance team."
 
 
 class IndexSync:
-    """Holds one index per namespace, and applies the store's change feed to them.
+    """Holds one agent's index for each namespace, and applies the store's change feed to them.
 
     `least` is the lowest status that makes a run an example. Only one thread at a time may call
     `catch_up`. Hold `lock` while reading `indexes`.
     """
 
-    def __init__(self, embeddings: Embeddings, least: LibraryStatus) -> None:
+    def __init__(self, embeddings: Embeddings, least: LibraryStatus, agent: str) -> None:
         self.embeddings = embeddings
-        self.least = least
+        self.least, self.agent = least, agent
         self.indexes: dict[str, NamespaceIndex] = {}
         self.revision = 0
         self.lock = threading.Lock()
@@ -99,7 +99,8 @@ class IndexSync:
         cached = set(made)
         with store._database.read() as connection:
             runs = store._runs.fetch(connection, [c.run for c in wanted if c.run not in cached])
-        for run in runs:
+        made = {run: summary for run, summary in made.items() if summary.agent == self.agent}
+        for run in (run for run in runs if run.agent == self.agent):
             try:
                 if summary := summarize_run(run, self._catalog(run)):
                     made[run.id] = summary

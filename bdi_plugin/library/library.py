@@ -8,11 +8,11 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from langchain_core.embeddings import Embeddings
 
-from bdi_plugin.home import Location
+from bdi_plugin.home import Location, agent_name
 from bdi_plugin.library.embedder import MiniLM, Vectors, unit
 from bdi_plugin.library.index_sync import IndexSync
 from bdi_plugin.library.summaries import RunSummary, meaning, wording_key
@@ -62,6 +62,8 @@ class Library:
             that had no error.
         examples: How many examples go into a prompt.
         reuse: Skip planning when a request differs from a proven one only in its values.
+        agent: The agent whose successes it holds. Inside an agent, it is always that agent.
+            The default is that of `store`.
 
     Raises:
         ValueError: `admit` is neither "scored" nor "completed".
@@ -75,13 +77,15 @@ class Library:
         admit: Literal["scored", "completed"] = "scored",
         examples: int = 3,
         reuse: bool = False,
+        agent: str | None = None,
     ) -> None:
         if admit not in ("scored", "completed"):
             raise ValueError(f'admit is "scored" or "completed", not {admit!r}')
         self.admit, self.examples, self.reuse = admit, examples, reuse
         self._embeddings = embeddings or MiniLM()
         least = LibraryStatus.PROVEN if admit == "scored" else LibraryStatus.UNSCORED
-        self._sync = IndexSync(self._embeddings, least)
+        agent = store._agent if agent is None and isinstance(store, Store) else agent
+        self._sync = IndexSync(self._embeddings, least, agent_name(agent))
         self._store = store
         self._agent_store: Callable[[], Store] | None = None
         self._opening = Breaker()
@@ -92,7 +96,14 @@ class Library:
         self._starting = threading.Lock()
         self._catching_up: tuple[float, Task[None]] | None = None
         if self._sync.lock.locked():  # A thread of the parent may have left the index half changed.
-            self._sync = IndexSync(self._embeddings, self._sync.least)
+            self._sync = IndexSync(self._embeddings, self._sync.least, self._sync.agent)
+
+    def _of_agent(self, agent: str) -> "Library":
+        """Return this library, or if it is another agent's, one with the same settings."""
+        if agent == self._sync.agent:
+            return self
+        settings: Any = {name: getattr(self, name) for name in ("admit", "examples", "reuse")}
+        return Library(self._store, embeddings=self._embeddings, agent=agent, **settings)
 
     def search(self, request: str, *, namespace: str = "", k: int | None = None) -> list[Example]:
         """Find the past successes that are most similar to a request.

@@ -76,6 +76,7 @@ class RunSummary(NamedTuple):
     """If the run has a corrected plan, the entry key of its original plan."""
     knows_choices: bool = False
     """False in older cached summaries, whose plans may give a choice from a list as an index."""
+    agent: str = ""
 
     @property
     def outdated(self) -> bool:
@@ -131,6 +132,7 @@ def summarize_run(run: Run, catalog: Catalog) -> RunSummary | None:
         reusable,
         wrong.key if wrong else "",
         knows_choices=True,
+        agent=run.agent,
     )
 
 

@@ -34,7 +34,7 @@ class Importer:
     """Imports log files into a store, and keeps count in `summary`.
 
     Args:
-        store: The store to write to.
+        store: The store to write to. If it is one agent's, the runs become that agent's.
         report: Called with the file, the line and the cause for each record that cannot be used.
             The line is 0 if the cause is the file's.
         namespace: The namespace to put the runs in, if not their own.
@@ -146,7 +146,7 @@ class Importer:
         return [run.but(thread=thread) for run in own], Thread(exchanges)
 
     def _scoped(self, run: Run) -> Run:
-        """Move a run to the importer's namespace, and give it the importer's tools."""
+        """Move a run to the importer's namespace and agent, and give it the importer's tools."""
         if self._tools:
             if (known := self._catalogs.get(key := id(run.tools) if run.tools else 0)) is None:
                 merged = {tool["name"]: tool for tool in (*run.tools, *self._tools)}
@@ -155,6 +155,8 @@ class Importer:
             run = run.but(tools=known[1])
         if self.namespace is not None and self.namespace != run.namespace:
             run = run.but(id=hashed_id(f"{self.namespace}/{run.id}"), namespace=self.namespace)
+        if (agent := self.store._agent) is not None and agent != run.agent:
+            run = run.but(id=hashed_id(f"{agent}\0{run.id}"), agent=agent)
         return run
 
     def _scored(self, run: Run, score: float | None) -> Run:

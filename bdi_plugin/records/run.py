@@ -7,8 +7,9 @@ import secrets
 import time
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator
 
+from bdi_plugin.home import agent_name
 from bdi_plugin.limits import Limits
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.values import Inexact
@@ -187,6 +188,8 @@ class Run(Record):
     id: str = Field(default_factory=new_id)
     created: float = Field(default_factory=time.time)
     seconds: float = 0.0
+    agent: Annotated[str, AfterValidator(agent_name)] = ""
+    """The name of the agent, or "" for the default one."""
     namespace: str = ""
     thread: str | None = None
     mode: str = "plan"

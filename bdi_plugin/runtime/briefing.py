@@ -83,7 +83,10 @@ def _permitted(catalog: Catalog, settings: Settings) -> list[Tool]:
 def _learned(session: Session) -> Work[Mapping[str, Any]]:
     if (run_writer := session.deps.run_writer) is None:
         return _NOTHING_LEARNED
-    learned: Mapping[str, Any] = yield blocking(partial(run_writer.learned, session.run.namespace))
+    run = session.run
+    learned: Mapping[str, Any] = yield blocking(
+        partial(run_writer.learned, run.namespace, run.agent)
+    )
     return learned
 
 

@@ -10,6 +10,7 @@ from lru import LRU
 
 from bdi_plugin.effects import in_thread
 from bdi_plugin.errors import BDIError
+from bdi_plugin.home import agent_name
 from bdi_plugin.library.library import Library
 from bdi_plugin.plugins.manager import RUNNING, make_manager
 from bdi_plugin.plugins.node import Node
@@ -18,6 +19,7 @@ from bdi_plugin.runtime.options import Options, Settings
 from bdi_plugin.runtime.state import BUILT_IN_NODES
 from bdi_plugin.store.rows import this_process
 from bdi_plugin.store.run_writer import RunWriter
+from bdi_plugin.store.store import Store
 from bdi_plugin.verification.step_hooks import StepHooks
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ class Dependencies:
         self.settings = Settings.of(options)
         self.planner = _chat_model(planner)
         self.answer_model = self.planner if answer_model is None else _chat_model(answer_model)
+        self.agent = _agent_of(options, self.planner)
 
         plugins = options.get("plugins", ())
         self.manager = make_manager(RUNNING, plugins)
@@ -50,7 +53,8 @@ class Dependencies:
             self.run_writer = in_thread(opening).result()
         in_thread(this_process).result()
         library = options.get("library", store is not False)
-        self.library = Library() if library is True else library or None
+        library = Library() if library is True else library
+        self.library = library._of_agent(self.agent) if library else None
         if self.library and self.run_writer:
             self.library._agent_store = self.run_writer.store
         self.library_resting_until = 0.0
@@ -65,6 +69,17 @@ class Dependencies:
         if topic not in self._warned:
             self._warned.add(topic)
             log.warning("%s", message)
+
+
+def _agent_of(options: Options, planner: Any) -> str:
+    """Return the agent's name: as given, or else that of its `LocalPlanner` or its `Store`."""
+    store = options.get("store")
+    names = (
+        options.get("agent"),
+        getattr(planner, "_agent_name", None),
+        store._agent if isinstance(store, Store) else None,
+    )
+    return agent_name(next((name for name in names if name is not None), None))
 
 
 def _chat_model(model: Any) -> Any:

@@ -51,6 +51,7 @@ def begin(
     thread, namespace = config.get("thread_id"), config.get("bdi_namespace")
     run = Run(
         id=run_id or new_id(),
+        agent=deps.agent,
         namespace="" if namespace is None else str(namespace),
         thread=None if thread is None else jsonable(str(thread)),
         mode=mode,

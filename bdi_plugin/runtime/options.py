@@ -22,6 +22,7 @@ Facts = Iterable[Any] | Callable[[Any], Iterable[Any]]
 class Options(TypedDict, total=False):
     """The options that `BDI` and `BDIMiddleware` share. `docs/agents.md` explains each."""
 
+    agent: str
     home: Location | None
     store: Store | Location | Literal[False] | None
     privacy: Privacy

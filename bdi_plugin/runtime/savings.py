@@ -39,7 +39,7 @@ class _Result(NamedTuple):
 
 
 def tools_key(names: Iterable[str]) -> str:
-    """Identify an agent by the names of its tools."""
+    """Identify an agent by the names of its tools, since several may go by the default name."""
     return f"{zlib.crc32(' '.join(sorted(names)).encode(errors='replace')):08x}"
 
 
@@ -66,8 +66,8 @@ def _why_not(results: Iterable[_Result]) -> str:
 class Savings:
     """One agent's recent results: those in its store when it started, and its own since then."""
 
-    def __init__(self, store: Callable[[], Store] | None) -> None:
-        self._store = store
+    def __init__(self, store: Callable[[], Store] | None, agent: str) -> None:
+        self._store, self._agent = store, agent
         self._results: dict[str, _Result] = {}
         self._lock = threading.Lock()
 
@@ -91,7 +91,8 @@ class Savings:
     def _read(self, store: Callable[[], Store], key: str) -> None:
         for _ in range(_OPENING_TRIES):
             with suppress(StalledError):
-                for run in store().runs(mode="plan", newest_first=True, limit=2 * _WINDOW):
+                own = partial(store().runs, agent=self._agent, mode="plan")
+                for run in own(newest_first=True, limit=2 * _WINDOW):
                     if _key(run) == key:
                         self.add(run)
                 return

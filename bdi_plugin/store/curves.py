@@ -6,7 +6,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -27,19 +27,48 @@ class Training(NamedTuple):
     updated: float
 
 
+class Progress(NamedTuple):
+    """How far a training has come."""
+
+    phase: str = ""
+    done: float = 0.0
+    seconds_left: float | None = None
+    error: str | None = None
+    """Why it failed, if it did."""
+
+
 class Curves:
     """Writes and reads the metrics of each training step."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, agent: str | None = None) -> None:
         self._database, self._warned = store._database, False
+        self._agent = (store._agent or "") if agent is None else agent
 
     def add(self, training: str, method: str, step: int, figures: Mapping[str, float]) -> None:
         """Store one step's metrics. If the store is down, drop them so that training goes on."""
-        body = json.dumps({name: value for name, value in figures.items() if math.isfinite(value)})
+        finite = {name: value for name, value in figures.items() if math.isfinite(value)}
+        self._insert(training, method, step, finite)
+
+    def report(self, training: str, progress: Progress) -> None:
+        """Store a training's progress, in place of the last that it reported."""
+        self._insert(training, "", 0, progress._asdict())
+
+    def progress(self) -> dict[str, Progress]:
+        """Return the latest progress of each training that has reported any, by its id."""
+        own = (_POINT.method == "") & (_POINT.agent == self._agent)
+        with self._database.read() as connection:
+            rows = connection.execute(sa.select(_POINT.training, _POINT.body).where(own))
+            return {training: Progress(**json.loads(body)) for training, body in rows}
+
+    def _insert(self, training: str, method: str, step: int, body: Mapping[str, Any]) -> None:
         row = {"training": training, "method": method, "step": step, "created": time.time()}
         try:
             with self._database.write() as connection:
-                connection.execute(sa.insert(tables.curves), {**row, "body": body})
+                if not method:
+                    last = (_POINT.training == training) & (_POINT.method == "")
+                    connection.execute(sa.delete(tables.curves).where(last))
+                row |= {"agent": self._agent, "body": json.dumps(body)}
+                connection.execute(sa.insert(tables.curves), row)
         except StoreError as error:
             if not self._warned:
                 self._warned = True
@@ -49,6 +78,7 @@ class Curves:
         """Return the trainings that have curves, most recently updated first."""
         latest = sa.func.max(_POINT.created)
         query = sa.select(_POINT.training, sa.func.min(_POINT.created), latest)
+        query = query.where(_POINT.agent == self._agent)
         with self._database.read() as connection:
             found = connection.execute(
                 query.group_by(_POINT.training).order_by(latest.desc()).limit(limit)
@@ -62,7 +92,7 @@ class Curves:
         """
         curves: dict[str, dict[str, dict[int, float]]] = defaultdict(lambda: defaultdict(dict))
         query = sa.select(_POINT.method, _POINT.step, _POINT.body).where(
-            _POINT.training == training
+            _POINT.training == training, _POINT.method != "", _POINT.agent == self._agent
         )
         with self._database.read() as connection:
             for method, step, body in connection.execute(query.order_by(_POINT.seq)):

@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from bdi_plugin.store import tables
 from bdi_plugin.store.database import Database
 from bdi_plugin.store.entries import Entries, LibraryStatus
-from bdi_plugin.store.learned import unlearn
+from bdi_plugin.store.learned import unlearn, unlearn_all
 from bdi_plugin.store.messages import delete_unused, short_hash
 from bdi_plugin.store.rows import without_nul
 
@@ -26,8 +26,10 @@ def run_hash(run_id: str) -> str:
     return short_hash("run", without_nul(run_id))
 
 
-def namespace_hash(namespace: str) -> str:
-    return short_hash("namespace", without_nul(namespace))
+def group_hash(agent: str | None, namespace: str | None) -> str:
+    """Return the mark of an agent's runs in a namespace. None stands for every one."""
+    tenant = EVERY_RUN if namespace is None else short_hash("namespace", without_nul(namespace))
+    return tenant if agent is None else f"{agent}/{tenant}"
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,14 @@ class Selection:
     ids: frozenset[str] | None
     namespace: str | None
     before: float | None
+    agent: str | None = None
 
     def matches(self, run: Mapping[str, Any]) -> bool:
         """Return whether a run, given as JSON, is selected."""
         return (
             (self.ids is None or run.get("id") in self.ids)
             and self.namespace in (None, run.get("namespace"))
+            and self.agent in (None, run.get("agent", ""))
             and (self.before is None or run.get("created", 0) < self.before)
         )
 
@@ -50,6 +54,8 @@ class Selection:
         given: list[Any] = [] if self.ids is None else [_RUN.id.in_(map(without_nul, self.ids))]
         if self.namespace is not None:
             given.append(_RUN.namespace == without_nul(self.namespace))
+        if self.agent is not None:
+            given.append(_RUN.agent == self.agent)
         return given if self.before is None else [*given, _RUN.created < self.before]
 
 
@@ -59,9 +65,9 @@ def forget_runs(database: Database, entries: Entries, selection: Selection) -> l
     with database.write() as connection:
         if ids is None:
             now = time.time()
-            mark = EVERY_RUN if namespace is None else namespace_hash(namespace)
+            mark = group_hash(selection.agent, namespace)
             _mark(database, connection, {mark: now if before is None else min(before, now)})
-        elif namespace is None and before is None:
+        elif namespace is None and before is None and selection.agent is None:
             _mark(database, connection, dict.fromkeys(map(run_hash, ids), _FOREVER))
     columns = (_RUN.id, _RUN.namespace, _RUN.conversation, _RUN.body)
     query = sa.select(*columns).where(*selection.conditions()).limit(_PAGE)
@@ -73,8 +79,7 @@ def forget_runs(database: Database, entries: Entries, selection: Selection) -> l
                 connection.exec_driver_sql("LOCK TABLE bdi_runs IN SHARE ROW EXCLUSIVE MODE")
             if not (page := connection.execute(query).all()):
                 if namespace is not None and ids is None and before is None:
-                    own = tables.results.c.namespace == without_nul(namespace)
-                    connection.execute(sa.delete(tables.results).where(own))
+                    unlearn_all(connection, namespace, selection.agent)
                 break
             if ids is not None:
                 _mark(database, connection, {run_hash(row.id): _FOREVER for row in page})

@@ -19,54 +19,69 @@ from bdi_plugin.store.rows import without_nul
 _FRESH_SECONDS = 10
 _NAMESPACES = 1024
 _RUNS_SEARCHED = 1_000
+_AFTER_AGENT = "\x1f"
 _RESULT, _TEXT, _RUN = tables.results.c, tables.texts.c, tables.runs.c
 
 
 class LearnedResults:
-    """The inferred result schemas, kept per namespace because a field name can be private."""
+    """The inferred result schemas, kept per namespace because a field name can be private.
+
+    Two agents may have different tools of one name, so each agent has schemas of its own.
+    """
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self._known: LRU[str, tuple[float, dict[str, Schema]]] = LRU(_NAMESPACES)
+        self._known: LRU[tuple[str, str], tuple[float, dict[str, Schema]]] = LRU(_NAMESPACES)
         self._forgotten_at = database.forgotten_at()
 
-    def cached(self, namespace: str) -> tuple[dict[str, Schema] | None, bool]:
+    def cached(self, namespace: str, agent: str = "") -> tuple[dict[str, Schema] | None, bool]:
         """Return a namespace's schemas as last read, or None, and whether they are still fresh."""
         if (forgotten_at := self.database.forgotten_at()) != self._forgotten_at:
             self._known.clear()
             self._forgotten_at = forgotten_at
-        read, shapes = self._known.get(namespace) or (-math.inf, None)
+        read, shapes = self._known.get((namespace, agent)) or (-math.inf, None)
         return shapes, time.monotonic() - read < _FRESH_SECONDS
 
-    def of(self, namespace: str) -> dict[str, Schema]:
+    def of(self, namespace: str, agent: str = "") -> dict[str, Schema]:
         """Return a namespace's schemas by tool. It is the same object until a schema changes."""
-        shapes, fresh = self.cached(namespace)
+        shapes, fresh = self.cached(namespace, agent)
         if shapes is None or not fresh:
             with self.database.read() as connection:
-                stored = _read(connection, namespace)
+                stored = _of_agent(_read(connection, namespace), agent)
             shapes = shapes if shapes is not None and stored == shapes else stored
-            self._known[namespace] = (time.monotonic(), shapes)
+            self._known[namespace, agent] = (time.monotonic(), shapes)
         return shapes
 
-    def expire(self, namespaces: Iterable[str]) -> None:
-        """Have these namespaces' schemas read again at their next use."""
-        for namespace in namespaces:
-            if known := self._known.get(namespace):
-                self._known[namespace] = (-math.inf, known[1])
+    def expire(self, runs: Iterable[Run]) -> None:
+        """Have the schemas that these runs may have changed read again at their next use."""
+        for owner in {(run.namespace, run.agent) for run in runs}:
+            if known := self._known.get(owner):
+                self._known[owner] = (-math.inf, known[1])
 
     def would_change(self, runs: Iterable[Run]) -> bool:
         """Return whether any of these runs has a result that the schemas do not fit."""
-        return any(_widened(self.of(run.namespace), [run]) for run in runs if _teaches(run))
+        return any(_widened(self.of(r.namespace, r.agent), [r]) for r in runs if _teaches(r))
 
     def learn(self, connection: sa.Connection, runs: Sequence[Run]) -> None:
         """Widen the stored schemas to fit the results of these runs' successful calls."""
         upsert = self.database.upsert(tables.results, ["namespace", "tool"], ["body"])
-        for namespace in sorted({run.namespace for run in runs}):
-            own = (run for run in runs if run.namespace == namespace and _teaches(run))
+        for namespace, agent in sorted({(run.namespace, run.agent) for run in runs}):
+            own = (r for r in runs if (r.namespace, r.agent) == (namespace, agent) and _teaches(r))
             # The cache is not used, since it may hold a name that has just been forgotten.
-            for tool, shape in sorted(_widened(_read(connection, namespace), own).items()):
-                row = {"namespace": without_nul(namespace), "tool": tool, "body": json.dumps(shape)}
-                connection.execute(upsert, row)
+            known = _of_agent(_read(connection, namespace), agent)
+            for tool, shape in sorted(_widened(known, own).items()):
+                row = {"namespace": without_nul(namespace), "tool": _key(agent, tool)}
+                connection.execute(upsert, {**row, "body": json.dumps(shape)})
+
+
+def _key(agent: str, tool: str) -> str:
+    return f"{agent}{_AFTER_AGENT}{tool}" if agent else tool
+
+
+def _of_agent(shapes: dict[str, Schema], agent: str) -> dict[str, Schema]:
+    """Return one agent's part of a namespace's schemas, by tool."""
+    keys = ((key.rpartition(_AFTER_AGENT), shape) for key, shape in shapes.items())
+    return {tool: shape for (owner, _, tool), shape in keys if owner == agent}
 
 
 def _read(connection: sa.Connection, namespace: str) -> dict[str, Schema]:
@@ -90,6 +105,15 @@ def _widened(shapes: dict[str, Schema], runs: Iterable[Run]) -> dict[str, Schema
                 if (shape := infer(call.result, known)) != known:
                     changed[tool] = shape
     return changed
+
+
+def unlearn_all(connection: sa.Connection, namespace: str, agent: str | None) -> None:
+    """Delete a namespace's schemas: one agent's, or with None, every agent's."""
+    query = sa.delete(tables.results).where(_RESULT.namespace == without_nul(namespace))
+    if agent is not None:
+        own = _of_agent(_read(connection, namespace), agent)
+        query = query.where(_RESULT.tool.in_([_key(agent, tool) for tool in own]))
+    connection.execute(query)
 
 
 def unlearn(connection: sa.Connection, namespace: str, bodies: Sequence[str]) -> None:

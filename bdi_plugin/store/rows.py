@@ -18,6 +18,7 @@ from bdi_plugin.records.run import Feedback, Run
 from bdi_plugin.store import tables
 from bdi_plugin.store.errors import RefusedError
 from bdi_plugin.store.messages import hashes_in, pack, read_texts, unpack
+from bdi_plugin.store.search_text import search_text
 
 _LEFT_OUT: Any = {"tools": True, "feedback": True, "turns": {"__all__": {"briefing"}}}
 _PACKED: Any = {
@@ -109,7 +110,8 @@ class Rows:
             record += f',"messages":{outline}'
         row = {
             **{name: getattr(run, name) for name in ("created", "mode", "status", "adapter")},
-            **{name: getattr(run, name) for name in ("model_calls", "tokens", "seconds")},
+            **{name: getattr(run, name) for name in ("model_calls", "tokens", "seconds", "agent")},
+            "calls": search_text((call.tool, call.args) for call in run.steps),
             "id": without_nul(run.id),
             "namespace": without_nul(run.namespace),
             "thread": run.thread and without_nul(run.thread),

@@ -11,7 +11,7 @@ from bdi_plugin.records.run import Feedback, Run
 from bdi_plugin.store import tables
 from bdi_plugin.store.database import Database
 from bdi_plugin.store.entries import Entries, library_status
-from bdi_plugin.store.forgetting import EVERY_RUN, namespace_hash, run_hash
+from bdi_plugin.store.forgetting import EVERY_RUN, group_hash, run_hash
 from bdi_plugin.store.learned import LearnedResults
 from bdi_plugin.store.messages import missing_rows
 from bdi_plugin.store.rows import Encoded, Rows, without_nul
@@ -20,10 +20,23 @@ _RUN = tables.runs.c
 READ_RUNS = sa.select(
     _RUN.seq, _RUN.created, _RUN.id, _RUN.status, _RUN.rated, _RUN.conversation, _RUN.body
 )
-_REPLACED = ("status", "adapter", "model_calls", "tokens", "seconds", "request", "body")
-_COLUMNS = ("id", "created", "namespace", "thread", "mode", "rated", "conversation", *_REPLACED)
+_REPLACED = ("status", "adapter", "model_calls", "tokens", "seconds", "request", "calls", "body")
+_COLUMNS = (
+    *("id", "created", "agent", "namespace", "thread", "mode", "rated", "conversation"),
+    *_REPLACED,
+)
 _OPEN = "bdi_runs.status IN ('running', 'waiting')"
 _NEWER = "excluded.created + excluded.seconds >= bdi_runs.created + bdi_runs.seconds"
+
+
+def of_agent(agent: str | None, *, indexed: bool = True) -> list[Any]:
+    """Return the conditions for one agent's runs, or none for every agent's.
+
+    Turn `indexed` off where another condition has a better index, such as a thread's.
+    """
+    if agent is None:
+        return []
+    return [_RUN.agent == agent, *([tables.NAMED] if agent and indexed else [])]
 
 
 class RunTable:
@@ -84,7 +97,7 @@ class RunTable:
         if written:
             self._stored_texts.update(texts)
         if teaches:
-            self.learned.expire({run.namespace for run in runs})
+            self.learned.expire(runs)
         return len(written)
 
     def _write_row(self, run: Run, encoded: Encoded, replace: bool, late: bool) -> int:
@@ -124,11 +137,21 @@ class RunTable:
             if rows := [row for row in rows if row["run"] in alive]:
                 connection.execute(self.database.upsert(tables.feedback, ["run", "id"]), rows)
         runs = [*known, *self.fetch(connection, list(given.keys() - {run.id for run in known}))]
-        if scores := [{"key": run.id, "score": run.score} for run in runs if run.feedback]:
+        if scores := [{"key": run.id, "score": run.score} for run in runs]:
             connection.execute(sa.update(tables.runs).where(_RUN.id == sa.bindparam("key")), scores)
         self.entries.announce(
             connection, {r.id: library_status(r) for r in runs if not r.evaluation}
         )
+
+    def retract(self, run_id: str, feedback_id: str) -> None:
+        """Delete one piece of feedback, so that the run has the score that it had without it."""
+        given = tables.feedback.c
+        with self.database.write() as connection:
+            own = sa.update(tables.runs).where(_RUN.id == run_id)
+            connection.execute(own.values(rated=True))  # This locks the run.
+            one = (given.run == run_id) & (given.id == without_nul(feedback_id))
+            connection.execute(sa.delete(tables.feedback).where(one))
+            self.add_feedback(connection, {run_id: []})
 
     def fetch(self, connection: sa.Connection, ids: Sequence[str]) -> list[Run]:
         query = READ_RUNS.where(_RUN.id.in_([without_nul(str(one)) for one in ids]))
@@ -136,8 +159,12 @@ class RunTable:
 
 
 def _values(run: Run, encoded: Encoded) -> dict[str, Any]:
-    marks = {"run_hash": run_hash(run.id), "namespace_hash": namespace_hash(run.namespace)}
-    return encoded.row | marks
+    return encoded.row | {
+        "run_hash": run_hash(run.id),
+        "namespace_hash": group_hash(None, run.namespace),
+        "agent_hash": group_hash(run.agent, None),
+        "both_hash": group_hash(run.agent, run.namespace),
+    }
 
 
 @cache
@@ -147,7 +174,7 @@ def _upsert_sql(sqlite: bool, replace: bool, finished: bool, late: bool, flush: 
     if replace:
         allowed = (
             "(NOT EXISTS (SELECT 1 FROM bdi_forgotten WHERE until > :created"
-            f" AND hash IN (:run_hash, :namespace_hash, '{EVERY_RUN}'))"
+            f" AND hash IN (:run_hash, :namespace_hash, :agent_hash, :both_hash, '{EVERY_RUN}'))"
             " OR EXISTS (SELECT 1 FROM bdi_runs WHERE id = :id))"
         )
         # An unfinished copy of a run must not overwrite the finished one.

@@ -110,14 +110,15 @@ class RunWriter:
         with suppress(Exception):
             self._in_time(run_id, partial(self.store()._runs.mark_running, run_id))
 
-    def learned(self, namespace: str) -> dict[str, Schema]:
+    def learned(self, namespace: str, agent: str = "") -> dict[str, Schema]:
         """Return a namespace's inferred result schemas: as last read, if the store is down."""
         shapes = None
         try:
             store = self.store()
-            shapes, fresh = store._learned.cached(namespace)
+            shapes, fresh = store._learned.cached(namespace, agent)
             if not fresh:
-                shapes = store._reads.call(partial(store._learned.of, namespace), READ_SECONDS)
+                reading = partial(store._learned.of, namespace, agent)
+                shapes = store._reads.call(reading, READ_SECONDS)
         except Exception as error:
             self._warn("The shapes of tool results cannot be read: %s", error)
         return _NOTHING if shapes is None else shapes

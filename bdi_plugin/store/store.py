@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 
 from bdi_plugin.errors import BDIError
-from bdi_plugin.home import Location, home_path, store_location
+from bdi_plugin.home import Location, agent_name, home_path, store_location
 from bdi_plugin.limits import DEFAULT_LIMITS
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plugins.manager import REDACTING, make_manager
@@ -25,7 +25,7 @@ from bdi_plugin.store.forgetting import Selection, forget_runs
 from bdi_plugin.store.learned import LearnedResults
 from bdi_plugin.store.redaction import Redactor
 from bdi_plugin.store.rows import Rows, without_nul
-from bdi_plugin.store.run_table import READ_RUNS, RunTable
+from bdi_plugin.store.run_table import READ_RUNS, RunTable, of_agent
 from bdi_plugin.store.spool import Spool
 from bdi_plugin.store.waiting import breaker_for
 
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 _PAGE = 200
 _RUN = tables.runs.c
-_THREAD_OF = sa.select(_RUN.namespace, _RUN.thread).where(_RUN.id == sa.bindparam("id"))
+_THREAD_OF = sa.select(_RUN.agent, _RUN.namespace, _RUN.thread).where(_RUN.id == sa.bindparam("id"))
 
 
 class Store:
@@ -47,6 +47,8 @@ class Store:
             The default is the store's own folder or, with a URL, `BDI_HOME` or `.bdi`.
         plugins: Extra plugins. Their `bdi_redact` hooks also apply to feedback.
         timeout: The most seconds to wait for a lock or a statement. An agent waits far less.
+        agent: List, score by thread and forget only this agent's runs, and not every agent's.
+            "default" is the agent that has no name.
 
     Raises:
         StoreError: The database cannot be opened, or its schema is newer than this release.
@@ -59,7 +61,9 @@ class Store:
         home: Location | None = None,
         plugins: Sequence[object] = (),
         timeout: float = 10.0,
+        agent: str | None = None,
     ) -> None:
+        self._agent = None if agent is None else agent_name(agent)
         self._location = store_location(location, home)
         self._home = home_path(home or (None if "://" in self._location else self._location))
         self._database = Database(self._location, self._home, timeout)
@@ -96,6 +100,7 @@ class Store:
     def runs(
         self,
         *,
+        agent: str | None = None,
         namespace: str | None = None,
         thread: str | None = None,
         status: str | None = None,
@@ -109,6 +114,7 @@ class Store:
         """Iterate over the runs that pass every filter given.
 
         Args:
+            agent: Only this agent's runs. The default is the store's own `agent`.
             namespace: Only this tenant's runs.
             thread: Only this thread's runs.
             status: Only runs with this status, such as "completed" or "failed".
@@ -126,7 +132,8 @@ class Store:
         stored_status = "running" if status == "crashed" else status
         equal = {"namespace": namespace, "thread": thread, "status": stored_status, "mode": mode}
         query = READ_RUNS.where(
-            *(_RUN[k] == without_nul(v) for k, v in equal.items() if v is not None)
+            *(_RUN[k] == without_nul(v) for k, v in equal.items() if v is not None),
+            *of_agent(self._agent if agent is None else agent_name(agent), indexed=thread is None),
         )
         if scored is not None:
             query = query.where(_RUN.score.is_not(None) if scored else _RUN.score.is_(None))
@@ -230,7 +237,9 @@ class Store:
             raise BDIError("say what to forget: run ids, a namespace or an age")
         ids = [run_ids] if isinstance(run_ids, str) else run_ids
         before = None if older_than is None else time.time() - older_than.total_seconds()
-        selection = Selection(None if ids is None else frozenset(ids), namespace, before)
+        selection = Selection(
+            None if ids is None else frozenset(ids), namespace, before, self._agent
+        )
         self._drain(self._spool)
         forgotten = forget_runs(self._database, self._entries, selection)
         return list(dict.fromkeys([*forgotten, *self._spool.forget(selection.matches)]))
@@ -268,5 +277,6 @@ class Store:
             if row is None or row.thread is None:
                 return None
             same = (_RUN.thread == row.thread) & (_RUN.namespace == row.namespace)
+            same &= _RUN.agent == row.agent
             ordered = sa.select(_RUN.id).where(same).order_by(_RUN.created, _RUN.seq)
             return row.thread, list(connection.scalars(ordered))

@@ -2,14 +2,17 @@
 
 import sqlalchemy as sa
 
-HEAD = "0003"
+HEAD = "0004"
 
 metadata = sa.MetaData()
 _Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 _SHARES = sa.text("conversation IS NOT NULL")
+NAMED = sa.text("agent != ''")
+"""A query must repeat this condition to use the index of the named agents' runs."""
 
 # `body` is the run as JSON. The other columns repeat the fields that are filtered on or summed.
-# `conversation` is set if the run keeps its long messages in `messages`.
+# `conversation` is set if the run keeps its long messages in `messages`. `calls` is the text of
+# its tools and arguments, for searching.
 runs = sa.Table(
     "bdi_runs",
     metadata,
@@ -29,6 +32,11 @@ runs = sa.Table(
     sa.Column("request", sa.Text, nullable=False),
     sa.Column("body", sa.Text, nullable=False),
     sa.Column("conversation", sa.Text),
+    sa.Column("agent", sa.Text, nullable=False, server_default=""),
+    sa.Column("calls", sa.Text, nullable=False, server_default=""),
+    sa.Index(
+        "bdi_runs_agent", "agent", "created", "seq", sqlite_where=NAMED, postgresql_where=NAMED
+    ),
     sa.Index(
         "bdi_runs_conversation", "conversation", sqlite_where=_SHARES, postgresql_where=_SHARES
     ),
@@ -42,7 +50,8 @@ runs = sa.Table(
     # SQLite stores `body` inline, so without this covering index a search would read every body.
     sa.Index(
         "bdi_runs_search",
-        *("created", "seq", "namespace", "mode", "status", "score", "adapter", "request"),
+        *("created", "seq", "agent", "namespace", "mode", "status", "score", "adapter"),
+        *("request", "calls"),
     ).ddl_if(dialect="sqlite"),
 )
 
@@ -110,7 +119,7 @@ digests = sa.Table(
     sa.Column("vector", sa.LargeBinary),
 )
 
-# The shape of each tool's results, as seen so far.
+# The shape of each tool's results, as seen so far. `tool` starts with a named agent's name.
 results = sa.Table(
     "bdi_results",
     metadata,
@@ -119,7 +128,7 @@ results = sa.Table(
     sa.Column("body", sa.Text, nullable=False),
 )
 
-# A training's metrics at each step.
+# A training's metrics at each step. A row with no `method` is its progress instead.
 curves = sa.Table(
     "bdi_curves",
     metadata,
@@ -129,5 +138,6 @@ curves = sa.Table(
     sa.Column("step", sa.Integer, nullable=False),
     sa.Column("created", sa.Double, nullable=False),
     sa.Column("body", sa.Text, nullable=False),
+    sa.Column("agent", sa.Text, nullable=False, server_default=""),
     sa.Index("bdi_curves_training", "training", "created"),
 )

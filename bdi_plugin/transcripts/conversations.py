@@ -3,15 +3,15 @@
 import hashlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.plans.plan import Plan
 from bdi_plugin.plans.steps import CONTROL
 from bdi_plugin.plans.values import SEEN, Ref, UnresolvedError, as_text, resolve
 from bdi_plugin.prompts import past_call
+from bdi_plugin.records.authors import author_of, is_write
 from bdi_plugin.records.run import SUCCESS, Call, Run
 from bdi_plugin.records.thread import Exchange, Thread
 from bdi_plugin.store.entries import LibraryStatus, library_status
@@ -59,12 +59,25 @@ def why_unusable(run: Run, *, unscored: bool = False) -> str | None:
     if status == LibraryStatus.PROVEN or (unscored and status == LibraryStatus.UNSCORED):
         worked = [went_through(call) for call in run.steps if call.tool not in CONTROL]
         hopeless = worked and not any(worked) and run.correction is None
+        if status == LibraryStatus.UNSCORED and _is_adapters_work(run):
+            return "were the adapter's own work, and are unscored"
         return "made only calls that failed" if hopeless else None
     if status == LibraryStatus.UNSCORED:
         return "are unscored (score them with `bdi feedback`, or pass --unscored)"
     if status == LibraryStatus.REFUTED:
         return "were scored as wrong" if (run.score or 0) < SUCCESS else "ended in an error"
     return "had errors and no feedback"
+
+
+def _is_adapters_work(run: Run) -> bool:
+    """Whether an adapter's stages made a write, or all of the calls.
+
+    Training on those with no score would only make it surer of its mistakes.
+    """
+    if not any(turn.step_confidences for turn in run.turns):
+        return False
+    own = [call for call in run.steps if author_of(call, run) == "adapter"]
+    return bool(own) and (len(own) == len(run.steps) or any(is_write(call, run) for call in own))
 
 
 def link_conversations(runs: Iterable[Run]) -> list[list[Run]]:
@@ -105,12 +118,18 @@ def _ends(run: Run, earlier: Run) -> bool:
     )
 
 
-def conversation_of(runs: Sequence[Run], *, unscored: bool = False) -> Conversation:
-    """Build a conversation from its runs in order. Turns before the first run have only text."""
+def conversation_of(
+    runs: Sequence[Run], *, unscored: bool = False, left_out: Container[str] = ()
+) -> Conversation:
+    """Build a conversation from its runs in order. Turns before the first run have only text.
+
+    `left_out` has the ids of runs that are only context, even if they are usable.
+    """
     thread = Thread(tuple(_unlogged(runs[0])), runs[0].instructions)
     taught, corrections = {}, []
     for run in runs:
-        turn, usable = len(thread.exchanges), why_unusable(run, unscored=unscored) is None
+        turn = len(thread.exchanges)
+        usable = run.id not in left_out and why_unusable(run, unscored=unscored) is None
         if usable and run.correction is not None:
             if (right := _as_corrected(run, run.correction, thread)) is not None:
                 corrections.append(Conversation(thread.then(right), run.namespace, {turn: run.id}))
@@ -187,14 +206,6 @@ def split_conversations(
     ranked = list(zip(conversations, ranks, strict=True))
     held = sorted((pair for pair in ranked if pair[1] < bound), key=lambda pair: pair[1])
     return [one for one, rank in ranked if rank >= bound], [one for one, _ in held]
-
-
-def catalog_of(runs: Iterable[Run]) -> Catalog:
-    """Return every tool that the runs declare. Of two with the same name, the later one wins."""
-    tools: dict[str, dict[str, Any]] = {}
-    for listed in {id(run.tools): run.tools for run in runs}.values():
-        tools |= {tool["name"]: tool for tool in listed}
-    return Catalog(tools.values())
 
 
 def _hash(*parts: str) -> bytes:

@@ -6,6 +6,9 @@ from functools import cached_property
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from bdi_plugin.catalog.tool import Tool
+from bdi_plugin.transcripts.schemas import has_changed, parameter_types
+
 DONE = "done"
 """The line with which an adapter ends its part in a turn."""
 
@@ -62,6 +65,14 @@ class ToolFormat(_Frozen):
     host_only: bool = False
     parameters: list[str] | None = None
     """The declared parameters, if the logs gave them. They are used to detect a changed tool."""
+    types: dict[str, list[str]] | None = None
+    """Their `parameter_types`, which also show a change of a type or of a nested field."""
+
+    def is_outdated(self, tool: Tool) -> bool:
+        """Whether a tool now takes other parameters than the adapter learned."""
+        if self.types is not None:
+            return has_changed(self.types, parameter_types(tool.takes))
+        return self.parameters not in (None, sorted(tool.takes.fields))
 
 
 class TranscriptFormat(_Frozen):

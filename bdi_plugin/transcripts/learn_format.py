@@ -22,6 +22,7 @@ from bdi_plugin.transcripts.learn_parameters import (
 from bdi_plugin.transcripts.learn_views import Choice, declared_views, list_view, outcome_view
 from bdi_plugin.transcripts.references import Result
 from bdi_plugin.transcripts.results import identity, list_of, went_through
+from bdi_plugin.transcripts.schemas import parameter_types
 
 _MOST_CALLS, _CALLS_OF_A_TOOL = 30_000, 1_000
 _SAID_CHARACTERS, _RECENT_RESULTS = 4_000, 30
@@ -112,6 +113,7 @@ def learn_format(
             read_only=not catalog.writes(name),
             host_only=name not in arguments,
             parameters=sorted(tool.takes.fields) if tool else None,
+            types=parameter_types(tool.takes) if tool else None,
         )
     return TranscriptFormat(
         tools=tools,

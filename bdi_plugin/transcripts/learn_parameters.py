@@ -87,6 +87,10 @@ def _fields(
     used = dict(counts.most_common(_MOST_FIELDS))
     names = [n for n in dict.fromkeys([*(shape.fields if shape else ()), *counts]) if n in used]
     known = old.fields if old else {}
+    gone, new = known.keys() - {*names, *(shape.fields if shape else ())}, set(names) - known.keys()
+    if len(gone) == len(new) == 1:
+        # A renamed parameter keeps its alias, so that the parent's lines are already right.
+        known = {**known, new.pop(): known[gone.pop()]}
     aliases = aliases_for(names, {name: one.alias for name, one in known.items()})
     fields = {}
     for name in names:

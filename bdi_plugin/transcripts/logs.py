@@ -12,12 +12,12 @@ from bdi_plugin.records.run import Run
 from bdi_plugin.store.store import Store
 from bdi_plugin.transcripts.conversations import (
     Conversation,
-    catalog_of,
     conversation_of,
     link_conversations,
     why_unreadable,
     why_unusable,
 )
+from bdi_plugin.transcripts.schemas import Schemas
 
 MOST_RUNS, _MOST_CHARACTERS, _MOST_SECONDS = 30_000, 40_000_000, 20.0
 
@@ -87,9 +87,13 @@ def read_logs(
     Raises:
         BDIError: The conversations come from several namespaces, and `mixed` is not set.
     """
-    unusable = Counter(filter(None, (why_unusable(run, unscored=unscored) for run in runs)))
-    readable = [run for run in runs if why_unreadable(run) is None]
-    joined = (conversation_of(chain, unscored=unscored) for chain in link_conversations(readable))
+    reasons = {run.id: why_unusable(run, unscored=unscored) for run in runs}
+    schemas = Schemas(usable := [run for run in runs if reasons[run.id] is None])
+    stale = {run.id for run in usable if schemas.misfits(run)}
+    reasons |= dict.fromkeys(stale, "call a tool under another schema than the one to be learned")
+    unusable = Counter(filter(None, reasons.values()))
+    chains = link_conversations(run for run in runs if why_unreadable(run) is None)
+    joined = (conversation_of(chain, unscored=unscored, left_out=stale) for chain in chains)
     conversations = [one for one in joined if one.run_ids]
     taught = {run for one in conversations for run in one.run_ids}
     if lost := len(runs) - unusable.total() - len(taught):
@@ -100,6 +104,6 @@ def read_logs(
             f"the runs come from {len(namespaces)} namespaces, and an adapter can repeat what "
             "it was trained on; choose one with --namespace, or pass --all-namespaces"
         )
-    right = [run for run in readable if run.id in taught]
+    right = [run for run in usable if run.id in taught]
     catalogs = {tuple(tool["name"] for tool in run.tools) for run in right}
-    return Logs(conversations, catalog_of(right), len(catalogs), unusable, complete)
+    return Logs(conversations, schemas.catalog, len(catalogs), unusable, complete)

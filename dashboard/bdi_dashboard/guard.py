@@ -49,7 +49,9 @@ class AccessGuard:
             return None
         if self._matches(_sha256(request.query_params.get("token", ""))):
             # The redirect keeps the token out of the address bar and the browser's history.
-            response = RedirectResponse("/" + request.scope["path"].lstrip("/\\"), 303)
+            rest = request.url.remove_query_params("token").query
+            path = "/" + request.scope["path"].lstrip("/\\")
+            response = RedirectResponse(f"{path}?{rest}" if rest else path, 303)
             response.set_cookie(_COOKIE, self.secret, httponly=True, samesite="lax")
             return response
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")

@@ -6,7 +6,14 @@ import typer
 
 from bdi_adapters.extras import require
 from bdi_plugin import hookimpl
-from bdi_plugin.extend import HomeOption, RegistryOption, StoreOption, open_store
+from bdi_plugin.extend import (
+    DEFAULT_AGENT,
+    HomeOption,
+    RegistryOption,
+    StoreOption,
+    agent_name,
+    open_store,
+)
 
 
 @hookimpl
@@ -20,6 +27,10 @@ def ui(
     token: Annotated[
         str | None, typer.Option(envvar="BDI_UI_TOKEN", help="Default: a new one, if it is needed.")
     ] = None,
+    model: Annotated[
+        str | None, typer.Option(help="The model whose prices to use. Default: each run's own.")
+    ] = None,
+    agent: Annotated[str, typer.Option(help="The agent whose address to print.")] = DEFAULT_AGENT,
     home: HomeOption = None,
     store: StoreOption = None,
     registry: RegistryOption = None,
@@ -28,5 +39,8 @@ def ui(
     require("ui", "bdi ui")
     from bdi_adapters.registry import Registry
     from bdi_dashboard.server import serve
+    from bdi_plugin.extend import given_prices
 
-    serve(open_store(store, home, create=True), Registry(registry, home), host, port, token)
+    name, prices = agent_name(agent), given_prices(model, None, None, None)
+    runs, adapters = open_store(store, home, create=True), Registry(registry, home)
+    serve(runs, adapters, (host, port), token, name, prices)

@@ -22,7 +22,7 @@ from bdi_adapters.manifest import Calibration, Recalibration
 from bdi_adapters.registry import Registry
 from bdi_adapters.remote import client
 from bdi_adapters.remote.app import PlannerApp
-from bdi_adapters.remote.follower import Follower
+from bdi_adapters.remote.follower import Follower, Followers
 from bdi_adapters.serving import LIVE, Serving
 from bdi_plugin import BDIMiddleware, Store
 from bdi_plugin.errors import BDIError
@@ -42,7 +42,9 @@ class Server:
     def __init__(self, token=None, queue=64, port=0):
         self.requests, self.free = [], threading.Event()
         self.free.set()
-        self.follower = Follower(Serving(None, Registry(), LIVE, lambda _: self), Store)
+        self.follower = Followers(
+            Registry(), None, lambda own: Follower(Serving(None, own, LIVE, lambda _: self), Store)
+        )
         self.follower.refresh()
         listener, address = listen("127.0.0.1", port)
         app = PlannerApp(self.follower, token, queue).asgi()
@@ -284,3 +286,21 @@ def test_the_command_plans_as_the_local_back_end_does_and_drains(tiny):
         until(lambda: "bdi_pending 1.0" in httpx.get(f"{url}/metrics").text or asked.done())
         process.terminate()
         assert len(asked.result().json()[0]["token_ids"]) == 300 and process.wait(30) == 0
+
+
+def test_an_agent_that_appears_later_is_served_its_own_adapters(start, shop):
+    server, registry = start(), Registry(agent="a")
+    run = runner(
+        LocalPlanner(agent="a", backend="remote", options={"urls": server.url}), shop.tools
+    )
+    assert run().turns[0].handover == "no adapter"
+    for _ in range(2):
+        made = publish(registry, calibration=Registry().manifest("v0001").calibration)
+    registry.promote(made.version)
+    server.follower.refresh()
+    until(lambda: run().adapter == "v0002")
+    health = httpx.get(f"{server.url}/health").json()
+    assert (health["live"], health["agents"]) == ("v0001", {"a": "v0002"})
+    assert (
+        httpx.post(f"{server.url}/v1/complete", json={**BODY, "agent": "../a"}).status_code == 404
+    )

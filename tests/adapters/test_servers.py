@@ -142,8 +142,8 @@ def test_thresholds_are_measured_again_on_the_back_end_that_serves(
     assert "bdi calibrate v0002 --backend llama.cpp" in caplog.text
     ran = bdi("calibrate", "live", "--backend=llama.cpp", "--env=tests.training.rooms:Rooms")
     assert ran.code == 0 and "solves 4 of 4" in ran.err
-    assert len(served._serving.manifest("v0002").calibration.trials) == 4
-    assert LocalPlanner()._serving.manifest("v0002").calibration.trials == []
+    assert len(served._versions(None).manifest("v0002").calibration.trials) == 4
+    assert LocalPlanner()._versions(None).manifest("v0002").calibration.trials == []
 
 
 @pytest.mark.parametrize("size", ["tiny", pytest.param("real", marks=pytest.mark.slow)])
@@ -162,9 +162,9 @@ def test_llama_cpp_writes_the_local_planner_s_plans_and_survives_a_kill(
         assert ours.text == theirs.text and ours.text.startswith(start)
     for key in ("token_ids", "confidence"):
         assert theirs.response_metadata[key] == pytest.approx(ours.response_metadata[key], abs=0.05)
-    served._serving.loaded["v0001"].backend.process.kill()
+    served._versions(None).loaded["v0001"].backend.process.kill()
     assert served.invoke(asked).text == ours.text
-    process = served._serving.loaded["v0001"].backend.process
+    process = served._versions(None).loaded["v0001"].backend.process
     del served
     gc.collect()
     assert process.wait(10) is not None

@@ -135,5 +135,5 @@ def scripted_adapter(lines, thresholds=CAUTIOUS):
             Path(folder, name).write_text("{}")
         registry.promote(registry.publish(Path(folder), manifest).version, force=True)
     planner = LocalPlanner()
-    planner._serving.load = lambda _: backend
+    planner._versions(None).load = lambda _: backend
     return planner, backend

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from bdi_adapters.manifest import Manifest
 from bdi_adapters.registry import Registry
 from bdi_plugin import Plan, Store
-from bdi_plugin.store.curves import Curves
+from bdi_plugin.store.curves import Curves, Progress
 from tests.shop import PLAN, Agent
 
 MARKUP = '"></textarea></title><img src=x onerror=alert(1)><b id="theirs">{{ 7 * 7 }}'
@@ -48,7 +48,7 @@ def test_the_overview_sums_the_runs(page, play):
     page.goto("/")
     headlines = page.locator(".chart strong").all_inner_texts()
     # A plain agent takes 4 calls for each. These took 2 and 3.
-    assert (headlines[:2], headlines[4:]) == (["50%", "3"], ["0%", "2"])
+    assert (headlines[0], headlines[3:6], headlines[7:]) == ("3", ["1", "0", "50%"], ["0%", "2"])
     expect(page.get_by_role("row").last).to_contain_text("unknown_tool")
 
 
@@ -96,12 +96,14 @@ def test_users_text_is_shown_as_text(page, play, minilm):
     plan = f"s1 = email(to={MARKUP!r})"
     run = play(f"{MARKUP}(", plan, said=MARKUP, bdi_namespace=MARKUP, thread_id=MARKUP)
     Store().feedback(run.id, 1, MARKUP, plan)
-    for path in ("/runs", f"/runs/{run.id}", f"/review?run={run.id}", f"/runs/{MARKUP}", "/"):
+    own = (f"/runs/{run.id}", f"/threads/{run.id}", f"/review?run={run.id}")
+    for path in ("/runs", *own, f"/runs/{MARKUP}", "/"):
         page.goto(path)
         assert page.locator("#theirs, main img").count() == 0
         assert path == "/" or '<b id="theirs">{{ 7 * 7 }}' in page.locator("main").inner_text()
     page.goto("/library")
-    page.get_by_role("button", name="Search").click()
+    page.get_by_label("Tenant").fill(MARKUP)
+    page.keyboard.press("Enter")
     expect(page.locator("main")).to_contain_text("Commonest plans")
     assert page.locator("#theirs, main img").count() == 0
 
@@ -112,6 +114,10 @@ def test_curves_are_live(page):
         Curves(Store()).add("t", "ttrl", step, {"reward": reward, "kl": float("nan")})
     expect(page.locator(".chart strong")).to_have_text(["0.75"])
     expect(page.locator(".list")).to_contain_text("running")
+    Curves(Store()).report("t", progress := Progress("Training", 0.4, 90))
+    expect(page.locator("#progress")).to_contain_text("Training: 40%, 90.0 s left")
+    Curves(Store()).report("t", progress._replace(error="the disk is full"))
+    expect(page.locator("#progress")).to_contain_text("failed the disk is full")
 
 
 def test_promote_canary_and_roll_back(page):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from bdi_dashboard.figures.savings import Savings
 from bdi_dashboard.figures.timeline import timeline
-from bdi_dashboard.pages.overview import savings
 from bdi_plugin import Run
 from bdi_plugin.records.run import Call, PlanShape, Turn
 
@@ -22,9 +22,8 @@ def turn(kind, **fields):
     ],
 )
 def test_savings_of_a_request_three_calls_deep(mode, status, turns, saved):
-    assert (
-        savings(Run(mode=mode, status=status, turns=turns, shape=PlanShape(depth=3)), None) == saved
-    )
+    run = Run(mode=mode, status=status, turns=turns, shape=PlanShape(depth=3))
+    assert Savings([], None).of(run)[:2] == saved
 
 
 def test_a_host_turn_follows_the_calls_whose_results_it_read():

@@ -95,7 +95,7 @@ def test_the_overview_counts_refusals_by_rule(serve):
     turns = [turn, {**turn, "accepted": True}]
     Store()._write([run := Run(status="completed", steps=[refused, refused, logged], turns=turns)])
     with client(serve()) as web:
-        table = web.get("/").text.partition("Refusals by rule")[2]
+        table = web.get("/").text.partition("Refusals by rule")[2].partition("</table>")[0]
         assert "logged: ask" in web.get(f"/runs/{run.id}").text
     cells = re.findall(r"<code>(.*?)</code>|<td class=\"number\">(\d+)", table)
     assert " ".join(map("".join, cells)) == "ask 1 0 1 &lt;own-card&gt; 0 2 0"

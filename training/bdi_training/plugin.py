@@ -25,10 +25,11 @@ def bdi_environments() -> dict[str, str]:
 
 @hookimpl
 def bdi_commands(app: Any) -> None:
-    from bdi_training.cli import calibrate, commands, doctor
+    from bdi_training.cli import autopilot, calibrate, commands, doctor
 
     app.command()(commands.demo)
     app.command()(commands.train)
+    app.command()(autopilot.autopilot)
     app.command("eval")(commands.evaluate)
     app.command()(calibrate.calibrate)
     app.command()(doctor.doctor)

@@ -24,6 +24,8 @@ class ProgressReporter:
         self.console = Console(
             stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True
         )
+        self.watcher: Callable[[str, float, float | None], None] = lambda *_: None
+        """Is also told of each bar's title, the share done and the seconds left."""
 
     def say(self, text: str, style: str | None = None) -> None:
         self.console.print(text, style=style)
@@ -51,13 +53,12 @@ class ProgressReporter:
             def update(share: float, words: str) -> None:
                 nonlocal last
                 progress.update(task, completed=share, description=words)
+                spent = time.monotonic() - began
+                seconds = spent * (1 - share) / share if share > _ESTIMATE_AFTER_SHARE else None
+                self.watcher(title, share, seconds)
                 if not live and time.monotonic() - last > _LINE_EVERY_SECONDS:
                     last, filled = time.monotonic(), round(20 * share)
-                    left = (
-                        f", {(last - began) * (1 - share) / share:.0f} s left"
-                        if share > _ESTIMATE_AFTER_SHARE
-                        else ""
-                    )
+                    left = "" if seconds is None else f", {seconds:.0f} s left"
                     bar = "#" * filled + "." * (20 - filled)
                     self.say(f"{title} [{bar}] {share:.0%} {words}{left}")
 

@@ -19,7 +19,8 @@ from starlette.routing import Route
 
 from bdi_adapters.backend import Completion, complete_all
 from bdi_adapters.listening import is_loopback
-from bdi_adapters.remote.follower import Follower
+from bdi_adapters.manifest import RolloutState
+from bdi_adapters.remote.follower import Follower, Followers, label
 from bdi_adapters.remote.protocol import MOST_BYTES, Completing
 from bdi_plugin.extend import BDIError
 
@@ -27,8 +28,8 @@ from bdi_plugin.extend import BDIError
 class PlannerApp:
     """The server's state, which only the event loop's thread changes."""
 
-    def __init__(self, follower: Follower, token: str | None, most_pending: int) -> None:
-        self.follower, self.token, self.most_pending = follower, token, most_pending
+    def __init__(self, followers: Followers, token: str | None, most_pending: int) -> None:
+        self.followers, self.token, self.most_pending = followers, token, most_pending
         self.pending = 0
         self.registry = own = prometheus.CollectorRegistry()
         prometheus.ProcessCollector(registry=own)
@@ -68,9 +69,15 @@ class PlannerApp:
 
         return guard
 
+    def _follower(self, agent: str) -> Follower:
+        if (follower := self.followers.by_agent.get(agent)) is None:
+            raise HTTPException(404, f"this server has no adapters of the agent {agent!r}")
+        return follower
+
     async def health(self, request: Request) -> Response:
-        status, code = ("failing", 503) if self.follower.failing else ("ok", 200)
-        return JSONResponse({"status": status, "live": self.follower.rollout.live}, code)
+        status, code = ("failing", 503) if self.followers.failing else ("ok", 200)
+        live = {name: one.rollout.live for name, one in self.followers.by_agent.items()}
+        return JSONResponse({"status": status, "live": live.pop("", None), "agents": live}, code)
 
     async def metrics(self, request: Request) -> Response:
         text = prometheus.generate_latest(self.registry)
@@ -81,20 +88,24 @@ class PlannerApp:
         served = GaugeMetricFamily(
             "bdi_adapter", "The versions served.", labels=["adapter", "role"]
         )
-        rollout = self.follower.rollout
-        roles = {"live": rollout.live, "canary": rollout.canary and rollout.canary.version}
-        for role, version in roles.items():
-            if version:
-                served.add_metric([version, role], 1)
+        for agent, follower in self.followers.by_agent.items():
+            rollout = follower.rollout
+            roles = {"live": rollout.live, "canary": rollout.canary and rollout.canary.version}
+            for role, version in roles.items():
+                if version:
+                    served.add_metric([label(agent, version), role], 1)
         yield served
 
     async def rollout(self, request: Request) -> Response:
-        if self.follower.failing:
+        agent = request.query_params.get("agent", "")
+        if self.followers.only is None and agent not in self.followers.by_agent:
+            return JSONResponse(RolloutState().model_dump(mode="json"))
+        if (follower := self._follower(agent)).failing:
             raise HTTPException(503, "the live adapter cannot be loaded; the server's log says why")
-        return JSONResponse(self.follower.rollout.model_dump(mode="json"))
+        return JSONResponse(follower.rollout.model_dump(mode="json"))
 
     async def manifest(self, request: Request) -> Response:
-        serving = self.follower.serving
+        serving = self._follower(request.query_params.get("agent", "")).serving
         try:
             found = await asyncio.to_thread(serving.manifest, request.path_params["version"])
         except BDIError as error:
@@ -118,7 +129,7 @@ class PlannerApp:
         began, asked = time.monotonic(), await _read(request)
         if self.pending and self.pending + len(asked.prompts) > self.most_pending:
             raise HTTPException(503, "the queue is full", {"Retry-After": "1"})
-        if self.follower.is_awaited(asked.version):
+        if self._follower(asked.agent).is_awaited(asked.version):
             raise HTTPException(503, f"{asked.version} is not loaded yet", {"Retry-After": "1"})
         self.pending += len(asked.prompts)
         try:
@@ -128,14 +139,15 @@ class PlannerApp:
             raise HTTPException(400, str(error)) from error
         finally:
             self.pending -= len(asked.prompts)
-        self.seconds.labels(asked.version).observe(time.monotonic() - began)
+        adapter = label(asked.agent, asked.version)
+        self.seconds.labels(adapter).observe(time.monotonic() - began)
         for one in made:
-            self.tokens.labels(asked.version, "prompt").inc(one.prompt_tokens)
-            self.tokens.labels(asked.version, "completion").inc(len(one.token_ids))
+            self.tokens.labels(adapter, "prompt").inc(one.prompt_tokens)
+            self.tokens.labels(adapter, "completion").inc(len(one.token_ids))
         return JSONResponse([one._asdict() for one in made])
 
     def _submit(self, asked: Completing) -> list[Future[Completion]]:
-        backend = self.follower.serving.acquire(asked.version).backend
+        backend = self._follower(asked.agent).serving.acquire(asked.version).backend
         return complete_all(backend, [prompt.request() for prompt in asked.prompts])
 
 

@@ -36,6 +36,7 @@ class RemoteServing:
 
     Args:
         wanted: "live", or a version to pin.
+        agent: The agent whose adapters to use, or "" for the default one.
         urls: The servers' addresses. They must all serve one registry, on one back end.
         token: The servers' token. By default, the variable BDI_SERVE_TOKEN.
         timeout: The seconds to wait for a server that is alive but has not replied.
@@ -47,6 +48,8 @@ class RemoteServing:
     def __init__(
         self,
         wanted: str | None,
+        agent: str = "",
+        /,
         *,
         urls: Sequence[str] | str,
         token: str | None = None,
@@ -61,18 +64,18 @@ class RemoteServing:
             raise BDIError(f"`urls` takes addresses such as http://127.0.0.1:8077, not {urls!r}")
         if not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
             raise BDIError(f"`timeout` must be a positive number of seconds, not {timeout!r}")
-        self.wanted = wanted
+        self.wanted, self._agent = wanted, agent
         self._pool = Pool(addresses, clean_token(token or os.environ.get(TOKEN_VARIABLE)), timeout)
-        self._rollout, self._polled = RolloutState(), -math.inf
+        self.rollout, self._polled = RolloutState(), -math.inf
         self._fetched: dict[str, _Fetched] = {}
 
     def version_for(self, planning: PlanningRequest | None) -> str | None:
         if self.wanted != LIVE:
             return self.wanted
         if time.monotonic() - self._polled >= _POLL_SECONDS:
-            given = self._pool.ask(thread_key(planning), "/v1/rollout")
-            self._rollout, self._polled = RolloutState.model_validate(given), time.monotonic()
-        return chosen_version(self._rollout, planning)
+            given = self._pool.ask(thread_key(planning), f"/v1/rollout?agent={self._agent}")
+            self.rollout, self._polled = RolloutState.model_validate(given), time.monotonic()
+        return chosen_version(self.rollout, planning)
 
     def serve(self, version: str | None) -> Served:
         if self.wanted is None:
@@ -82,27 +85,27 @@ class RemoteServing:
         known = self._fetched.get(version)
         if known and time.monotonic() - known.at < _MANIFEST_SECONDS:
             return known.served
-        given = self._pool.ask("", f"/v1/adapters/{quote(version, safe='')}")
+        given = self._pool.ask("", f"/v1/adapters/{quote(version, safe='')}?agent={self._agent}")
         if known and known.given == given:
             served = known.served
         else:
             manifest = readable(Manifest.model_validate(given), f"adapter {version}")
-            served = Served(_Remote(self._pool, manifest), manifest)
+            served = Served(_Remote(self._pool, self._agent, manifest.version), manifest)
         others = [one for one in self._fetched.items() if one[0] != version][1 - _MOST_MANIFESTS :]
         self._fetched = {**dict(others), version: _Fetched(time.monotonic(), given, served)}
         return served
 
 
 class _Remote:
-    def __init__(self, pool: Pool, manifest: Manifest) -> None:
-        self.pool, self.version = pool, manifest.version
-        self.trial = {"version": self.version, "prompts": [{"opening": "Hi", "max_tokens": 1}]}
+    def __init__(self, pool: Pool, agent: str, version: str) -> None:
+        self.pool, self.adapter = pool, {"agent": agent, "version": version}
+        self.trial = {**self.adapter, "prompts": [{"opening": "Hi", "max_tokens": 1}]}
 
     def complete(self, request: Request) -> Future[Completion]:
         return self.complete_all([request])[0]
 
     def complete_all(self, requests: Sequence[Request]) -> list[Future[Completion]]:
-        body = Completing(version=self.version, prompts=list(map(Prompt.of, requests)))
+        body = Completing(**self.adapter, prompts=list(map(Prompt.of, requests)))
         replies = self.pool.ask(requests[0].thread, "/v1/complete", body.model_dump(), self.trial)
         futures = [Future[Completion]() for _ in requests]
         for future, reply in zip(futures, replies, strict=True):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from bdi_adapters.extras import require
-from bdi_plugin.extend import HomeOption, RegistryOption, StoreOption, open_store
+from bdi_plugin.extend import HomeOption, RegistryOption, StoreOption, agent_name, open_store
 
 
 def serve(
@@ -27,11 +27,14 @@ def serve(
     int8: Annotated[
         bool, typer.Option("--int8", help="Run the int8 back end, which is faster under load.")
     ] = False,
+    agent: Annotated[
+        str | None, typer.Option(help="Serve only this agent's adapters. Default: every agent's.")
+    ] = None,
     home: HomeOption = None,
     store: StoreOption = None,
     registry: RegistryOption = None,
 ) -> None:
-    """Serve the live adapter to agents that have no torch. Example: bdi serve --port 8077"""
+    """Serve the live adapters to agents that have no torch. Example: bdi serve --port 8077"""
     require("local", "bdi serve")
     require("serve", "bdi serve")
     from bdi_adapters.registry import Registry
@@ -39,4 +42,5 @@ def serve(
 
     runs, adapters = cache(lambda: open_store(store, home)), Registry(registry, home)
     options = {"device": device, "cache_megabytes": cache_megabytes}
-    server.serve(adapters, runs, (host, port), token, queue, int8, **options)
+    only = None if agent is None else agent_name(agent)
+    server.serve(adapters, only, runs, (host, port), token, queue, int8, **options)

@@ -76,6 +76,7 @@ class Prompt(BaseModel):
 class Completing(BaseModel):
     """The body of `POST /v1/complete`. The reply is a list of `Completion`s, as objects."""
 
+    agent: str = ""
     version: str
     prompts: list[Prompt] = Field(min_length=1, max_length=64)
 

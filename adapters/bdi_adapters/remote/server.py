@@ -16,7 +16,7 @@ from bdi_adapters.decoding.engine import Engine, Int8Engine
 from bdi_adapters.listening import is_loopback, listen
 from bdi_adapters.registry import Registry
 from bdi_adapters.remote.app import PlannerApp
-from bdi_adapters.remote.follower import Follower
+from bdi_adapters.remote.follower import Follower, Followers
 from bdi_adapters.remote.protocol import TOKEN_VARIABLE, clean_token
 from bdi_adapters.serving import LIVE, Serving
 from bdi_plugin import Store
@@ -29,6 +29,7 @@ _KEEP_ALIVE_SECONDS = 75
 
 def serve(
     registry: Registry,
+    agent: str | None,
     store: Callable[[], Store],
     address: tuple[str, int],
     token: str | None,
@@ -47,11 +48,13 @@ def serve(
         # A full collection of what torch imports would hold up every caller for half a second.
         gc.freeze()
         name, engine = ("int8", Int8Engine) if int8 else ("local", Engine)
-        serving = Serving(None, registry, LIVE, partial(engine, **options), name)
-        follower = Follower(serving, store)
-        follower.refresh()
+        load = partial(engine, **options)
+        followers = Followers(
+            registry, agent, lambda own: Follower(Serving(None, own, LIVE, load, name), store)
+        )
+        followers.refresh()
         config = uvicorn.Config(
-            PlannerApp(follower, token, queue).asgi(),
+            PlannerApp(followers, token, queue).asgi(),
             log_level="warning",
             ws="none",
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
@@ -60,12 +63,12 @@ def serve(
         server = uvicorn.Server(config)
         # uvicorn raises the signal again once it has drained. With this, the exit status is 0.
         signal.signal(signal.SIGTERM, server.handle_exit)
-        live = follower.rollout.live or "no adapter yet"
-        live = "nothing, as the live adapter cannot be loaded," if follower.failing else live
+        live = ", ".join(followers.live) or "no adapter yet"
+        live = "nothing, as the live adapter cannot be loaded," if followers.failing else live
         print_text(f"Serving {live} from {registry.location} at http://{bound}")
         sys.stdout.flush()
-        following = in_thread(follower.follow)
+        following = in_thread(followers.follow)
         with suppress(KeyboardInterrupt):
             server.run([listener])
-        follower.stopping.set()
+        followers.stopping.set()
         following.result()

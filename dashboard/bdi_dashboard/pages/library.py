@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from bdi_dashboard.site import Data, page
+from bdi_dashboard.site import Data, Scope, page
 from bdi_plugin.extend import library_overview
 
 router = APIRouter()
@@ -16,17 +16,17 @@ _SHOWN = 12
 def library(
     request: Request,
     site: Data,
-    namespace: str = "",
+    scope: Scope,
     q: Annotated[str, Query(max_length=2000)] = "",
 ) -> Response:
-    library, trouble = site.library, ""
-    found: dict[str, Any] = {"patterns": [], "motifs": [], "near": [], "namespaces": []}
+    library, namespace, trouble = site.library(scope.agent), scope.namespace, ""
+    found: dict[str, Any] = {"patterns": [], "motifs": [], "near": [], "tenants": []}
     try:
         if overview := library_overview(library, namespace, _SHOWN):
-            found |= overview._asdict()
+            found["tenants"], found["patterns"], found["motifs"] = overview
             found["near"] = library.search(q, namespace=namespace, k=5) if q.strip() else []
         else:
             trouble = "The library is still reading the store. Reload in a moment."
     except Exception as error:
         trouble = f"The library cannot be read: {error}. `bdi doctor` checks its embedder."
-    return page(request, "library.html", namespace=namespace, q=q, trouble=trouble, **found)
+    return page(request, "library.html", q=q, trouble=trouble, **found)

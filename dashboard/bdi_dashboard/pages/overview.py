@@ -4,21 +4,31 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from statistics import fmean, median
-from typing import Literal, NamedTuple
+from statistics import median
+from typing import NamedTuple
 
 from fastapi import APIRouter, Request, Response
 
+from bdi_adapters.decisions import Journal
 from bdi_dashboard.figures.charts import Chart, chart
 from bdi_dashboard.figures.refusals import refusals_by_rule
-from bdi_dashboard.site import Data, page
-from bdi_dashboard.wording import duration, number, share
+from bdi_dashboard.figures.savings import Savings
+from bdi_dashboard.site import Data, Scope, page
+from bdi_dashboard.wording import duration, money, number, share
 from bdi_plugin import Run, Store
-from bdi_plugin.extend import RunCounts, count_runs, sample_runs, time_span
+from bdi_plugin.extend import (
+    SUCCESS,
+    RunCounts,
+    RunScope,
+    author_of,
+    count_runs,
+    is_write,
+    sample_runs,
+    time_span,
+)
 
 router = APIRouter()
 
-_PERIODS = {"day": 86_400, "week": 7 * 86_400, "month": 30 * 86_400, "all": float("inf")}
 _SLICES, _READ_WHOLE, _SAMPLED = 20, 1_000, 40
 
 
@@ -36,61 +46,53 @@ class Slice(NamedTuple):
 
 
 @router.get("/")
-def overview(
-    request: Request, site: Data, period: Literal["day", "week", "month", "all"] = "all"
-) -> Response:
-    span = time_span(site.store)
-    slices = (
-        _slices(site.store, max(span[0], time.time() - _PERIODS[period]), span[1]) if span else []
-    )
+def overview(request: Request, site: Data, scope: Scope) -> Response:
+    span = time_span(site.store, scope)
+    slices = _slices(site.store, scope, *span) if span else []
     total = sum(one.tally.runs for one in slices)
+    savings = Savings([run for one in slices for run in one.runs], site.prices)
     return page(
         request,
         "overview.html",
-        period=period,
-        periods=_PERIODS,
-        any_runs=span is not None,
         total=total,
         read=sum(len(one.runs) for one in slices),
-        charts=_charts(slices) if total else [],
+        charts=_charts(slices, savings) if total else [],
         problems=_problems(slices),
         rules=refusals_by_rule((one.scale, one.runs) for one in slices),
+        decision=next(Journal(site.registry(scope.agent)).newest_first(), None),
     )
 
 
-def _slices(store: Store, first: float, last: float) -> list[Slice]:
-    if last < first:
-        return []
+def _slices(store: Store, scope: RunScope, first: float, last: float) -> list[Slice]:
     width = (last - first + 0.001) / _SLICES
     edges = [first + n * width for n in range(_SLICES + 1)]
-    tallies = [count_runs(store, *pair) for pair in pairwise(edges)]
+    tallies = [count_runs(store, scope, *pair) for pair in pairwise(edges)]
     most = _READ_WHOLE if sum(one.runs for one in tallies) <= _READ_WHOLE else _SAMPLED
     return [
-        Slice(start, tally, sample_runs(store, start, end, tally.runs, most))
+        Slice(start, tally, sample_runs(store, scope, start, end, tally.runs, most))
         for (start, end), tally in zip(pairwise(edges), tallies, strict=True)
     ]
 
 
-def savings(run: Run, tokens_per_call: float | None) -> tuple[int, float]:
-    """Estimate the big-model calls and tokens that a run saved, against a plain agent.
-
-    A plain agent makes one model call for each level of the plan, and one to answer. Each is taken
-    to cost `tokens_per_call`, the mean of observed runs, or else what this run's last big-model
-    call did.
-    """
-    if run.mode != "plan":
-        return 0, 0
-    big = [turn for turn in run.turns if turn.kind not in ("shadow", "stage") and not turn.adapter]
-    spent = [turn.input_tokens + turn.output_tokens for turn in big]
-    hosted = sum(turn.kind in ("host", "answer") for turn in big)
-    plain = max(hosted, (run.shape.depth + 1) * (run.status == "completed"))
-    return plain - len(big), plain * (tokens_per_call or (spent or [0])[-1]) - sum(spent)
+def _is_adapted(run: Run) -> bool:
+    return run.planned_by == "adapter" or any(author_of(c, run) == "adapter" for c in run.steps)
 
 
-def _charts(slices: Sequence[Slice]) -> list[Chart]:
-    runs = [run for one in slices for run in one.runs]
-    observed = [run.tokens / run.model_calls for run in runs if run.mode != "plan" and run.tokens]
-    cost, days = fmean(observed) if observed else None, slices[-1].start - slices[0].start > 86_400
+def _is_wrong_write(run: Run) -> bool:
+    """Whether a run made a write, and was scored as wrong."""
+    wrong = run.score is not None and run.score < SUCCESS
+    return wrong and any(call.succeeded and is_write(call, run) for call in run.steps)
+
+
+def _refused_writes(run: Run) -> int:
+    """Count the writes that were vetoed or rejected, and the plans that a rule refused."""
+    plans = (t for t in run.turns if not t.accepted and any(p.rule for p in t.problems))
+    calls = (c for c in run.steps if c.status in ("vetoed", "rejected") and is_write(c, run))
+    return len([*plans, *calls])
+
+
+def _charts(slices: Sequence[Slice], savings: Savings) -> list[Chart]:
+    days = slices[-1].start - slices[0].start > 86_400
 
     def drawn(
         title: str,
@@ -121,21 +123,24 @@ def _charts(slices: Sequence[Slice]) -> list[Chart]:
 
     def adapted(some: Sequence[Slice]) -> float | None:
         count = sum(one.tally.runs for one in some)
-        return total(some, lambda run: run.planned_by == "adapter") / count if count else None
+        return total(some, _is_adapted) / count if count else None
+
+    def counted(each: Callable[[Run], float]) -> Callable[[Sequence[Slice]], float]:
+        return lambda some: round(total(some, each))
+
+    def dollars(some: Sequence[Slice]) -> float | None:
+        return total(some, lambda run: savings.of(run).dollars) if savings.prices else None
 
     scored = f"of {sum(one.tally.scored for one in slices):,} scored runs"
     plain = "estimated, against a plain agent"
+    priced = "estimated, at cached prices" if savings.prices else "needs bdi ui --model NAME"
     return [
+        drawn("Model calls saved", counted(lambda run: savings.of(run).calls), number, plain),
+        drawn("Money saved", dollars, money, priced),
+        drawn("Tokens saved", counted(lambda run: savings.of(run).tokens), number, plain),
+        drawn("Wrong writes", counted(_is_wrong_write), number, "runs that wrote, scored as wrong"),
+        drawn("Writes refused", counted(_refused_writes), number, "by a rule, a hook or a person"),
         drawn("Success", success, share, scored),
-        drawn(
-            "Model calls saved",
-            lambda s: round(total(s, lambda r: savings(r, cost)[0])),
-            number,
-            plain,
-        ),
-        drawn(
-            "Tokens saved", lambda s: round(total(s, lambda r: savings(r, cost)[1])), number, plain
-        ),
         drawn("Latency", latency, duration, "median of a whole run"),
         drawn("Planned by the adapter", adapted, share, "of all runs"),
         drawn("Runs", lambda some: sum(one.tally.runs for one in some), number, "in every mode"),

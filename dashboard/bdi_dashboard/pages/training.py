@@ -1,13 +1,13 @@
-"""The training page, which draws the curves of each training."""
+"""The training page, which shows the progress and the curves of each training."""
 
 import time
 
 from fastapi import APIRouter, Request, Response
 
 from bdi_dashboard.figures.charts import chart
-from bdi_dashboard.site import Data, page
+from bdi_dashboard.site import Data, Scope, page
 from bdi_dashboard.wording import number, share
-from bdi_plugin.extend import Curves
+from bdi_plugin.extend import Curves, Progress, Training
 
 router = APIRouter()
 
@@ -26,11 +26,11 @@ _QUIET_SECONDS = 120
 
 
 @router.get("/training")
-def training(request: Request, site: Data, id: str = "") -> Response:
-    curves = Curves(site.store)
-    trainings = curves.trainings()
+def training(request: Request, site: Data, scope: Scope, id: str = "") -> Response:
+    curves = Curves(site.store, scope.agent)
+    trainings = [one for one in curves.trainings() if one.updated >= scope.since]
     chosen = id or next((one.id for one in trainings), "")
-    versions = {m.settings.get("training"): m.version for m in site.registry.manifests()}
+    made = {m.settings.get("training"): m for m in site.registry(scope.agent).manifests()}
     stages = {
         method: [
             chart(
@@ -47,14 +47,23 @@ def training(request: Request, site: Data, id: str = "") -> Response:
         ]
         for method, figures in curves.of(chosen).items()
     }
-    recent = time.time() - _QUIET_SECONDS
-    running = {one.id for one in trainings if one.updated > recent and one.id not in versions}
+    progress = curves.progress()
+    states = {one.id: _state(one, progress.get(one.id), one.id in made) for one in trainings}
     return page(
         request,
         "training.html",
         stages=stages,
         trainings=trainings,
         chosen=chosen,
-        versions=versions,
-        running=running,
+        made=made,
+        states=states,
+        progress=progress.get(chosen),
     )
+
+
+def _state(training: Training, progress: Progress | None, published: bool) -> str:
+    if progress and progress.error:
+        return "failed"
+    if published:
+        return "completed"
+    return "running" if training.updated > time.time() - _QUIET_SECONDS else "stopped"

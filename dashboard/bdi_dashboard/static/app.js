@@ -2,7 +2,12 @@
 
 const one = (selector) => document.querySelector(selector);
 
+// Once a page is on its way out, its keys and buttons do nothing, so that no run is judged twice.
+let leaving = false;
+addEventListener("pageshow", (event) => (leaving &&= !event.persisted));
+
 document.addEventListener("keydown", (event) => {
+  if (leaving) return;
   if (event.key === "Escape") return document.activeElement.blur();
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) return one("#correct")?.click();
   // A key that is held down must not judge runs that nobody has seen.
@@ -13,12 +18,16 @@ document.addEventListener("keydown", (event) => {
   event.preventDefault();
   if (target.matches("input, textarea")) target.focus();
   else target.click();
+  leaving ||= target.matches("a");
 });
 
 document.addEventListener("submit", (event) => {
   const question = event.submitter?.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+  if (leaving || (question && !confirm(question))) event.preventDefault();
+  else leaving = event.target.method === "post";
 });
+
+one("#scope")?.addEventListener("change", (event) => event.currentTarget.submit());
 
 let edits = 0;
 one("#review textarea")?.addEventListener("input", () => {

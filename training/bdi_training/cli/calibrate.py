@@ -6,6 +6,8 @@ import typer
 
 from bdi_adapters.extras import require
 from bdi_plugin.extend import (
+    DEFAULT_AGENT,
+    AgentOption,
     BDIError,
     HomeOption,
     NamespaceOption,
@@ -31,6 +33,7 @@ def calibrate(
     namespace: NamespaceOption = None,
     all_namespaces: AllNamespaces = False,
     unscored: Unscored = False,
+    agent: AgentOption = DEFAULT_AGENT,
     home: HomeOption = None,
     store: StoreOption = None,
     registry: RegistryOption = None,
@@ -51,7 +54,7 @@ def calibrate(
 
     if backend == "remote":
         raise BDIError("give the back end that `bdi serve` runs, which is local or int8")
-    opened, reporter = Registry(registry, home), ProgressReporter()
+    opened, reporter = Registry(registry, home, agent), ProgressReporter()
     if not (named := opened.live() if version == "live" else version):
         raise BDIError("no adapter is live; name a version")
     manifest = opened.manifest(named)
@@ -71,7 +74,7 @@ def calibrate(
             gate_tasks=tasks,
             unseen_by=named,
         )
-        runs, staged = open_store(store, home), bool(manifest.transcript)
+        runs, staged = open_store(store, home, agent), bool(manifest.transcript)
         held_out = from_store(chosen, runs, opened, reporter, replayed=staged)
     trials = reporter.gather(named, held_out.trials(planner, None, AT_ONCE), len(held_out))
     if silence := next((trial.silence for trial in trials if trial.silence), None):

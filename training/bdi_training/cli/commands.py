@@ -11,6 +11,8 @@ import typer
 from bdi_adapters.commands import CanaryShare, described
 from bdi_adapters.extras import require
 from bdi_plugin.extend import (
+    DEFAULT_AGENT,
+    AgentOption,
     BDIError,
     HomeOption,
     JsonOption,
@@ -32,6 +34,21 @@ AllNamespaces = Annotated[
 ]
 Unscored = Annotated[
     bool, typer.Option("--unscored", help="Also use unscored runs that had no error.")
+]
+GateTasks = Annotated[
+    int | None,
+    typer.Option(
+        min=1, help="Limit the gate's held-out set. Default: 400 conversations, or 200 tasks."
+    ),
+]
+WrongWrites = Annotated[
+    float, typer.Option(min=0, max=1, help="The share of writing turns that may be wrong.")
+]
+HostOnly = Annotated[
+    list[str] | None, typer.Option(metavar="TOOL", help="Leave this tool to the host.")
+]
+Changes = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A method's setting.")
 ]
 
 
@@ -81,18 +98,9 @@ def train(
     min_success: Annotated[
         float, typer.Option(min=0, max=1, help="The lowest success rate that the gate accepts.")
     ] = 0.0,
-    gate_tasks: Annotated[
-        int | None,
-        typer.Option(
-            min=1, help="Limit the gate's held-out set. Default: 400 conversations, or 200 tasks."
-        ),
-    ] = None,
-    wrong_writes: Annotated[
-        float, typer.Option(min=0, max=1, help="The share of writing turns that may be wrong.")
-    ] = 0.02,
-    host_only: Annotated[
-        list[str] | None, typer.Option(metavar="TOOL", help="Leave this tool to the host.")
-    ] = None,
+    gate_tasks: GateTasks = None,
+    wrong_writes: WrongWrites = 0.02,
+    host_only: HostOnly = None,
     prompt_format: Annotated[
         Literal["transcript", "plan"] | None,
         typer.Option(help="What the adapter reads. Default: transcripts, where that is possible."),
@@ -100,13 +108,12 @@ def train(
     seed: Annotated[
         int, typer.Option(min=0, max=2**32 - 1, help="Seeds the weights, data order and sampling.")
     ] = 0,
-    changes: Annotated[
-        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="A method's setting.")
-    ] = None,
+    changes: Changes = None,
     wandb: Annotated[bool, typer.Option("--wandb", help="Also send the curves to W&B.")] = False,
     vllm: Annotated[
         list[str] | None, typer.Option(metavar="URL", help="Sample on this vLLM server.")
     ] = None,
+    agent: AgentOption = DEFAULT_AGENT,
     home: HomeOption = None,
     store: StoreOption = None,
     registry: RegistryOption = None,
@@ -152,8 +159,8 @@ def train(
         vllm=vllm or (),
     )
     configure_process()
-    opened = Registry(registry, home)
-    runs = open_store(store, home, create=env is not None)
+    opened = Registry(registry, home, agent)
+    runs = open_store(store, home, agent, create=env is not None)
     if (manifest := run_training(config, runs, opened, ProgressReporter(stderr=as_json))) is None:
         return
     if as_json:
@@ -214,6 +221,7 @@ def evaluate(
     namespace: NamespaceOption = None,
     all_namespaces: AllNamespaces = False,
     unscored: Unscored = False,
+    agent: AgentOption = DEFAULT_AGENT,
     home: HomeOption = None,
     store: StoreOption = None,
     registry: RegistryOption = None,
@@ -234,14 +242,14 @@ def evaluate(
 
     if html and not html.absolute().parent.is_dir():
         raise BDIError(f"cannot write {html}: its folder does not exist")
-    opened, reporter = Registry(registry, home), ProgressReporter()
+    opened, reporter = Registry(registry, home, agent), ProgressReporter()
     entered = named_planners(planners or [opened.live() or "base"], base, opened)
     recalls = any(one.recalls for one in entered)
     if recalls and not env:
         raise BDIError("+library needs --env: the library holds the very runs that are held out")
     if (logs and (env or html)) or (tools and not logs):
         raise BDIError("--logs cannot be used with --env or --html, and --tools needs --logs")
-    library = Library(open_store(store, home)) if recalls else None
+    library = Library(open_store(store, home, agent)) if recalls else None
     configure_process()
     if logs:
         from bdi_training.evaluation import report
@@ -256,7 +264,9 @@ def evaluate(
             namespace=namespace, all_namespaces=all_namespaces, unscored=unscored, gate_tasks=tasks
         )
         staged = any(one.manifest and one.manifest.transcript for one in entered)
-        held_out = from_store(chosen, open_store(store, home), opened, reporter, replayed=staged)
+        held_out = from_store(
+            chosen, open_store(store, home, agent), opened, reporter, replayed=staged
+        )
     trials, seconds = {}, {}
     for one in entered:
         planner, began = one.load(), time.monotonic()

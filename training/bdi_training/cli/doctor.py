@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import typer
 
 from bdi_adapters.extras import EXTRAS, is_installed
 from bdi_plugin.extend import (
+    DEFAULT_AGENT,
+    AgentOption,
     BDIError,
     HomeOption,
     JsonOption,
@@ -24,6 +27,9 @@ from bdi_plugin.extend import (
     store_location,
 )
 
+if TYPE_CHECKING:
+    from bdi_plugin import Store
+
 _ENOUGH, _PLENTY, _MOST_RUNS = 50, 300, 5_000
 
 
@@ -34,6 +40,7 @@ class CheckResult(NamedTuple):
 
 def doctor(
     namespace: NamespaceOption = None,
+    agent: AgentOption = DEFAULT_AGENT,
     home: HomeOption = None,
     store: StoreOption = None,
     registry: RegistryOption = None,
@@ -46,17 +53,18 @@ def doctor(
     location = store_location(store, home)
     stored = "://" in location or Path(location).exists()
     no_store = CheckResult("note", f"there is none at {location} yet; run an agent or `bdi import`")
+    runs = partial(open_store, store, home, agent)
     checks: dict[str, Callable[[], CheckResult]] = {
         "extras": _extras,
-        "store": lambda: _store(store, home) if stored else no_store,
+        "store": lambda: _store(runs()) if stored else no_store,
         "embedder": _embedder,
         "device": _device,
-        "adapter": lambda: _adapter(registry, home),
-        "data": lambda: _data(store, home, namespace) if stored else _verdict(0, ""),
+        "adapter": lambda: _adapter(registry, home, agent),
+        "data": lambda: _data(runs(), namespace) if stored else _verdict(0, ""),
     }
     if stored:
-        checks["planning"] = lambda: _planning(store, home)
-        checks["tools"] = lambda: _tools(store, home, namespace)
+        checks["planning"] = lambda: _planning(runs())
+        checks["tools"] = lambda: _tools(runs(), namespace)
     found = {name: _tried(check) for name, check in checks.items()}
     if as_json:
         print_json({name: finding._asdict() for name, finding in found.items()})
@@ -80,10 +88,9 @@ def _extras() -> CheckResult:
     return CheckResult("note", f"{have}; not installed: {', '.join(missing)}")
 
 
-def _store(store: str | None, home: str | None) -> CheckResult:
+def _store(opened: "Store") -> CheckResult:
     from bdi_plugin.extend import check_writable, spool_report
 
-    opened = open_store(store, home)
     name = check_writable(opened)
     newest = next(opened.runs(newest_first=True, limit=1), None)
     last = f"its last run is from {format_time(newest.created)}" if newest else "it has no runs"
@@ -134,10 +141,10 @@ def _device() -> CheckResult:
     )
 
 
-def _adapter(registry: str | None, home: str | None) -> CheckResult:
+def _adapter(registry: str | None, home: str | None, agent: str) -> CheckResult:
     from bdi_adapters.registry import Registry
 
-    opened = Registry(registry, home)
+    opened = Registry(registry, home, agent)
     if (live := opened.live()) is None:
         newest = [m for m in opened.manifests() if m.gate][-1:]
         gate = "".join(f"; {m.version}: the gate {m.gate and m.gate['summary']}" for m in newest)
@@ -147,10 +154,9 @@ def _adapter(registry: str | None, home: str | None) -> CheckResult:
     return CheckResult("ok", f"{live} is live and whole, for {manifest.base}; the gate {gate}")
 
 
-def _data(store: str | None, home: str | None, namespace: str | None) -> CheckResult:
+def _data(opened: "Store", namespace: str | None) -> CheckResult:
     from bdi_training.data.dataset import collect
 
-    opened = open_store(store, home)
     newest = (
         opened.runs(namespace=namespace, scored=s, newest_first=True, limit=_MOST_RUNS)
         for s in (True, False)
@@ -166,10 +172,10 @@ def _data(store: str | None, home: str | None, namespace: str | None) -> CheckRe
     return _verdict(max(usable.values(), default=0), f": {counts}")
 
 
-def _planning(store: str | None, home: str | None) -> CheckResult:
+def _planning(opened: "Store") -> CheckResult:
     from bdi_plugin.extend import offers_withdrawn
 
-    runs = open_store(store, home).runs(mode="plan", newest_first=True, limit=_MOST_RUNS)
+    runs = opened.runs(mode="plan", newest_first=True, limit=_MOST_RUNS)
     notes = [
         f"the agent with {', '.join(tools[:3])}{', ...' * (len(tools) > 3)} has stopped offering "
         f"submit_plan to new threads, because {why}"
@@ -180,11 +186,11 @@ def _planning(store: str | None, home: str | None) -> CheckResult:
     return CheckResult("note", "; ".join([*notes, "pass always_offer=True to keep offering it"]))
 
 
-def _tools(store: str | None, home: str | None, namespace: str | None) -> CheckResult:
+def _tools(opened: "Store", namespace: str | None) -> CheckResult:
     """Report what would limit an adapter: tools that take prose, or no declared reads."""
     from bdi_plugin.extend import LoggedCalls, newest_runs, read_logs
 
-    runs = newest_runs(open_store(store, home), namespace, _MOST_RUNS)
+    runs = newest_runs(opened, namespace, _MOST_RUNS)
     logs = read_logs(*runs, unscored=True, mixed=True)
     logged, notes = LoggedCalls(logs.conversations, logs.catalog), []
     if prose := logged.prose_tools():

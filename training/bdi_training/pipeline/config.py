@@ -12,7 +12,7 @@ PromptKind = Literal["transcript", "plan"]
 
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(Selection):
-    """The configuration of one training. Each field but `began` is an option of `bdi train`."""
+    """The configuration of one training. Most fields are options of `bdi train`."""
 
     method: str
     base: str
@@ -28,5 +28,7 @@ class TrainConfig(Selection):
     settings: Mapping[str, Any] = field(default_factory=dict)
     wandb: bool = False
     vllm: Sequence[str] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+    """Entries to add to the manifest's `settings`, by which the adapter can be found again."""
     began: float = field(default_factory=time.monotonic)
     """When the command started, from which the gate's deadline is counted."""

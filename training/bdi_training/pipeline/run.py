@@ -33,6 +33,7 @@ from bdi_training.job import Job, Requirements, Trained
 from bdi_training.optim.ranks import Ranks
 from bdi_training.pipeline.config import TrainConfig
 from bdi_training.pipeline.plans import PlanTraining
+from bdi_training.pipeline.status import Status
 from bdi_training.pipeline.transcripts import TranscriptTraining
 from bdi_training.reporter import ProgressReporter
 
@@ -48,13 +49,26 @@ def run_training(
     The adapter is published even if the gate refuses it, and its manifest holds the verdict. With
     several ranks, only the first gates, publishes and returns the manifest. The others return None.
     """
+    ranks = Ranks()
+    reporter.console.quiet = bool(ranks.index)
+    status = Status(Curves(store, registry.agent), stored=not ranks.index)
+    with status.following(reporter):
+        return _run(config, store, registry, reporter, status, ranks)
+
+
+def _run(
+    config: TrainConfig,
+    store: Store,
+    registry: Registry,
+    reporter: ProgressReporter,
+    status: Status,
+    ranks: Ranks,
+) -> Manifest | None:
     trainer = choose_offer(
         make_manager(OFFLINE).hook.bdi_trainers(), config.method, "training method"
     )
     if config.canary is not None and not 0 < config.canary < 1:
         raise BDIError("a canary's share is between 0 and 1")
-    ranks = Ranks()
-    reporter.console.quiet = bool(ranks.index)
     live = ranks.first(registry.live())
     incumbent = registry.manifest(live) if live else None
     if incumbent and not config.fresh and not same_model(incumbent.base, config.base):
@@ -70,7 +84,8 @@ def run_training(
         tempfile.TemporaryDirectory() as scratch,
         _checkpoint_folder(config, training, store, registry, ranks) as (checkpoints, name),
     ):
-        curves = Curves(store)
+        curves, status.training = status.curves, name
+        status.update("Training", 0, 60 * config.minutes)
         with reporter.bar("Training") as progress:
             bare = Job(
                 base=config.base,
@@ -101,7 +116,7 @@ def run_training(
             revision=trained.revision,
             parent=parent.version if parent else None,
             method=trained.method,
-            settings={**trained.settings, "training": name},
+            settings={**trained.settings, "training": name, **config.labels},
             style=trained.style or job.style,
             runs=trained.runs,
         )
@@ -183,7 +198,7 @@ def _checkpoint_folder(
         config.seed,
         config.settings,
     )
-    key = repr((same, chosen, config.minutes, location_of(store)))
+    key = repr((same, chosen, config.minutes, location_of(store))) + registry.agent
     if isinstance(training, TranscriptTraining):
         key += f"transcripts, with {sorted(config.host_only)} left to the host"
     folder = registry.home / "checkpoints" / hashlib.sha256(key.encode()).hexdigest()[:12]

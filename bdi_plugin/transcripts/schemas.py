@@ -1,0 +1,96 @@
+"""Tells when a tool's parameters have changed, and which of its schemas to train on."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from bdi_plugin.catalog.arguments import argument_faults
+from bdi_plugin.catalog.catalog import Catalog
+from bdi_plugin.catalog.shapes import Shape
+from bdi_plugin.catalog.tool import Tool
+from bdi_plugin.records.run import Run
+
+LEAST_NEW_CALLS = 20
+"""The calls under a tool's new schema that training needs before it takes that schema up."""
+
+_DEEPEST, _MOST_PLACES = 4, 200
+Types = Mapping[str, Sequence[str]]
+
+
+def parameter_types(shape: Shape) -> dict[str, list[str]]:
+    """Return the JSON types that each nested parameter takes, by its path. [] means any type."""
+    return dict(_places(shape))
+
+
+@lru_cache(maxsize=512)
+def _places(shape: Shape) -> tuple[tuple[str, list[str]], ...]:
+    found, level = list[tuple[str, list[str]]](), [("", shape)]
+    for _ in range(_DEEPEST):
+        level = [inner for outer in level for inner in _inside(*outer)]
+        if found and len(found) + len(level) > _MOST_PLACES:
+            break
+        for path, one in level:
+            kinds = {"number" if kind == "integer" else kind for kind in one.kinds or ()}
+            found.append((path, sorted(kinds - {"null"})))
+    return tuple(found)
+
+
+def _inside(path: str, shape: Shape) -> Iterator[tuple[str, Shape]]:
+    keys: list[Any] = [*shape.fields, *([-1] if "array" in (shape.kinds or ()) else [])]
+    for key in keys:
+        if (inner := shape.at(key)) is not None:
+            yield f"{path}/{'*' if key == -1 else key}", inner
+
+
+def has_changed(old: Types, new: Types) -> bool:
+    """Whether a parameter or a nested field was added, removed, renamed or given another type.
+
+    What only one schema spells out is no change, since a log's schema and a function's rarely
+    agree in every detail.
+    """
+    parents = [{path.rpartition("/")[0] for path in side} for side in (old, new)]
+    compared = (parents[0] & parents[1]) | {""}
+    return any(path.rpartition("/")[0] in compared for path in old.keys() ^ new.keys()) or any(
+        old[path] and new[path] and set(old[path]).isdisjoint(new[path])
+        for path in old.keys() & new.keys()
+    )
+
+
+class Schemas:
+    """Chooses a schema for each tool in some runs: the newest that has been called enough.
+
+    Until a new schema has been, an adapter is trained on the old one, so it goes on handing that
+    tool's calls to the host.
+    """
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        lists = {id(run.tools): run.tools for run in runs}
+        self._catalogs = {key: Catalog(listed) for key, listed in lists.items()}
+        calls = Counter((id(run.tools), call.tool) for run in runs for call in run.steps)
+        versions: dict[str, list[tuple[Tool, int]]] = {}
+        for key in dict.fromkeys(id(run.tools) for run in reversed(runs)):
+            for tool in self._catalogs[key]:
+                known = versions.setdefault(tool.name, [])
+                at = next((n for n, one in enumerate(known) if not _differ(one[0], tool)), None)
+                if at is None:
+                    known.append((tool, calls[key, tool.name]))
+                else:
+                    known[at] = (known[at][0], known[at][1] + calls[key, tool.name])
+        self.catalog = Catalog(
+            next((tool for tool, count in known if count >= LEAST_NEW_CALLS), known[0][0])
+            for known in versions.values()
+        )
+        self._changed = {name for name, known in versions.items() if len(known) > 1}
+
+    def misfits(self, run: Run) -> bool:
+        """Whether one of these runs made a call that the chosen schema would not take."""
+        for call in (call for call in run.steps if call.tool in self._changed):
+            own, chosen = self._catalogs[id(run.tools)].get(call.tool), self.catalog[call.tool]
+            if own and _differ(own, chosen) and any(argument_faults(chosen, call.args)):
+                return True
+        return False
+
+
+def _differ(first: Tool, second: Tool) -> bool:
+    return has_changed(parameter_types(first.takes), parameter_types(second.takes))

@@ -1,0 +1,62 @@
+"""Tools whose schemas change after an adapter has learned them."""
+
+import pytest
+
+from bdi_plugin import Catalog, Run
+from bdi_plugin.extend import Call, read_logs
+from bdi_plugin.transcripts.learn_format import learn_format
+
+TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
+
+
+def fields(**properties):
+    return {"type": "object", "properties": properties}
+
+
+def tool(schema):
+    return {"name": "book", "parameters": schema}
+
+
+def runs(count, schema, **args):
+    tools, call = [tool(schema)], Call(tool="book", args=args, status="ok")
+    return [
+        Run(request="Book", status="completed", tools=tools, steps=[call]) for _ in range(count)
+    ]
+
+
+def learned(logged, parent=None):
+    logs = read_logs(logged, unscored=True)
+    return len(logs.conversations), learn_format(logs.conversations, logs.catalog, parent)
+
+
+@pytest.mark.parametrize(
+    ("now", "changed"),
+    [
+        (fields(nights=NUMBER, guest=fields(name=TEXT)), False),
+        (fields(nights={"type": ["number", "null"], "description": "New"}, guest={}), False),
+        (fields(nights=TEXT, guest=fields(name=TEXT)), True),
+        (fields(nights=NUMBER, guest=fields(surname=TEXT)), True),
+        (fields(days=NUMBER, guest=fields(name=TEXT)), True),
+        (fields(), True),
+    ],
+)
+def test_what_counts_as_a_change(now, changed):
+    before = runs(3, fields(nights=NUMBER, guest=fields(name=TEXT)), nights=2)
+    assert learned(before)[1].tools["book"].is_outdated(Catalog([tool(now)])["book"]) == changed
+
+
+def test_a_renamed_parameter_is_learned_once_it_has_been_used_enough():
+    old, schema = runs(30, fields(nights=NUMBER), nights=2), fields(stay=NUMBER)
+    parent, now = learned(old)[1], Catalog([tool(schema)])["book"]
+    count, early = learned([*old, *runs(19, schema, stay=2)], parent)
+    assert count == 30 and early.tools["book"].is_outdated(now)
+    count, later = learned([*old, *runs(20, schema, stay=2)], parent)
+    assert count == 20 and not later.tools["book"].is_outdated(now)
+    assert {n: p.alias for n, p in later.tools["book"].arguments.fields.items()} == {
+        "stay": "nights"
+    }
+
+
+def test_old_calls_that_still_fit_are_kept():
+    old, wider = runs(30, fields(nights=NUMBER), nights=2), fields(nights=NUMBER, note=TEXT)
+    assert learned([*old, *runs(20, wider, nights=1)])[0] == 50

@@ -1,0 +1,1 @@
+"""`bdi autopilot`, which trains, gates and rolls out adapters with nobody watching."""

@@ -1,0 +1,61 @@
+"""Judges a canary by how much of the work it does, which needs no scores."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from bdi_adapters.canary import (
+    MARGIN,
+    SPOT_CHECK,
+    Comparison,
+    compare,
+    is_chosen,
+    thread_of,
+    verdict,
+)
+from bdi_adapters.manifest import RolloutState
+from bdi_plugin import Run
+from bdi_plugin.extend import CONTROL, MISTAKES, author_of, handover_of
+
+ENOUGH_PAIRS = 200
+_LEAST_SCORED_PAIRS = 10
+
+
+def judge_canary(rollout: RolloutState, runs: Sequence[Run]) -> tuple[Comparison, Comparison]:
+    """Compare the canary with the live version by their work, and by feedback.
+
+    The first comparison's `keep` is the verdict of both. Feedback that is decisive settles it, and
+    feedback that leans against the canary holds up its promotion.
+    """
+    assert rollout.canary is not None
+    runs = [run for run in runs if run.created >= rollout.canary.since]
+    work, scores = _compare_work(rollout, runs), compare(rollout, runs)
+    keep = work.keep
+    if keep is None and work.pairs >= ENOUGH_PAIRS:
+        keep = work.canary >= work.live - MARGIN
+    if keep and scores.pairs >= _LEAST_SCORED_PAIRS and scores.canary < scores.live - MARGIN:
+        keep = None
+    return work._replace(keep=keep if scores.keep is None else scores.keep), scores
+
+
+def _compare_work(rollout: RolloutState, runs: Sequence[Run]) -> Comparison:
+    canary = rollout.canary
+    assert canary is not None
+    sides: dict[bool, dict[str, list[float]]] = {True: defaultdict(list), False: defaultdict(list)}
+    for run in runs:
+        chosen = is_chosen(canary, run)
+        served = run.adapter in (None, canary.version if chosen else rollout.live)
+        tried = run.adapter is not None or handover_of(run) not in (None, SPOT_CHECK)
+        if served and tried and run.finished and not run.evaluation:
+            sides[chosen][thread_of(run)].append(_work(run))
+    new, old = ([fmean(own) for own in sides[side].values()] for side in (True, False))
+    differences = [a - b for a, b in zip(new, old, strict=False)]
+    return Comparison(len(differences), fmean(new or [0]), fmean(old or [0]), verdict(differences))
+
+
+def _work(run: Run) -> float:
+    """Return the adapter's share of a turn's calls: 1 if none was needed, 0 if it went wrong."""
+    if run.status == "failed" or handover_of(run) in MISTAKES:
+        return 0.0
+    own = [author_of(call, run) == "adapter" for call in run.steps if call.tool not in CONTROL]
+    return fmean(own or [1])
