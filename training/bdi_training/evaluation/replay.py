@@ -23,7 +23,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import BaseTool, StructuredTool
 
-from bdi_plugin import BDIMiddleware, Catalog, Limits, Run, hookimpl
+from bdi_plugin import BDIMiddleware, Catalog, Limits, Run, Store, hookimpl
 from bdi_plugin.extend import (
     CONTROL,
     Call,
@@ -132,14 +132,23 @@ class _LoggedHost(BaseChatModel):
 
 
 class ReplayAgent:
-    """An agent with the logged tools, and a planner under test in its middleware."""
+    """An agent with the logged tools, and a planner under test in its middleware.
 
-    def __init__(self, planner: Any, catalog: Catalog, conversations: Sequence[Conversation]):
+    Its runs are not kept, unless it is given a `store`.
+    """
+
+    def __init__(
+        self,
+        planner: Any,
+        catalog: Catalog,
+        conversations: Sequence[Conversation],
+        store: Store | None = None,
+    ) -> None:
         called = (call.tool for one in conversations for call in one.thread.calls)
         undeclared = open_tools(name for name in called if name not in catalog)
         self.catalog = Catalog([*catalog, *undeclared])
         # A planner is judged by its first attempt.
-        options: Any = {"store": False, "library": False, "limits": Limits(retries=0)}
+        options: Any = {"store": store or False, "library": False, "limits": Limits(retries=0)}
         middleware = BDIMiddleware(planner, plugins=[self], **options)
         tools = [_logged_tool(tool.to_dict()) for tool in self.catalog]
         self.agent = create_agent(_LoggedHost(), tools, middleware=[middleware])
@@ -161,16 +170,18 @@ class ReplayAgent:
 
         def whole(conversation: Conversation) -> list[ReplayedTurn]:
             thread, turns = conversation.thread, conversation.taught.items()
-            return [self._turn(thread, *turn) for turn in turns if time.monotonic() < deadline]
+            name = uuid.uuid4().hex
+            return [self._turn(thread, name, *one) for one in turns if time.monotonic() < deadline]
 
         with ThreadPoolExecutor(at_once) as pool:
             yield from pool.map(whole, conversations)
 
-    def _turn(self, thread: Thread, at: int, run_id: str) -> ReplayedTurn:
+    def _turn(self, thread: Thread, name: str, at: int, run_id: str) -> ReplayedTurn:
         _TURN.set(turn := _LoggedTurn(thread.exchanges[at]))
         asked = Exchange(thread.exchanges[at].request)
         given: Any = messages_of(Thread((*thread.exchanges[:at], asked), thread.instructions))
-        self.agent.invoke({"messages": given}, {"recursion_limit": 10_000})
+        config: Any = {"recursion_limit": 10_000, "configurable": {"thread_id": name}}
+        self.agent.invoke({"messages": given}, config)
         run, left = turn.run, Counter(comparable(call.tool, call.args) for call in turn.calls)
         confidences = [one for stage in run.turns for one in stage.step_confidences or ()]
         own = [c for c in run.steps if c.step and c.attempted and c.tool not in CONTROL]
