@@ -104,3 +104,10 @@ def test_a_bad_name_is_refused(name):
     for make in (BDIMiddleware, LocalPlanner, Store, Library):
         with pytest.raises(BDIError, match="cannot name an agent"):
             make(agent=name)
+
+
+def test_feedback_on_a_thread_that_two_agents_have_needs_the_agent(bdi):
+    Store()._write([finished(name, thread="t") for name in ("", "a")])
+    assert "say which agent" in bdi("feedback", "--thread=t", "--score=0").err
+    bdi("feedback", "--thread=t", "--score=0", "--agent=a")
+    assert [run.score for run in Store().runs()] == [None, 0]

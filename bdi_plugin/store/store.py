@@ -200,6 +200,8 @@ class Store:
             raise UnknownRunError(f"there is no run of the thread {thread}")
         if len({run.namespace for run in runs}) > 1:
             raise BDIError(f"several namespaces have a thread {thread}; say which namespace")
+        if len({run.agent for run in runs}) > 1:
+            raise BDIError(f"several agents have a thread {thread}; say which agent")
         if corrected is not None and len(runs) > 1:
             raise BDIError("a corrected plan belongs to one run; give its id")
         if corrected is not None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -14,7 +15,7 @@ from bdi_plugin.records.run import Run
 LEAST_NEW_CALLS = 20
 """The calls under a tool's new schema that training needs before it takes that schema up."""
 
-_DEEPEST, _MOST_PLACES = 4, 200
+_DEEPEST, _MOST_PLACES, _RECENT_RUNS = 4, 200, 200
 Types = Mapping[str, Sequence[str]]
 
 
@@ -57,6 +58,22 @@ def has_changed(old: Types, new: Types) -> bool:
     )
 
 
+@dataclass
+class _Version:
+    """One schema of a tool, with its number of calls and the index of the last run that had it."""
+
+    tool: Tool
+    calls: int = 0
+    latest: int = -1
+
+
+def _chosen(versions: list[_Version]) -> Tool:
+    """Choose from versions in order of appearance, so that two in use at once do not take turns."""
+    called = [one for one in versions if one.calls >= LEAST_NEW_CALLS] or versions
+    latest = max(one.latest for one in called)
+    return [one for one in called if one.latest > latest - _RECENT_RUNS][-1].tool
+
+
 class Schemas:
     """Chooses a schema for each tool in some runs: the newest that has been called enough.
 
@@ -68,19 +85,17 @@ class Schemas:
         lists = {id(run.tools): run.tools for run in runs}
         self._catalogs = {key: Catalog(listed) for key, listed in lists.items()}
         calls = Counter((id(run.tools), call.tool) for run in runs for call in run.steps)
-        versions: dict[str, list[tuple[Tool, int]]] = {}
-        for key in dict.fromkeys(id(run.tools) for run in reversed(runs)):
-            for tool in self._catalogs[key]:
+        latest = {id(run.tools): at for at, run in enumerate(runs)}
+        versions: dict[str, list[_Version]] = {}
+        for key, catalog in self._catalogs.items():
+            for tool in catalog:
                 known = versions.setdefault(tool.name, [])
-                at = next((n for n, one in enumerate(known) if not _differ(one[0], tool)), None)
-                if at is None:
-                    known.append((tool, calls[key, tool.name]))
-                else:
-                    known[at] = (known[at][0], known[at][1] + calls[key, tool.name])
-        self.catalog = Catalog(
-            next((tool for tool, count in known if count >= LEAST_NEW_CALLS), known[0][0])
-            for known in versions.values()
-        )
+                if not (same := next((v for v in known if not _differ(v.tool, tool)), None)):
+                    known.append(same := _Version(tool))
+                same.calls += calls[key, tool.name]
+                if latest[key] > same.latest:
+                    same.tool, same.latest = tool, latest[key]
+        self.catalog = Catalog(map(_chosen, versions.values()))
         self._changed = {name for name, known in versions.items() if len(known) > 1}
 
     def misfits(self, run: Run) -> bool:

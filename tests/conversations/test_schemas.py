@@ -60,3 +60,9 @@ def test_a_renamed_parameter_is_learned_once_it_has_been_used_enough():
 def test_old_calls_that_still_fit_are_kept():
     old, wider = runs(30, fields(nights=NUMBER), nights=2), fields(nights=NUMBER, note=TEXT)
     assert learned([*old, *runs(20, wider, nights=1)])[0] == 50
+
+
+@pytest.mark.parametrize(("since", "parameters"), [(1, ["stay"]), (200, ["nights"])])
+def test_of_two_schemas_the_later_is_learned_until_it_is_withdrawn(since, parameters):
+    old, new = runs(230, fields(nights=NUMBER), nights=2), runs(20, fields(stay=NUMBER), stay=2)
+    assert learned([*old[:30], *new, *old[-since:]])[1].tools["book"].parameters == parameters

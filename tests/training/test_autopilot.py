@@ -180,6 +180,24 @@ def test_a_canary_is_judged_by_its_work_and_by_any_scores(live, canary, incumben
     assert decision.figures["work"]["pairs"] > 50
 
 
+@pytest.mark.parametrize(("served", "action"), [(0, "promote"), (40, "withdraw")])
+def test_a_canary_that_serves_nothing_is_settled_in_time(live, monkeypatch, served, action):
+    log(200)
+    assert live.round() == ["train", "canary"]
+    log(served, "adapter", "v0001")
+    assert live.round() == []
+    monkeypatch.setattr("bdi_training.autopilot.canary._MOST_SECONDS", 0)
+    assert live.round() == [action]
+
+
+def test_a_second_tenant_is_a_recorded_failure():
+    log(30)
+    log(30, namespace="north")
+    config = TrainConfig(method="auto", base="unused", minutes=1, unscored=True)
+    decisions = list(pilot.Autopilot(config, Store(), Registry(), ProgressReporter()).round())
+    assert decisions[-1].action == "fail" and "--all-namespaces" in decisions[-1].reason
+
+
 @pytest.mark.parametrize(
     ("line", "actions", "now"),
     [

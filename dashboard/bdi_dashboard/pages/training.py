@@ -28,7 +28,7 @@ _QUIET_SECONDS = 120
 @router.get("/training")
 def training(request: Request, site: Data, scope: Scope, id: str = "") -> Response:
     curves = Curves(site.store, scope.agent)
-    trainings = [one for one in curves.trainings() if one.updated >= scope.since]
+    trainings = [one for one in curves.trainings() if one.updated >= scope.since or one.id == id]
     chosen = id or next((one.id for one in trainings), "")
     made = {m.settings.get("training"): m for m in site.registry(scope.agent).manifests()}
     stages = {

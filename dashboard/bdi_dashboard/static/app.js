@@ -9,7 +9,7 @@ addEventListener("pageshow", (event) => (leaving &&= !event.persisted));
 document.addEventListener("keydown", (event) => {
   if (leaving) return;
   if (event.key === "Escape") return document.activeElement.blur();
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) return one("#correct")?.click();
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.repeat) return one("#correct")?.click();
   // A key that is held down must not judge runs that nobody has seen.
   const busy = event.repeat || event.ctrlKey || event.metaKey || event.altKey;
   if (busy || event.target.matches("input, textarea, select")) return;

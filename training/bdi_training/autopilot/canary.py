@@ -1,5 +1,6 @@
 """Judges a canary by how much of the work it does, which needs no scores."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
@@ -18,23 +19,26 @@ from bdi_plugin import Run
 from bdi_plugin.extend import CONTROL, MISTAKES, author_of, handover_of
 
 ENOUGH_PAIRS = 200
-_LEAST_SCORED_PAIRS = 10
+_LEAST_SCORED_PAIRS, _MOST_TURNS, _MOST_SECONDS = 10, 10_000, 86_400
 
 
 def judge_canary(rollout: RolloutState, runs: Sequence[Run]) -> tuple[Comparison, Comparison]:
     """Compare the canary with the live version by their work, and by feedback.
 
     The first comparison's `keep` is the verdict of both. Feedback that is decisive settles it, and
-    feedback that leans against the canary holds up its promotion.
+    feedback that leans against the canary holds up its promotion. Every trial ends in time,
+    since nothing is trained while it lasts.
     """
     assert rollout.canary is not None
     runs = [run for run in runs if run.created >= rollout.canary.since]
     work, scores = _compare_work(rollout, runs), compare(rollout, runs)
+    doubted = scores.pairs >= _LEAST_SCORED_PAIRS and scores.canary < scores.live - MARGIN
+    expired = len(runs) >= _MOST_TURNS or time.time() > rollout.canary.since + _MOST_SECONDS
     keep = work.keep
-    if keep is None and work.pairs >= ENOUGH_PAIRS:
+    if keep is None and (expired or work.pairs >= ENOUGH_PAIRS):
         keep = work.canary >= work.live - MARGIN
-    if keep and scores.pairs >= _LEAST_SCORED_PAIRS and scores.canary < scores.live - MARGIN:
-        keep = None
+    if keep and doubted:
+        keep = False if expired else None
     return work._replace(keep=keep if scores.keep is None else scores.keep), scores
 
 

@@ -7,7 +7,7 @@ last one again if need be. So a kill at any point loses nothing, and repeats not
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import pairwise, takewhile
 from typing import Any
 
@@ -15,6 +15,7 @@ from bdi_adapters.decisions import Action, Claim, Decision, Journal
 from bdi_adapters.decoding.weights import release_memory
 from bdi_adapters.manifest import Canary, Manifest, RolloutState
 from bdi_adapters.registry import Registry, with_live
+from bdi_adapters.serving import same_model
 from bdi_plugin import Run, Store
 from bdi_plugin.extend import (
     Logs,
@@ -59,7 +60,8 @@ class Autopilot:
     def round(self, *, retry: bool = False) -> Iterator[Decision]:
         """Do what there is to do now, and yield each decision once it is recorded.
 
-        With `retry`, a training that has just failed is tried again at once.
+        `retry` is for a process's first round, in which its options may be new. A training that has
+        just failed is then tried again at once.
         """
         with holding(self.registry) as holder:
             if holder is None:
@@ -87,19 +89,30 @@ class _Round:
             if last.claim.holder != self.holder and time.time() < last.claim.until:
                 self.pilot.reporter.say("Another autopilot is training.")
                 return
-            yield from self._train(
-                Trigger("an interrupted training goes on", last.figures), last.claim.training
-            )
+            kills = len(list(takewhile(lambda one: one.claim, self.journal.newest_first())))
+            again = f", for the {kills}th time; it may be running out of memory" * (kills > 3)
+            why = Trigger(f"an interrupted training goes on{again}", last.figures)
+            yield from self._train(why, last.claim.training)
             return
-        for step in (self._canary, self._watch, self._check):
+        for step in (self._canary, partial(self._watch, retry), self._check):
             if (decision := step()) is not None:
                 if not self._record(decision):
                     return
                 yield decision
-        resting = last and last.action == "fail" and time.time() < last.created + _RETRY_SECONDS
-        if not self.rollout.canary and (retry or not resting) and (trigger := self._trigger()):
+        if (
+            not self.rollout.canary
+            and (retry or not self._is_resting())
+            and (trigger := self._trigger())
+        ):
             self.journal.keep_lessons(training := new_id(), self.lessons)
             yield from self._train(trigger, training)
+
+    def _is_resting(self) -> bool:
+        """Whether a training has failed too recently. Each failure in a row doubles the wait."""
+        latest = takewhile(lambda one: one.action in ("train", "fail"), self.journal.newest_first())
+        failed = [one.created for one in latest if one.action == "fail"]
+        wait = _RETRY_SECONDS * 2 ** min(len(failed) - 1, 6)
+        return bool(failed) and time.time() < failed[0] + wait
 
     def _record(self, decision: Decision) -> bool:
         """Append a decision and apply it, unless another autopilot has got in first."""
@@ -136,7 +149,7 @@ class _Round:
 
     @cached_property
     def logs(self) -> Logs:
-        return read_logs(list(self.runs), unscored=True, mixed=self.pilot.config.all_namespaces)
+        return read_logs(list(self.runs), unscored=True, mixed=True)
 
     @cached_property
     def lessons(self) -> set[str]:
@@ -169,10 +182,12 @@ class _Round:
         changes = with_live(self.rollout, canary.version, "") if work.keep else {"canary": None}
         return self._decision("promote" if work.keep else "withdraw", canary.version, why, changes)
 
-    def _watch(self) -> Decision | None:
+    def _watch(self, starting: bool) -> Decision | None:
         share, rollout = self.pilot.spot_checks, self.rollout
         if rollout.live is None or rollout.canary or rollout.spot_checks == share:
             return None
+        if not starting and any(one.rollout for one in self.journal.newest_first()):
+            return None  # Two autopilots with different shares must not undo each other for ever.
         why = Trigger(f"{share:.0%} of turns now go to the host", {"spot_checks": share})
         return self._decision("watch", rollout.live, why, {})
 
@@ -184,7 +199,8 @@ class _Round:
         runs = spot_checks.spot_checked(live, self.runs, self.lessons)
         if sum(run.created > through for run in runs) < spot_checks.CHECKED_EVERY:
             return None
-        found = spot_checks.check(live, self.registry, self.logs, {run.id for run in runs})
+        ids, allowed = {run.id for run in runs}, self.pilot.config.wrong_writes
+        found = spot_checks.check(live, self.registry, self.logs, ids, allowed)
         release_memory()
         figures = {"through": runs[-1].created, "drifted": found.drifted or found.unsafe}
         why = Trigger(str(found), found.figures.as_dict() | figures)
@@ -223,6 +239,8 @@ class _Round:
         # A kill may have come just after the adapter was published.
         own = (m for m in self.registry.manifests() if m.settings.get(_LABEL) == training)
         config = replace(pilot.config, labels={_LABEL: training}, began=time.monotonic())
+        if (live := self.live) and not same_model(live.base, config.base):
+            config = replace(config, fresh=True)
         try:
             made = next(own, None) or run_training(
                 config, pilot.store, self.registry, pilot.reporter

@@ -40,7 +40,10 @@ def spot_checked(live: Manifest, runs: Sequence[Run], lessons: Collection[str]) 
     return [run for run in newer if handover_of(run) == SPOT_CHECK][-_MOST_TURNS:]
 
 
-def check(live: Manifest, registry: Registry, logs: Logs, run_ids: Collection[str]) -> Check:
+def check(
+    live: Manifest, registry: Registry, logs: Logs, run_ids: Collection[str], allowed: float
+) -> Check:
+    """Replay these runs through the live adapter. `allowed` is the rate of wrong writes."""
     narrowed = (
         replace(one, taught={at: run for at, run in one.taught.items() if run in run_ids})
         for one in logs.conversations
@@ -54,7 +57,7 @@ def check(live: Manifest, registry: Registry, logs: Logs, run_ids: Collection[st
     at_the_gate = (live.gate or {}).get("figures", {}).get("right") or 0.0
     return Check(
         figures,
-        unsafe=_is_shown(figures.wrong_writes, "greater", live.thresholds.wrong_writes),
+        unsafe=_is_shown(figures.wrong_writes, "greater", allowed),
         drifted=_is_shown(figures.right, "less", max(at_the_gate - _LEAST_FALL, 0)),
     )
 

@@ -34,5 +34,5 @@ def upgrade() -> None:
 def _calls(body: str) -> str:
     try:
         return search_text((one["tool"], one["args"]) for one in json.loads(body)["run"]["steps"])
-    except (ValueError, LookupError):
+    except (ValueError, LookupError, TypeError):
         return ""  # One damaged row must not keep the whole store from opening.
