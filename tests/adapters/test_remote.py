@@ -173,8 +173,8 @@ def test_a_request_that_is_too_slow_is_cancelled_and_takes_no_server_out_for_lon
 
 def test_a_server_that_cannot_load_the_live_adapter_leaves_it_to_the_others(start, shop):
     good, bad = start(), start()
-    bad.follower.serving.loaded.clear()
-    bad.follower.serving.load = lambda _: 1 / 0
+    (serving := bad.follower.by_agent[""].serving).loaded.clear()
+    serving.load = lambda _: 1 / 0
     bad.follower.refresh()
     assert httpx.get(f"{bad.url}/health").status_code == 503
     assert httpx.post(f"{bad.url}/v1/complete", json=BODY).status_code == 503

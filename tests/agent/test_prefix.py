@@ -162,4 +162,4 @@ def test_planning_that_does_not_pay_is_not_offered_to_new_threads(shop, plan, ru
     restarted = agent()
     assert any(offers(restarted) == (reason is None) for _ in range(20))
     assert bool(next(Store().runs(newest_first=True)).offer_withdrawn) == bool(reason)
-    assert (reason or "no agent's") in _planning(None, None).detail
+    assert (reason or "no agent's") in _planning(Store()).detail

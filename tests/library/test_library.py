@@ -260,7 +260,9 @@ def test_an_entry_that_the_release_cached_with_a_fixed_position_is_made_again(lo
     cached = f"s1 = customer()\ns2 = refund(order={path})"
     with Store()._database.write() as connection:
         summary = RunSummary.from_json(connection.scalar(sa.select(tables.digests.c.body)))
-        as_released = json.dumps(summary._replace(plan=cached)[:-1])
+        as_released = json.dumps(
+            summary._replace(plan=cached)[: summary._fields.index("knows_choices")]
+        )
         connection.execute(sa.update(tables.digests).values(body=as_released))
     [entry] = Library().entries()
     assert [step.tool for step in entry.plan.steps] == (CHAIN if remade else ["customer", "refund"])

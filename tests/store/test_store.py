@@ -15,6 +15,7 @@ from bdi_hooks.judge import ModelJudge
 from bdi_plugin import BDI, Limits, Plan, Run, Store, hookimpl
 from bdi_plugin.errors import BDIError
 from bdi_plugin.store import run_writer, tables
+from bdi_plugin.store.queries import RunFilter, search_runs
 from bdi_plugin.store.schema import migrate
 from bdi_plugin.testing import ScriptedModel
 from tests.shop import CHAIN, PLAN, REQUEST, Agent, ask
@@ -43,12 +44,13 @@ def test_a_new_store_and_a_migrated_one_have_the_same_tables(store, migrated):
             tables.metadata.drop_all(connection)
             connection.exec_driver_sql("DROP TABLE bdi_version")
             migrate(connection, "0002")
-            body = f'{{"texts":[null],"run":{Run(id="old", request="Hi").model_dump_json()}}}'
-            row = {**store._rows.encode(Run(id="old")).row, "body": body}
-            del row["conversation"]
+            old = Run(id="old", request="Hi", steps=[{"tool": "pay", "args": {"to": "Zoë\0"}}])
+            body = f'{{"texts":[null],"run":{old.model_dump_json(exclude={"agent"})}}}'
+            row = {**store._rows.encode(old).row, "body": body}
+            del row["conversation"], row["agent"], row["calls"]
             connection.execute(sa.insert(tables.runs), row)
-        store = Store()
-        assert store.get("old").request == "Hi"
+        store = Store(agent="default")
+        assert list(store.runs()) == search_runs(store, RunFilter(q="pay Zoë"))[0] == [old]
     with store._database.read() as connection:
         context = MigrationContext.configure(connection, opts={"version_table": "bdi_version"})
         lacking = [change[1].name for change in compare_metadata(context, tables.metadata)]

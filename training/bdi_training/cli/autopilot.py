@@ -16,7 +16,6 @@ from bdi_plugin.extend import (
     JsonOption,
     NamespaceOption,
     RegistryOption,
-    StoreError,
     StoreOption,
     format_time,
     open_store,
@@ -112,6 +111,8 @@ def autopilot(
 
 
 def _keep_watching(pilot: "Autopilot", every: float, as_json: bool) -> None:
+    from bdi_plugin.extend import StoreError
+
     # As a container's first process, it would otherwise ignore SIGTERM. Stopping is always safe.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     pilot.reporter.say(f"Watching for new runs every {every:g} s.")
