@@ -1,6 +1,7 @@
 """Lines from a tiny random model: under their grammar, with a kept cache, and with drafts."""
 
 import math
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -43,6 +44,26 @@ def test_the_cache_the_drafts_and_the_batch_change_no_line(tiny):
     for made, right in zip(one_by_one + together, wanted * 3, strict=True):
         assert made.token_ids == right.token_ids
         assert made.logprobs == pytest.approx(right.logprobs, abs=1e-3)
+
+
+@pytest.mark.parametrize(("following", "saved"), [('"done"', True), ('"pay" | "think"', False)])
+def test_the_next_line_starts_from_this_lines_last_pass(tiny, monkeypatch, following, saved):
+    engine, plain = Engine(Weights(tiny)), Engine(Weights(tiny), drafts=False, cache_megabytes=0)
+    first = Request([], 24, 0, LineGrammar('start: "pay\\n"'), opening="User: Yes.\n")
+    grammar = LineGrammar(f'start: ({following}) "\\n"')
+    second = first._replace(language=grammar, opening="User: Yes.\npay\n")
+    third = first._replace(opening=second.opening + "done\nUser: Again.\n")
+    engine.complete(first).result()
+    passes, forward = [], engine._batch.model
+    monkeypatch.setattr(
+        engine._batch, "model", counted := Mock(wraps=forward, device=forward.device)
+    )
+    for request in (second, third):
+        made, right = (one.complete(request).result() for one in (engine, plain))
+        assert made.token_ids == right.token_ids
+        assert math.log(made.confidence) == pytest.approx(math.log(right.confidence), abs=1e-2)
+        passes.append(counted.call_count)
+    assert (passes[0] == 0) == saved and passes[1] > passes[0]
 
 
 def test_the_grammar_allows_no_unknown_tool_and_no_made_up_order(tiny):

@@ -16,6 +16,8 @@ _PREFILL_TOKENS = 512
 _SHORT_PROMPT = 128
 # A CPU pads nothing, so there a longer row does not slow the other rows of its pass.
 _FEW = {"cpu": 96}
+# In a larger batch, a pass is shared by so many that saving one is not worth the wrong drafts.
+_MOST_FORESEEING = 2
 
 
 class Batch:
@@ -32,7 +34,25 @@ class Batch:
         """Add sequences to the batch, and prefill each distinct prompt up to its last token."""
         if fresh := [sequence for sequence in sequences if not sequence.is_line]:
             self._begin(fresh)
-        self._resume([sequence for sequence in sequences if sequence.is_line])
+        self._resume([one for one in sequences if one.is_line and not self._foreseen(one)])
+
+    def _foreseen(self, sequence: Generation) -> bool:
+        """Start a line from the logits that the last line's pass left, if it left any."""
+        entry = None if sequence.twins else self.kept.foreseen(sequence.namespace, sequence.prompt)
+        if entry is None or entry.foreseen is None:
+            return False
+        self._restore(entry.layers, len(entry.tokens), len(entry.tokens))
+        self.active.append(sequence)
+        sequence.cached, draft = len(sequence.prompt), entry.tokens[len(sequence.prompt) :]
+        _advance(sequence, entry.foreseen, draft, [*range(len(draft) + 1)])
+        return True
+
+    def _restore(self, layers: dict[int, torch.Tensor], known: int, room: int) -> None:
+        """Copy the first `known` positions of kept layers into the next free row."""
+        row = len(self.active)
+        for index, layer in layers.items() if known else ():
+            own = self.cache.reserve(index, row + 1, room, layer[0])
+            own[:, row, :, :known] = layer[:, :, :known]
 
     def _resume(self, sequences: list[Generation]) -> None:
         """Prefill transcripts after their cached prefixes, those with most to read first."""
@@ -41,9 +61,7 @@ class Batch:
         found = [(s, *self.kept.longest(s.namespace, s.prompt[:-1])) for s in sequences]
         for sequence, known, layers in sorted(found, key=lambda f: f[1] - len(f[0].prompt)):
             opening, row = sequence.prompt[:-1], len(self.active)
-            for index, layer in layers.items() if known else ():
-                own = self.cache.reserve(index, row + 1, len(opening), layer[0])
-                own[:, row, :, :known] = layer[:, :, :known]
+            self._restore(layers, known, len(opening))
             sequence.skip_forced()
             self.active.append(sequence)
             # A few new tokens are read in the same pass as the first choice.
@@ -103,6 +121,8 @@ class Batch:
     @torch.inference_mode()
     def step(self, guess: Callable[[Generation], list[int]]) -> list[Generation]:
         """Take each sequence at least one token further, and return those that have finished."""
+        if all(sequence.finish for sequence in self.active):
+            return self._release()
         spans, drafts, keep, start = [], [], [], 0
         for sequence in self.active:
             try:
@@ -110,22 +130,22 @@ class Batch:
             except BDIError:
                 draft, choices = sequence.fitted([])
             unread = sequence.unread()
-            spans.append(SequenceSpan(sequence.shared, sequence.cached, unread + draft))
-            drafts.append((draft, choices))
-            keep += [start + len(unread) - 1 + at for at in choices]
-            start += len(unread) + len(draft)
+            then = sequence.next_draft(draft) if len(self.active) <= _MOST_FORESEEING else []
+            spans.append(SequenceSpan(sequence.shared, sequence.cached, unread + draft + then))
+            drafts.append((draft, choices, len(then)))
+            wanted = [*choices, *range(len(draft) + 1, len(draft) + len(then) + 1)]
+            keep += [start + len(unread) - 1 + at for at in wanted]
+            start += len(spans[-1].tokens)
             sequence.cached += len(unread)
-        logits = self._forward(0, spans, keep).split([len(choices) for _, choices in drafts])
+        logits = self._forward(0, spans, keep).split([len(own) + more for _, own, more in drafts])
         for row, (sequence, rows) in enumerate(zip(self.active[:], logits, strict=True)):
-            parted: list[Generation] = []
-            try:
-                if not sequence.finish:
-                    sequence.advance(rows, *drafts[row], parted)
-            except Exception as error:  # One caller's request must not fail the others.
-                sequence.finish, sequence.error = "stop", error
-            for twin in parted:
+            (draft, choices, more), before = drafts[row], len(sequence.tokens)
+            for twin in _advance(sequence, rows[: len(choices)], draft, choices):
                 self.cache.copy(row, len(self.active), twin.cached)
                 self.active.append(twin)
+            if more and sequence.tokens[before:] == draft:
+                sequence.foreseen = rows[-more - 1 :].clone()
+                sequence.cached += 1 + more
         return self._release()
 
     def _release(self) -> list[Generation]:
@@ -137,9 +157,8 @@ class Batch:
                 if done.is_line and not done.error:
                     own = self.cache.own.items()
                     layers = {at: layer[:, row, :, : done.cached].clone() for at, layer in own}
-                    self.kept.keep(
-                        done.namespace, (done.prompt + done.tokens)[: done.cached], layers
-                    )
+                    read = (done.prompt + done.tokens + done.then)[: done.cached]
+                    self.kept.keep(done.namespace, read, layers, done.foreseen)
                 last = self.active.pop()
                 if row < len(self.active):
                     self.cache.copy(len(self.active), row, last.cached)
@@ -155,3 +174,16 @@ class Batch:
         if not any(span.tokens for span in spans):
             return None
         return self.model(Pass(self.cache, first_row, spans, self.model.device), keep or [])
+
+
+def _advance(
+    sequence: Generation, logits: torch.Tensor, draft: list[int], choices: list[int]
+) -> list[Generation]:
+    """Advance a sequence unless it has finished, and return the twins that parted from it."""
+    parted: list[Generation] = []
+    try:
+        if not sequence.finish:
+            sequence.advance(logits, draft, choices, parted)
+    except Exception as error:  # One caller's request must not fail the others.
+        sequence.finish, sequence.error = "stop", error
+    return parted

@@ -20,7 +20,7 @@ from bdi_adapters.decoding.line_drafting import LineDrafter
 from bdi_adapters.decoding.paths import Layers, load_for_decoding
 from bdi_adapters.decoding.weights import default_device, release_memory
 from bdi_adapters.tokens import Tokens, tokens_of
-from bdi_plugin.extend import BDIError
+from bdi_plugin.extend import DONE, BDIError
 
 _MOST_AT_ONCE = 64
 _MOST_DRAFTERS = 16
@@ -69,7 +69,7 @@ class Engine:
         self._stops = frozenset(stops - {None})
         size = model.config.get_text_config().vocab_size
         self._grammars = _grammars(self.tokens, size, self._stops)
-        self._drafts = drafts
+        self._drafts, self._done = drafts, self.tokens.line(DONE)[:-1]
         self._plan_drafter = lru_cache(_MOST_DRAFTERS)(lambda namespace: Drafter())
         self._pass_cost = _PASS_COST.get(torch.device(device).type, _PASS_COST["cuda"])
         self._kept_bytes, self._context = cache_megabytes * 2**20, context_of(model.config)
@@ -114,6 +114,7 @@ class Engine:
             )
         seed = int(torch.randint(2**62, ())) if request.seed is None else request.seed
         most = min(request.max_tokens, self._context - len(prompt))
+        has_room = len(prompt) + most + len(self._done) < self._context
         cursor = Cursor(self._grammars, request.language) if request.language else None
         return Generation(
             prompt,
@@ -127,10 +128,14 @@ class Engine:
             random.Random(seed),
             request.namespace,
             is_line=not request.chat,
+            then=self._done if has_room and not request.chat else [],
         )
 
     def _work(self) -> None:
-        time.sleep(_GATHER_SECONDS)
+        # Whole plans that start together share their prefix. A transcript's line shares nothing.
+        with self._lock:
+            gathering = not all(sequence.is_line for sequence in self._waiting.values())
+        time.sleep(_GATHER_SECONDS * gathering)
         while True:
             with self._lock:
                 room = max(_MOST_AT_ONCE - len(self._batch.active), 0)

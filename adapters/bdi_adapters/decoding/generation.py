@@ -35,6 +35,10 @@ class Generation:
     """The tenant. No cache entry or draft of one tenant serves another."""
     is_line: bool = False
     """Whether this is a line of a transcript, whose KV cache is kept for the next line."""
+    then: list[int] = field(default_factory=list)
+    """A draft of the line after this one, less its end, to be read in this line's last pass."""
+    foreseen: torch.Tensor | None = None
+    """The logits before and after each token of `then`, once they have been computed."""
     twins: list["Generation"] = field(default_factory=list)
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
@@ -75,6 +79,11 @@ class Generation:
                 forced = cursor.skippable()
             choices.append(len(draft))
         return draft, choices
+
+    def next_draft(self, draft: list[int]) -> list[int]:
+        """Return `then`, if `draft` would end this line and this line is not `then` itself."""
+        ends = bool(draft) and draft[-1] in self.stop_tokens and not self.twins
+        return self.then if ends and (self.tokens + draft)[:-1] != self.then else []
 
     def advance(
         self, logits: torch.Tensor, draft: list[int], choices: list[int], parted: list["Generation"]
