@@ -43,7 +43,7 @@ def test_the_services_work_together(postgres, tiny, home):
 
     with ExitStack() as stack:
         for name, service in services.items():
-            del service["environment"]["HF_HOME"]
+            service["environment"].pop("HF_HOME", None)
             environment = {**os.environ, **service["environment"], "PATH": path}
             command = shlex.split(service["command"])
             process = stack.enter_context(subprocess.Popen(command, cwd=FOLDER, env=environment))
