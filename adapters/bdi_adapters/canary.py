@@ -73,13 +73,10 @@ def compare(rollout: RolloutState, runs: Iterable[Run]) -> Comparison:
 
     Each thread counts once, by its first score. Threads are paired in the order they were scored.
     """
-    canary = rollout.canary
-    assert canary is not None
     first: dict[str, tuple[float, bool, float]] = {}
     for run in runs:
-        chosen = is_chosen(canary, run)
-        served = run.adapter in (None, canary.version if chosen else rollout.live)
-        if run.mode == "plan" and served and not run.evaluation and run.score is not None:
+        chosen = side_of(rollout, run)
+        if run.mode == "plan" and chosen is not None and run.score is not None:
             # A plan that another model had to rescue is no credit to the adapter.
             handed = any(turn.handover in MISTAKES for turn in run.turns)
             score = 0.0 if handed or run.status != "completed" else run.score
@@ -87,6 +84,20 @@ def compare(rollout: RolloutState, runs: Iterable[Run]) -> Comparison:
             first[thread_of(run)] = min(first.get(thread_of(run), scored), scored)
     ordered = sorted(first.values())
     new, old = ([score for _, c, score in ordered if c == side] for side in (True, False))
+    return paired(new, old)
+
+
+def side_of(rollout: RolloutState, run: Run) -> bool | None:
+    """Return whether a run counts for the canary or the live version, or None if for neither."""
+    canary = rollout.canary
+    assert canary is not None
+    chosen = is_chosen(canary, run)
+    served = run.adapter in (None, canary.version if chosen else rollout.live)
+    return chosen if served and not run.evaluation else None
+
+
+def paired(new: Sequence[float], old: Sequence[float]) -> Comparison:
+    """Compare the canary's values with the live version's, pairing them in order."""
     differences = [a - b for a, b in zip(new, old, strict=False)]
     return Comparison(len(differences), _mean(new), _mean(old), verdict(differences))
 

@@ -18,6 +18,7 @@ from bdi_plugin.extend import (
     PlanningRequest,
     Work,
     blocking,
+    handover_of,
     invoking,
     planning_request_of,
     run_async,
@@ -114,7 +115,7 @@ class Cascade(Runnable[Any, BaseMessage]):
         run, serving = planning.run, self._small._versions(planning)
         if any(turn.kind != "stage" for turn in run.turns) or planning.stepwise:
             return "refused" if run.plan is None and run.turns else "later turn"
-        if reason := next((turn.handover for turn in run.turns if turn.handover), None):
+        if reason := handover_of(run):
             return reason
         if (version := (yield blocking(lambda: serving.version_for(planning)))) is None:
             if not self._warned:

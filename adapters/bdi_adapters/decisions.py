@@ -1,7 +1,6 @@
 """The autopilot's decisions, kept in the registry as a journal that is only appended to."""
 
 import json
-import re
 import time
 from collections.abc import Collection, Iterator
 from typing import Any, Literal
@@ -9,14 +8,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from bdi_adapters.manifest import RolloutState
-from bdi_adapters.registry import Registry
+from bdi_adapters.registry import NUMBERED, Registry
 from bdi_plugin.extend import BDIError
 
 Action = Literal[
     "train", "fail", "refuse", "promote", "canary", "withdraw", "roll back", "check", "watch"
 ]
-
-_ENTRY = re.compile(r"[0-9]{8}\.json")
 
 
 class Claim(BaseModel):
@@ -53,7 +50,7 @@ class Journal:
         self._read: dict[str, Decision] = {}
 
     def newest_first(self) -> Iterator[Decision]:
-        names = filter(_ENTRY.fullmatch, self._storage.names("autopilot"))
+        names = filter(NUMBERED.fullmatch, self._storage.names("autopilot"))
         for name in sorted(names, reverse=True):
             if name not in self._read:
                 try:

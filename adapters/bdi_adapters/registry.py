@@ -15,7 +15,7 @@ from bdi_plugin.extend import BDIError, Location, agent_name, home_path, registr
 _FILES = ("adapter_config.json", "adapter_model.safetensors")
 _AGENTS = "agents"
 _VERSION = re.compile(r"v[0-9]{4,}")
-_CHANGE = re.compile(r"[0-9]{8}\.json")
+NUMBERED = re.compile(r"[0-9]{8}\.json")
 
 
 class Registry:
@@ -170,7 +170,7 @@ class Registry:
         return after
 
     def _latest(self, folder: str) -> str | None:
-        return max(filter(_CHANGE.fullmatch, self.storage.names(folder)), default=None)
+        return max(filter(NUMBERED.fullmatch, self.storage.names(folder)), default=None)
 
     def _claimed(self) -> list[str]:
         return sorted(filter(_VERSION.fullmatch, self.storage.names()), key=lambda v: int(v[1:]))

@@ -137,7 +137,7 @@ class RunTable:
             if rows := [row for row in rows if row["run"] in alive]:
                 connection.execute(self.database.upsert(tables.feedback, ["run", "id"]), rows)
         runs = [*known, *self.fetch(connection, list(given.keys() - {run.id for run in known}))]
-        if scores := [{"key": run.id, "score": run.score} for run in runs]:
+        if scores := [{"key": run.id, "score": run.score} for run in runs if run.feedback]:
             connection.execute(sa.update(tables.runs).where(_RUN.id == sa.bindparam("key")), scores)
         self.entries.announce(
             connection, {r.id: library_status(r) for r in runs if not r.evaluation}
@@ -148,7 +148,8 @@ class RunTable:
         given = tables.feedback.c
         with self.database.write() as connection:
             own = sa.update(tables.runs).where(_RUN.id == run_id)
-            connection.execute(own.values(rated=True))  # This locks the run.
+            # This also locks the run. Any feedback that is left sets the score again.
+            connection.execute(own.values(score=None))
             one = (given.run == run_id) & (given.id == without_nul(feedback_id))
             connection.execute(sa.delete(tables.feedback).where(one))
             self.add_feedback(connection, {run_id: []})

@@ -10,9 +10,9 @@ from bdi_adapters.canary import (
     SPOT_CHECK,
     Comparison,
     compare,
-    is_chosen,
+    paired,
+    side_of,
     thread_of,
-    verdict,
 )
 from bdi_adapters.manifest import RolloutState
 from bdi_plugin import Run
@@ -43,18 +43,12 @@ def judge_canary(rollout: RolloutState, runs: Sequence[Run]) -> tuple[Comparison
 
 
 def _compare_work(rollout: RolloutState, runs: Sequence[Run]) -> Comparison:
-    canary = rollout.canary
-    assert canary is not None
     sides: dict[bool, dict[str, list[float]]] = {True: defaultdict(list), False: defaultdict(list)}
     for run in runs:
-        chosen = is_chosen(canary, run)
-        served = run.adapter in (None, canary.version if chosen else rollout.live)
         tried = run.adapter is not None or handover_of(run) not in (None, SPOT_CHECK)
-        if served and tried and run.finished and not run.evaluation:
+        if tried and run.finished and (chosen := side_of(rollout, run)) is not None:
             sides[chosen][thread_of(run)].append(_work(run))
-    new, old = ([fmean(own) for own in sides[side].values()] for side in (True, False))
-    differences = [a - b for a, b in zip(new, old, strict=False)]
-    return Comparison(len(differences), fmean(new or [0]), fmean(old or [0]), verdict(differences))
+    return paired(*([fmean(own) for own in sides[side].values()] for side in (True, False)))
 
 
 def _work(run: Run) -> float:

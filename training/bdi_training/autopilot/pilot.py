@@ -13,7 +13,7 @@ from typing import Any
 
 from bdi_adapters.decisions import Action, Claim, Decision, Journal
 from bdi_adapters.decoding.weights import release_memory
-from bdi_adapters.manifest import Canary, Manifest, RolloutState
+from bdi_adapters.manifest import Canary, Manifest
 from bdi_adapters.registry import Registry, with_live
 from bdi_adapters.serving import same_model
 from bdi_plugin import Run, Store
@@ -249,13 +249,13 @@ class _Round:
             outcome = self._decision("fail", None, Trigger(cause_of(error), {}))
         else:
             assert made is not None
-            self.rollout = self.registry.rollout()
-            outcome = self._roll_out(made, self.rollout)
+            outcome = self._roll_out(made)
         release_memory()
         if self._record(outcome):
             yield outcome
 
-    def _roll_out(self, made: Manifest, now: RolloutState) -> Decision:
+    def _roll_out(self, made: Manifest) -> Decision:
+        self.rollout = now = self.registry.rollout()
         gate = made.gate or {}
         why = Trigger(f"the gate {gate['summary']}", gate)
         if not gate["passed"]:
