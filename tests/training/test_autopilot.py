@@ -185,9 +185,9 @@ def test_a_canary_that_serves_nothing_is_settled_in_time(live, monkeypatch, serv
     log(200)
     assert live.round() == ["train", "canary"]
     log(served, "adapter", "v0001")
-    assert live.round() == []
+    assert list((running := live.pilot()).round()) == []
     monkeypatch.setattr("bdi_training.autopilot.canary._MOST_SECONDS", 0)
-    assert live.round() == [action]
+    assert [decision.action for decision in running.round()] == [action]
 
 
 def test_a_second_tenant_is_a_recorded_failure():

@@ -71,8 +71,8 @@ class Autopilot:
             state = store_version(self.store), current.rollout.number, current.last
             if state != self._idle_at:
                 yield from current.decisions(retry)
-                # A claim expires, and a failure is retried, even if nothing else changes.
-                waits = current.last and current.last.action in ("train", "fail")
+                # Claims and canaries expire, and failures are retried, even if nothing changes.
+                waits = current.last and current.last.action in ("train", "fail", "canary")
                 self._idle_at = None if waits else state
 
 
