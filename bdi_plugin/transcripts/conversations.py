@@ -15,6 +15,7 @@ from bdi_plugin.records.authors import author_of, is_write
 from bdi_plugin.records.run import SUCCESS, Call, Run
 from bdi_plugin.records.thread import Exchange, Thread
 from bdi_plugin.store.entries import LibraryStatus, library_status
+from bdi_plugin.transcripts.redone import without_redone_reads
 from bdi_plugin.transcripts.results import went_through
 
 _HELD_OUT_SHARE, _MOST_HELD_OUT, _MOST_SAME_OPENINGS = 0.2, 400, 3
@@ -135,7 +136,7 @@ def conversation_of(
                 corrections.append(Conversation(thread.then(right), run.namespace, {turn: run.id}))
         elif usable:
             taught[turn] = run.id
-        exchange = Exchange.of(run)
+        exchange = without_redone_reads(run, runs)
         # A turn that has neither calls nor a reply would read as one that never ended.
         thread = thread.then(replace(exchange, reply=exchange.reply or " " * run.finished))
     return Conversation(thread, runs[0].namespace, taught, tuple(corrections))

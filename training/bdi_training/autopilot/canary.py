@@ -22,18 +22,21 @@ ENOUGH_PAIRS = 200
 _LEAST_SCORED_PAIRS, _MOST_TURNS, _MOST_SECONDS = 10, 10_000, 86_400
 
 
-def judge_canary(rollout: RolloutState, runs: Sequence[Run]) -> tuple[Comparison, Comparison]:
+def judge_canary(
+    rollout: RolloutState, runs: Sequence[Run], *, outdated: bool = False
+) -> tuple[Comparison, Comparison]:
     """Compare the canary with the live version by their work, and by feedback.
 
     The first comparison's `keep` is the verdict of both. Feedback that is decisive settles it, and
     feedback that leans against the canary holds up its promotion. Every trial ends in time,
-    since nothing is trained while it lasts.
+    since nothing is trained while it lasts, and at once if a tool's new schema has `outdated` it.
     """
     assert rollout.canary is not None
     runs = [run for run in runs if run.created >= rollout.canary.since]
     work, scores = _compare_work(rollout, runs), compare(rollout, runs)
     doubted = scores.pairs >= _LEAST_SCORED_PAIRS and scores.canary < scores.live - MARGIN
-    expired = len(runs) >= _MOST_TURNS or time.time() > rollout.canary.since + _MOST_SECONDS
+    late = time.time() > rollout.canary.since + _MOST_SECONDS
+    expired = outdated or late or len(runs) >= _MOST_TURNS
     keep = work.keep
     if keep is None and (expired or work.pairs >= ENOUGH_PAIRS):
         keep = work.canary >= work.live - MARGIN

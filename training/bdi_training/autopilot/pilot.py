@@ -173,7 +173,8 @@ class _Round:
             return self._decision("promote" if kept else "withdraw", self.last.version, why)
         if self.last is None or (self.last.action, self.last.version) != ("canary", canary.version):
             return None  # A person's canary is theirs to settle.
-        work, scores = judge_canary(self.rollout, self.runs)
+        outdated = changed_tools(self.registry.manifest(canary.version), self.logs) is not None
+        work, scores = judge_canary(self.rollout, self.runs, outdated=outdated)
         if work.keep is None:
             return None
         scored = f", and it scored {scores}" if scores.pairs else ""

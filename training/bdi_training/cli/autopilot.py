@@ -38,6 +38,8 @@ if TYPE_CHECKING:
     from bdi_training.autopilot.pilot import Autopilot
 
 _IDLE_FOR_EACH_BUSY_SECOND = 9
+# Nobody is waiting, and each further turn that the gate replays lets the adapter write more often.
+_GATE_SECONDS = 240
 
 
 def autopilot(
@@ -93,6 +95,7 @@ def autopilot(
         wrong_writes=wrong_writes,
         host_only=host_only or (),
         gate_tasks=gate_tasks,
+        gate_seconds=_GATE_SECONDS,
         settings=settings,
     )
     configure_process()

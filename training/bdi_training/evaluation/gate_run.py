@@ -14,7 +14,7 @@ from bdi_training.evaluation.replay import AT_ONCE
 from bdi_training.evaluation.trials import Trial
 from bdi_training.reporter import ProgressReporter
 
-_CANDIDATE_SHARE = 0.6
+_INCUMBENT_SHARE, _MOST_INCUMBENT_SECONDS = 0.4, 62
 
 
 @dataclass(frozen=True)
@@ -38,19 +38,22 @@ class GateRun:
         """
         began, staging = time.monotonic(), Registry(self.adapter.with_name("staging"))
 
-        def side(title: str, place: Registry, version: str, share: float) -> list[Trial]:
+        def side(title: str, place: Registry, version: str, seconds: float) -> list[Trial]:
             where: dict[str, Any] = {"registry": place.location, "home": self.registry.home}
             planner = LocalPlanner(adapter=version, **where, **options)
-            made = held_out.trials(planner, None, AT_ONCE, began + share * self.seconds)
+            made = held_out.trials(planner, None, AT_ONCE, began + seconds)
             return self.reporter.gather(f"Gate: {title}", made, len(held_out))
 
         version = staging.publish(self.adapter, candidate).version
-        new = side("the candidate", staging, version, _CANDIDATE_SHARE if self.incumbent else 1)
+        # The candidate's trials also calibrate its thresholds, so it gets any further time.
+        kept = min(_INCUMBENT_SHARE * self.seconds, _MOST_INCUMBENT_SECONDS)
+        new = side("the candidate", staging, version, self.seconds - kept * bool(self.incumbent))
         if len(new) < len(held_out):
             self.reporter.say(f"The gate's time allowed {len(new):,} of {len(held_out):,} tasks.")
         if self.incumbent is None:
             return new, None
-        return new, side(self.incumbent.version, self.registry, self.incumbent.version, 1)
+        live = self.incumbent.version
+        return new, side(live, self.registry, live, self.seconds)
 
     @staticmethod
     def paired(new: list[Trial], old: list[Trial] | None) -> tuple[list[Trial], list[Trial] | None]:

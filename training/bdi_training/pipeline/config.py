@@ -28,6 +28,8 @@ class TrainConfig(Selection):
     settings: Mapping[str, Any] = field(default_factory=dict)
     wandb: bool = False
     vllm: Sequence[str] = ()
+    gate_seconds: float = 155
+    """The gate's time. By default, the command overruns `minutes` by at most three minutes."""
     labels: Mapping[str, str] = field(default_factory=dict)
     """Entries to add to the manifest's `settings`, by which the adapter can be found again."""
     began: float = field(default_factory=time.monotonic)

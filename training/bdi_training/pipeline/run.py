@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -20,12 +21,14 @@ from bdi_plugin.extend import (
     OFFLINE,
     BDIError,
     Curves,
+    Logs,
     choose_offer,
     location_of,
     make_manager,
     new_id,
     newest_runs,
     read_logs,
+    store_version,
 )
 from bdi_training.data.examples import lists_tools
 from bdi_training.evaluation.gate_run import GateRun
@@ -37,8 +40,7 @@ from bdi_training.pipeline.status import Status
 from bdi_training.pipeline.transcripts import TranscriptTraining
 from bdi_training.reporter import ProgressReporter
 
-# The command may overrun `minutes` by three minutes. The gate gets that, less time to publish.
-_GATE_SECONDS, _LEAST_GATE_SECONDS = 155, 45
+_LEAST_GATE_SECONDS = 45
 
 
 def run_training(
@@ -121,7 +123,7 @@ def _run(
             runs=trained.runs,
         )
         overrun = max(time.monotonic() - config.began - 60 * config.minutes, 0)
-        seconds = max(_GATE_SECONDS - overrun, _LEAST_GATE_SECONDS)
+        seconds = max(config.gate_seconds - overrun, _LEAST_GATE_SECONDS)
         gate_run = GateRun(job.output, incumbent, registry, reporter, seconds)
         judged = training.judged(job, trained, candidate, gate_run)
         gate = {**(judged.gate or {}), "against": live}
@@ -159,11 +161,12 @@ def _prepare(
             f"{parent.version} writes whole plans. With --fresh, training uses transcripts."
         )
     elif wanted != "plan" and possible:
-        runs = newest_runs(store, config.namespace)
+        version, runs = store_version(store), newest_runs(store, config.namespace)
         logs = read_logs(*runs, unscored=config.unscored, mixed=config.all_namespaces)
         if wanted or not lists_tools(len(logs.catalog), logs.catalogs):
             kept = parent if parent and parent.transcript else None
-            return TranscriptTraining(config, kept, logs, registry, reporter)
+            newer = partial(_logs_since, version, config, store)
+            return TranscriptTraining(config, kept, logs, registry, reporter, newer)
         reporter.say(
             "The tools change from run to run, so they are listed in a whole plan's prompt."
         )
@@ -173,6 +176,17 @@ def _prepare(
         )
         parent = None
     return PlanTraining(config, needs, parent, store, registry, reporter)
+
+
+def _logs_since(version: object, config: TrainConfig, store: Store) -> Logs | None:
+    """Read the logs again if they have changed. A store that is down must not cost a training."""
+    try:
+        if store_version(store) == version:
+            return None
+        runs = newest_runs(store, config.namespace)
+        return read_logs(*runs, unscored=config.unscored, mixed=config.all_namespaces)
+    except BDIError:
+        return None
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """The data and the gate for an adapter that reads transcripts."""
 
+import random
+from collections.abc import Callable
 from dataclasses import replace
 
 from transformers import AutoConfig
@@ -30,7 +32,10 @@ class TranscriptTraining:
         logs: Logs,
         registry: Registry,
         reporter: ProgressReporter,
+        newer: Callable[[], Logs | None] = lambda: None,
     ) -> None:
+        """`newer` reads the logs again, and returns None if they have not changed."""
+        self.newer, self.known = newer, {run for one in logs.conversations for run in one.run_ids}
         self.config, self.parent, self.catalog, self.reporter = (
             config,
             parent,
@@ -85,7 +90,7 @@ class TranscriptTraining:
         candidate = candidate.model_copy(
             update={"transcript": job.transcript, "calibration": words}
         )
-        new, old = gate_run.trials(candidate, self.held_out)
+        new, old = gate_run.trials(candidate, self._with_arrivals(job))
         turns = [trial.replayed for trial in new if trial.replayed]
         thresholds = calibrate_thresholds(turns, self.config.wrong_writes)
         min_confidence = MinConfidence(thresholds.reads, thresholds.for_writes())
@@ -95,6 +100,25 @@ class TranscriptTraining:
         gate = gate_verdict(*gate_run.paired(new, old), self.config.min_success)
         gate["figures"] = self.figures.as_dict()
         return candidate.model_copy(update={"gate": gate, "thresholds": thresholds})
+
+    def _with_arrivals(self, job: Job) -> HeldOut:
+        """Add the conversations that began during the training to the held-out ones.
+
+        No adapter has seen them, and the threshold for writes needs hundreds of turns.
+        """
+        assert job.transcript is not None
+        if (logs := self.newer()) is None:
+            return self.held_out
+        learned = job.transcript.tools
+        if any(learned[t.name].is_outdated(t) for t in logs.catalog if t.name in learned):
+            return self.held_out
+        arrived = [c for c in logs.conversations if c.taught and self.known.isdisjoint(c.run_ids)]
+        if not arrived:
+            return self.held_out
+        self.reporter.say(f"{len(arrived):,} conversations that began meanwhile are held out too.")
+        both = [*self.held_out.conversations, *arrived]
+        random.Random(0).shuffle(both)  # The gate's time may end before all are replayed.
+        return HeldOut(None, known=logs.catalog, conversations=both[: self.config.gate_tasks])
 
     def outcome(self, manifest: Manifest) -> list[str]:
         """Return the sentences to print after the gate's verdict."""
