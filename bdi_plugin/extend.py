@@ -91,7 +91,7 @@ if TYPE_CHECKING:
         walk,
     )
     from bdi_plugin.plugins.context import Context
-    from bdi_plugin.plugins.manager import OFFLINE, choose_offer, make_manager
+    from bdi_plugin.plugins.manager import OFFLINE, SCORING, choose_offer, make_manager
     from bdi_plugin.plugins.node import Node
     from bdi_plugin.plugins.problems import Edit, Fix, Report
     from bdi_plugin.policy import matches
@@ -141,8 +141,9 @@ if TYPE_CHECKING:
     )
     from bdi_plugin.store.redaction import FieldNames, rewrite_run, run_payload, run_values
     from bdi_plugin.store.verdicts import give_verdict, retract_verdict
-    from bdi_plugin.transcripts.builder import Transcript
+    from bdi_plugin.transcripts.builder import Transcript, in_written_order
     from bdi_plugin.transcripts.conversations import (
+        OWN_WORK,
         Conversation,
         link_conversations,
         split_conversations,
@@ -216,7 +217,7 @@ _NAMES = {
         "references resolve substitute walk"
     ),
     "plugins.context": "Context",
-    "plugins.manager": "OFFLINE choose_offer make_manager",
+    "plugins.manager": "OFFLINE SCORING choose_offer make_manager",
     "plugins.node": "Node",
     "plugins.problems": "Edit Fix Report",
     "policy": "matches",
@@ -245,9 +246,9 @@ _NAMES = {
         "thread_around time_span"
     ),
     "store.redaction": "FieldNames rewrite_run run_payload run_values",
-    "transcripts.builder": "Transcript",
+    "transcripts.builder": "Transcript in_written_order",
     "transcripts.conversations": (
-        "Conversation link_conversations split_conversations why_unreadable why_unusable"
+        "OWN_WORK Conversation link_conversations split_conversations why_unreadable why_unusable"
     ),
     "transcripts.format": "DONE UNKNOWN Parameter TranscriptFormat",
     "transcripts.learn_format": "LoggedCalls learn_format",

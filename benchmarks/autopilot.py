@@ -104,7 +104,8 @@ def measure(given: argparse.Namespace, home: str) -> None:
                     name,
                     last_big_calls=figures(played[-2 * WINDOW :]).big_calls,
                     wrong_writes=figures(played).wrong_writes,
-                    failed=sum(t.run.status == "failed" for turns in played for t in turns),
+                    turns=sum(map(len, played)),
+                    with_a_failed_call=sum(t.run.status == "failed" for ts in played for t in ts),
                 )
         finally:
             autopilot.kill()

@@ -43,13 +43,15 @@ def chat() -> list[dict[str, str]]:
 
 
 def ours() -> tuple[list[float], float]:
-    policy, ends, lengths = LoraPolicy(BASE, None, None, 16, "cpu"), [], []
+    policy, ends, lengths = LoraPolicy(BASE, None, None, 16, "cpu", half_precision=True), [], []
     sampler = Sampler(LocalDecoder(policy), policy.tokens, PromptFormat(), TOKENS, Limits())
     optimizer, rng = Muon(policy.trainable.values(), 1e-6, 0.5), random.Random(0)
     for _ in range(STEPS):
         asked = [Request(chat(), TOKENS, 1.0, seed=rng.getrandbits(32)) for _ in range(GROUP)]
         samples = [[sampled.sample] for sampled in sampler.sample_outside_episodes(asked)]
-        backward(policy, credited(samples, [rng.random() for _ in samples], 1), Objective())
+        backward(
+            policy, credited(samples, [rng.random() for _ in samples], 1), Objective(in_lanes=True)
+        )
         torch.nn.utils.clip_grad_norm_(policy.trainable.values(), 1)
         optimizer.step()
         optimizer.zero_grad()

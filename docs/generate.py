@@ -59,8 +59,9 @@ def _hooks() -> Iterator[str]:
 
 def _settings() -> Iterator[str]:
     from bdi_training.methods.auto import SETTINGS
+    from bdi_training.methods.distillation import SdpoSettings
     from bdi_training.methods.rewards import RewardWeights
-    from bdi_training.methods.sdpo import SdpoSettings
+    from bdi_training.methods.transcript_sdpo import TranscriptSdpoSettings
     from bdi_training.methods.transcript_sft import TranscriptSftSettings
     from bdi_training.optim.method import MethodSettings
     from bdi_training.optim.online import OnlineSettings
@@ -75,11 +76,13 @@ def _settings() -> Iterator[str]:
     yield "# Training settings"
     yield (
         f"{_NOTE} Give one as `--set group=4`, or to `auto` as `--set srl.group=4`. "
-        "Each table adds to those above that apply, or overrides them."
+        "Each table adds to those above that apply, or overrides them. On transcripts, "
+        "`srl` has only the settings of every method that samples."
     )
     kinds = {"Every method": MethodSettings, "Every method that samples": OnlineSettings}
     kinds["sft, on transcripts"] = TranscriptSftSettings
-    for title, kind in {**kinds, **SETTINGS, "sdpo": SdpoSettings}.items():
+    kinds |= {**SETTINGS, "sdpo": SdpoSettings, "sdpo, on transcripts": TranscriptSdpoSettings}
+    for title, kind in kinds.items():
         inherited = [] if kind is MethodSettings else rows(kind.__base__)
         own = (row for row in rows(kind) if row not in inherited)
         yield from (f"## {title}", _table(("Setting", "Default", "Meaning"), own))

@@ -179,6 +179,14 @@ def undecided(tiny, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def wavering(tiny, tmp_path_factory):
+    """Like `undecided`, but it writes a transcript's lines."""
+    from tests.training.rooms import line_tokens, make_undecided
+
+    return make_undecided(tiny, tmp_path_factory.mktemp("wavering"), line_tokens, ("heat", "cool"))
+
+
+@pytest.fixture(scope="session")
 def contrary(undecided, tmp_path_factory):
     """The home of an adapter that makes the `undecided` model write the plan it liked less."""
     from tests.training.rooms import make_contrary

@@ -35,7 +35,7 @@ CanaryShare = Annotated[
     typer.Option(metavar="SHARE", help="Only on this share of threads, until feedback settles it."),
 ]
 
-adapters = typer.Typer(help="List, promote and roll back adapters.", no_args_is_help=True)
+adapters = typer.Typer(help="List, add, promote and roll back adapters.", no_args_is_help=True)
 
 
 @adapters.command("list")

@@ -24,7 +24,6 @@ from bdi_adapters.stages import MinConfidence, StagePlanner
 from bdi_adapters.voting import PlanVote
 from bdi_plugin import Catalog, Run
 from bdi_plugin.extend import (
-    NEXT_KEY,
     BDIError,
     Location,
     PlanningRequest,
@@ -184,8 +183,7 @@ class LocalPlanner(BaseChatModel):
             lines[0].prompt_tokens if lines else 0,
             cut_off=False,
         )
-        about = {NEXT_KEY: stage.next, "handover": stage.handover}
-        return self._message(whole, lines, manifest, step_confidences=stage.confidences, **about)
+        return self._message(whole, lines, manifest, **stage.metadata)
 
     def _whole_plans(
         self,

@@ -12,7 +12,7 @@ from bdi_adapters.manifest import Canary, Manifest, Recalibration, RolloutState,
 from bdi_adapters.storage import Storage, create_file
 from bdi_plugin.extend import BDIError, Location, agent_name, home_path, registry_location
 
-_FILES = ("adapter_config.json", "adapter_model.safetensors")
+FILES = ("adapter_config.json", "adapter_model.safetensors")
 _AGENTS = "agents"
 _VERSION = re.compile(r"v[0-9]{4,}")
 NUMBERED = re.compile(r"[0-9]{8}\.json")
@@ -64,7 +64,7 @@ class Registry:
         """Return the adapter's local folder, downloading it if needed and verifying checksums."""
         cache = self.home / "cache" / fingerprint(manifest)
         folder = (self.storage.folder or cache) / manifest.version
-        for name in _FILES:
+        for name in FILES:
             here = (folder / name).exists()
             try:
                 content = (
@@ -86,14 +86,14 @@ class Registry:
 
     def publish(self, folder: Path, manifest: Manifest) -> Manifest:
         """Copy an adapter in as the next version. Creating its first file reserves the number."""
-        config, weights = contents = [(folder / name).read_bytes() for name in _FILES]
+        config, weights = contents = [(folder / name).read_bytes() for name in FILES]
         while True:
             version = f"v{max((int(name[1:]) for name in self._claimed()), default=0) + 1:04}"
             with suppress(FileExistsError):
-                self.storage.create(f"{version}/{_FILES[0]}", config)
+                self.storage.create(f"{version}/{FILES[0]}", config)
                 break
-        self.storage.create(f"{version}/{_FILES[1]}", weights)
-        checksums = dict(zip(_FILES, map(_checksum, contents), strict=True))
+        self.storage.create(f"{version}/{FILES[1]}", weights)
+        checksums = dict(zip(FILES, map(_checksum, contents), strict=True))
         # A release that knows only an older format would serve these with the wrong prompt.
         needs = 2 if manifest.style.reasoning or manifest.style.subgoals else manifest.format
         needs = 3 if manifest.transcript else needs

@@ -16,6 +16,7 @@ from bdi_adapters.manifest import Manifest
 from bdi_plugin import Plan
 from bdi_plugin.extend import (
     DONE,
+    NEXT_KEY,
     SEEN,
     Call,
     Parameter,
@@ -58,6 +59,12 @@ class Stage:
     @property
     def plan(self) -> Plan:
         return Plan(tuple(self.steps))
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What the planning loop reads from the `response_metadata` of a stage's reply."""
+        confidences = self.confidences
+        return {NEXT_KEY: self.next, "handover": self.handover, "step_confidences": confidences}
 
 
 class StagePlanner:

@@ -62,15 +62,20 @@ class PlanVote:
         idle = [plan for plan in self.plans if plan and {s.tool for s in plan.steps} <= {ASK}]
         if 2 * len(idle) < len(texts):
             self.plans = [None if plan in idle else plan for plan in self.plans]
-        voters = [plan for plan in self.plans if plan is not None]
-        firsts = {self.plans.index(plan): plan for plan in voters}
-        support = {at: round(sum(likeness(p, v) for v in voters), 9) for at, p in firsts.items()}
-        best = [at for at, votes in support.items() if votes == max(support.values())]
-        self.winner = best[0] if len(best) == 1 else None
-        self.agreement = [
-            0.0 if plan is None or self.winner is None else likeness(plan, firsts[self.winner])
-            for plan in self.plans
-        ]
+        self.winner, self.agreement = tally(self.plans, likeness)
+
+
+def tally(
+    plans: Sequence[Plan | None], likeness: Callable[[Plan, Plan], float]
+) -> tuple[int | None, list[float]]:
+    """Return the index of the plan most like the others, and each plan's likeness to it."""
+    voters = [plan for plan in plans if plan is not None]
+    firsts = {plans.index(plan): plan for plan in voters}
+    support = {at: round(sum(likeness(p, v) for v in voters), 9) for at, p in firsts.items()}
+    best = [at for at, votes in support.items() if votes == max(support.values())]
+    if len(best) != 1:
+        return None, [0.0] * len(plans)
+    return best[0], [0.0 if plan is None else likeness(plan, firsts[best[0]]) for plan in plans]
 
 
 def _ballot(text: str, run: Run, catalog: Catalog, ends: Collection[str] | None) -> Plan | None:

@@ -31,6 +31,7 @@ CHECKING = (
 )
 REDACTING = ("bdi_hooks.redactors.personal", "bdi_hooks.redactors.secrets")
 RUNNING = (*CHECKING, *REDACTING, "bdi_plugin.runtime.nodes.built_in")
+SCORING = ("bdi_hooks.scores",)
 OFFLINE = ("bdi_adapters.plugin", "bdi_training.plugin", "bdi_dashboard.plugin")
 
 

@@ -79,6 +79,15 @@ def bdi_score(run: Run) -> float | Feedback | None:
     """
 
 
+@hookspec(firstresult=True)
+def bdi_graph_score(plan: Plan, parts: int) -> float | None:
+    """Return a score from 0 to 1 for a plan's graph, or None. Fires in Flow-GRPO, for a success.
+
+    `parts` is the number of independent things that were asked for. The first score counts, and
+    the plugin loaded last is asked first. An exception ends the training.
+    """
+
+
 @hookspec
 def bdi_redact(run: Run, key: bytes) -> Run | None:
     """Return a copy of a run that is safe to store, or None to leave it. Fires before each write.

@@ -64,7 +64,7 @@ class Transcript:
     def _add(self, exchange: Exchange, is_open: bool) -> None:
         self.scope.messages.append(exchange.request)
         self._append("user", f"User: {exchange.request}")
-        calls = [call for call in exchange.calls if self._is_shown(call)]
+        calls = [call for call in exchange.calls if self.is_shown(call)]
         # Failed calls are not shown, so the calls after one would make no sense and are not taught.
         failure = _first_lasting_failure(exchange)
         for call in calls if is_open else in_written_order(calls, exchange.request, self.format):
@@ -85,7 +85,7 @@ class Transcript:
         if tool and tool.views and not result.awaited and (view := show(tool.views, result.fields)):
             self._append("view", f"< {view}")
 
-    def _is_shown(self, call: Call) -> bool:
+    def is_shown(self, call: Call) -> bool:
         """Whether a call gets a line. Failed calls, built-in steps and host-only reads do not.
 
         A read that is left to the host changes nothing, so the adapter need not know of it.

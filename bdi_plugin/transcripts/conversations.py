@@ -18,6 +18,8 @@ from bdi_plugin.store.entries import LibraryStatus, library_status
 from bdi_plugin.transcripts.redone import without_redone_reads
 from bdi_plugin.transcripts.results import went_through
 
+OWN_WORK = "were the adapter's own work, and are unscored"
+
 _HELD_OUT_SHARE, _MOST_HELD_OUT, _MOST_SAME_OPENINGS = 0.2, 400, 3
 _WORD = re.compile(r"[^\W_]+")
 
@@ -32,6 +34,10 @@ class Conversation:
     """The run id of each turn that is trained on, by the turn's index."""
     corrections: tuple["Conversation", ...] = ()
     """For each corrected turn, the conversation up to that turn with the correction applied."""
+    unjudged: dict[int, str] = field(default_factory=dict)
+    """The run id of each turn whose right calls are unknown, by the turn's index."""
+    handed_over: bool = False
+    """Whether a taught turn is one that an adapter could not finish, or that was corrected."""
 
     @property
     def run_ids(self) -> set[str]:
@@ -61,7 +67,7 @@ def why_unusable(run: Run, *, unscored: bool = False) -> str | None:
         worked = [went_through(call) for call in run.steps if call.tool not in CONTROL]
         hopeless = worked and not any(worked) and run.correction is None
         if status == LibraryStatus.UNSCORED and _is_adapters_work(run):
-            return "were the adapter's own work, and are unscored"
+            return OWN_WORK
         return "made only calls that failed" if hopeless else None
     if status == LibraryStatus.UNSCORED:
         return "are unscored (score them with `bdi feedback`, or pass --unscored)"
@@ -127,19 +133,25 @@ def conversation_of(
     `left_out` has the ids of runs that are only context, even if they are usable.
     """
     thread = Thread(tuple(_unlogged(runs[0])), runs[0].instructions)
-    taught, corrections = {}, []
+    taught, unjudged, corrections, handed_over = {}, {}, [], False
     for run in runs:
         turn = len(thread.exchanges)
         usable = run.id not in left_out and why_unusable(run, unscored=unscored) is None
         if usable and run.correction is not None:
             if (right := _as_corrected(run, run.correction, thread)) is not None:
-                corrections.append(Conversation(thread.then(right), run.namespace, {turn: run.id}))
+                fixed = Conversation(thread.then(right), run.namespace, {turn: run.id})
+                corrections.append(replace(fixed, handed_over=True))
         elif usable:
             taught[turn] = run.id
+            handed_over |= any(one.adapter and one.handover for one in run.turns)
+        else:
+            unjudged[turn] = run.id
         exchange = without_redone_reads(run, runs)
         # A turn that has neither calls nor a reply would read as one that never ended.
         thread = thread.then(replace(exchange, reply=exchange.reply or " " * run.finished))
-    return Conversation(thread, runs[0].namespace, taught, tuple(corrections))
+    return Conversation(
+        thread, runs[0].namespace, taught, tuple(corrections), unjudged, handed_over
+    )
 
 
 def _unlogged(first: Run) -> Iterator[Exchange]:

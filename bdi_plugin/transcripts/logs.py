@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bdi_plugin.catalog.catalog import Catalog
@@ -34,6 +34,8 @@ class Logs:
     unusable: Counter[str]
     complete: bool
     """False if the store has older runs than were read."""
+    untaught: Sequence[Conversation] = ()
+    """The conversations that have no turn to train on."""
 
     def describe(self) -> str:
         usable = sum(len(one.run_ids) for one in self.conversations)
@@ -93,7 +95,7 @@ def read_logs(
     reasons |= dict.fromkeys(stale, "call a tool under another schema than the one to be learned")
     unusable = Counter(filter(None, reasons.values()))
     chains = link_conversations(run for run in runs if why_unreadable(run) is None)
-    joined = (conversation_of(chain, unscored=unscored, left_out=stale) for chain in chains)
+    joined = [conversation_of(chain, unscored=unscored, left_out=stale) for chain in chains]
     conversations = [one for one in joined if one.run_ids]
     taught = {run for one in conversations for run in one.run_ids}
     if lost := len(runs) - unusable.total() - len(taught):
@@ -106,4 +108,5 @@ def read_logs(
         )
     right = [run for run in usable if run.id in taught]
     catalogs = {tuple(tool["name"] for tool in run.tools) for run in right}
-    return Logs(conversations, schemas.catalog, len(catalogs), unusable, complete)
+    untaught = [one for one in joined if not one.run_ids and (mixed or one.namespace in namespaces)]
+    return Logs(conversations, schemas.catalog, len(catalogs), unusable, complete, untaught)

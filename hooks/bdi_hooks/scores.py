@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import networkx as nx
 
-from bdi_plugin import Plan
+from bdi_plugin import Plan, hookimpl
 
 __all__ = ["GraphScores", "graph_scores"]
 
@@ -55,3 +55,8 @@ def graph_scores(
         1 - graph.depth / size if size and graph.acyclic else 0.0,
     )
     return GraphScores(*scores, sum(w * score for w, score in zip(weights, scores, strict=True)))
+
+
+@hookimpl
+def bdi_graph_score(plan: Plan, parts: int) -> float:
+    return graph_scores(plan, parts=parts).overall

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from bdi_adapters.manifest import Thresholds, WriteThreshold
 from bdi_adapters.registry import Registry
 from bdi_adapters.stages import MinConfidence
 from bdi_plugin import Catalog, Run, Store
@@ -14,8 +15,15 @@ from bdi_plugin.transcripts.builder import Transcript
 from bdi_training.evaluation.figures import figures_of
 from bdi_training.evaluation.gate import gate_verdict
 from bdi_training.evaluation.replay import PlannedCall, ReplayAgent, ReplayedTurn
-from bdi_training.evaluation.thresholds import behind_cascade, calibrate_thresholds, explain
+from bdi_training.evaluation.thresholds import (
+    behind_cascade,
+    calibrate_thresholds,
+    explain,
+    upper_bound,
+    with_parent,
+)
 from bdi_training.evaluation.trials import trial_of
+from bdi_training.methods import sft
 from tests.conversations.florist import (
     Florist,
     conversations,
@@ -163,3 +171,39 @@ def test_the_write_threshold_is_the_lowest_that_keeps_to_the_rate():
 def test_too_few_writes_cannot_show_a_rate():
     thresholds = calibrate_thresholds(writing_turns(40, 0.99, True), 0.02)
     assert thresholds.for_writes() > 1 and "reads only" in explain(thresholds)
+
+
+def test_conversations_that_begin_during_a_training_are_held_out(bdi, imported, tiny, monkeypatch):
+    write_logs("later.jsonl", range(100, 103))
+    bdi("import", "later.jsonl", "--tools", "tools.json", "--score", 1, "--home", "later")
+    before, train = {run.id for run in Store().runs()}, sft.train
+
+    def while_traffic_goes_on(job):
+        Store()._write(list(Store("later").runs()))
+        return train(job)
+
+    monkeypatch.setattr(sft, "train", while_traffic_goes_on)
+    ran = bdi("train", "auto", "--base", tiny, "--set=sft.steps=1", "--json")
+    held = int(re.search(r"(\d+) conversations are held out", ran.err)[1])
+    assert ran.json["gate"]["candidate"]["tasks"] == 2 * (held + 3)
+    assert before.issuperset(ran.json["runs"])
+
+
+@pytest.mark.parametrize(
+    ("own", "parent", "writes"),
+    [
+        ((227, 2), (239, 1), True),
+        ((227, 2), (100, 0), False),
+        ((100, 3), (5000, 0), False),
+        ((20, 0), (5000, 0), False),
+    ],
+)
+def test_a_safe_parent_s_trials_make_up_for_too_few_but_not_for_bad_ones(own, parent, writes):
+    def measured(turns, wrong):
+        bound = upper_bound(wrong, turns)
+        return Thresholds(
+            writes=[WriteThreshold(confidence=0.9, turns=turns, wrong=wrong, bound=bound)]
+        )
+
+    assert measured(*own).for_writes() > 1
+    assert (with_parent(measured(*own), measured(*parent)).for_writes() == 0.9) == writes

@@ -14,11 +14,13 @@ from bdi_adapters.registry import Registry
 from bdi_adapters.tokens import tokens_of
 from bdi_plugin import Catalog, Run, Store
 from bdi_plugin.records.run import Call, Feedback
+from bdi_plugin.transcripts.format import ToolFormat, TranscriptFormat
 from bdi_training import Task
 
 RIGHT, WRONG = "s1 = heat()", "s1 = cool()"
 ROOMS = "hall attic cellar study kitchen porch garage lobby".split()
 REQUESTS = [f"The {room} is {how}" for room in ROOMS for how in ("cold", "icy", "chilly", "frosty")]
+FORMAT = TranscriptFormat(tools={name: ToolFormat(alias=name) for name in ("heat", "cool")})
 
 
 class Rooms:
@@ -57,14 +59,20 @@ def logprob(model, prompt, completion):
     return logprobs[range(len(completion)), completion].sum()
 
 
-def make_undecided(tiny, folder):
-    """It writes the right plan about two times in three."""
+def line_tokens(base, request, line):
+    """A turn's transcript, in which the line is followed by `done`."""
+    both = tokens_of(base).line(line) + tokens_of(base).line("done")
+    return tokens_of(base).prompt([], f"User: {request}\n"), both
+
+
+def make_undecided(tiny, folder, tokens=tokens, choices=(RIGHT, WRONG)):
+    """It writes the first choice about two times in three."""
     model, rng, steps = AutoModelForCausalLM.from_pretrained(tiny), random.Random(0), 120
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     for step in range(steps):
         optimizer.param_groups[0]["lr"] = 0.03 * (1 - step / steps)
         request = rng.choice(REQUESTS)
-        right, wrong = (logprob(model, *tokens(tiny, request, plan)) for plan in (RIGHT, WRONG))
+        right, wrong = (logprob(model, *tokens(tiny, request, plan)) for plan in choices)
         (-2 * right - wrong).backward()
         optimizer.step()
         optimizer.zero_grad()
@@ -99,7 +107,7 @@ def chance_of_right(base, adapter=None):
         return sum(logprob(model, *tokens(base, r, RIGHT)).exp().item() for r in REQUESTS[28:]) / 4
 
 
-def furnish(base, home, *, scored=True):
+def furnish(base, home, *, scored=True, transcripts=False):
     """Logs of right runs, and a live adapter that changes nothing."""
     shared = {
         "plan": RIGHT,
@@ -113,4 +121,5 @@ def furnish(base, home, *, scored=True):
     lora, registry = LoraConfig(r=4, target_modules="all-linear"), Registry(home=home)
     with tempfile.TemporaryDirectory() as folder:
         get_peft_model(AutoModelForCausalLM.from_pretrained(base), lora).save_pretrained(folder)
-        registry.promote(registry.publish(Path(folder), Manifest(base=base)).version, force=True)
+        manifest = Manifest(base=base, transcript=FORMAT if transcripts else None)
+        registry.promote(registry.publish(Path(folder), manifest).version, force=True)

@@ -1,5 +1,6 @@
 """The autopilot's decisions. Only the last test has a real trainer and a real model."""
 
+import json
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -304,3 +305,29 @@ def test_the_command_with_a_tiny_model(bdi, tiny):
     assert [one["action"] for one in ran.json] == ["train", "promote" if passed else "refuse"]
     assert Registry(agent="a").live() == ("v0001" if passed else None)
     assert bdi(*options, "--base", tiny, "--json").json == [] == Registry().manifests()
+
+
+def test_a_read_that_the_host_made_again_is_not_imitated():
+    def taught(found, ordered):
+        def read(query, result, step=None):
+            return Call(
+                tool="search_flowers", args={"query": query}, result=result, status="ok", step=step
+            )
+
+        write = Call(tool="pay", args={"order_id": ordered}, status="ok")
+        steps = [read("roses", {"id": found}, "s1"), read("rose", {"id": "B-1"}), write]
+        run = turn("adapter", "v0001", "unsure").but(steps=steps)
+        [one] = read_logs([run], unscored=True).conversations
+        return [call.args.get("query") for call in one.thread.calls], one.handed_over
+
+    assert taught("B-1", "B-1") == taught("B-2", "B-1") == (["rose", None], True)
+    assert taught("B-2", "B-2") == (["roses", "rose", None], True)
+
+
+def test_a_changed_tool_ends_a_canary_so_that_training_can_go_on(live):
+    log(200)
+    assert live.round() == ["train", "canary"]
+    renamed = json.loads(json.dumps(TOOLS).replace("order_id", "order"))
+    calls = [Call(tool="pay", args={"order": "O-1"}, status="ok")]
+    Store()._write([turn().but(tools=renamed, steps=calls) for _ in range(50)])
+    assert live.round() == ["promote", "train", "canary"]

@@ -18,7 +18,8 @@ from bdi_plugin import Run, Store
 from bdi_plugin.records.run import Call, Feedback, Finding, Turn
 from bdi_plugin.store.curves import Curves
 from bdi_training import Task
-from bdi_training.methods.sdpo import Sdpo, SdpoSettings, hint_for, until_it_strays
+from bdi_training.methods.distillation import SdpoSettings, until_it_strays
+from bdi_training.methods.sdpo import Sdpo, hint_for
 from bdi_training.optim import progress
 from bdi_training.optim.samples import Rollout, Sample, SampledTurn
 from tests.adapters.vllm_stand_in import Replica
@@ -219,7 +220,7 @@ def test_rollouts_on_vllm_use_each_step_s_own_adapter(train, undecided, home):
     furnish(undecided, home)
     server = Replica(undecided)
     try:
-        train("flow-grpo", f"--vllm={server.url}", "--set=watched=0", steps=2)
+        train("flow-grpo", f"--vllm={server.url}", "--set=watched=0", steps=4)
     finally:
         server.stop()
     assert len(server.served) == 2 * 2 * 8 and len(set(server.served)) == 2

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from bdi_adapters.prompt_format import PromptFormat
-from bdi_plugin import Run
+from bdi_plugin import Catalog, Run
 from bdi_plugin.extend import Conversation, TranscriptFormat
 from bdi_training.data.examples import PlanExample
 from bdi_training.environments.types import Environment
@@ -65,11 +65,21 @@ class Job:
     transcript: TranscriptFormat | None = None
     """The transcript format, if the adapter reads one. `conversations` is then the only data."""
     conversations: Sequence[Conversation] = ()
+    unjudged: Sequence[Conversation] = ()
+    """With a `transcript`, the conversations that have a turn whose right calls are unknown."""
+    catalog: Catalog = field(default_factory=Catalog)
+    """With a `transcript`, the tools of the conversations."""
 
     @property
     def lessons(self) -> list[PlanExample]:
         """The supervised data: `examples`, plus `references` if there are under 20 examples."""
         return [*self.examples, *(self.references if len(self.examples) < _ENOUGH_EXAMPLES else ())]
+
+
+def right_runs(job: Job) -> list[str]:
+    """Return the ids of the logged runs whose calls a job shows."""
+    runs = {run for one in job.conversations for run in one.taught.values()}
+    return sorted(runs | {example.run_id for example in job.examples})
 
 
 class Trained(NamedTuple):
@@ -84,6 +94,8 @@ class Trained(NamedTuple):
     """The adapter's prompt format, if it differs from `Job.style`."""
     practised: Sequence[tuple[str, str]] = ()
     """The (request, plan text) pairs that the adapter learned beyond `Job.examples`."""
+    transcript: TranscriptFormat | None = None
+    """The adapter's transcript format, if it differs from `Job.transcript`."""
 
 
 Trainer = Callable[[Job], Trained]
@@ -100,12 +112,14 @@ class Requirements:
             has no parent adapter to continue from.
         reference_plans: When it may be given the environment's reference plans.
         chooses_prompt: Whether it can teach a parent adapter another prompt format.
+        prefers_plans: Whether it gets transcripts only if the user or the parent adapter asks.
     """
 
     reads_transcripts: bool = False
     scored_runs: Literal["always", "to start", "never"] = "always"
     reference_plans: Literal["always", "to start"] = "always"
     chooses_prompt: bool = False
+    prefers_plans: bool = False
 
     def __call__(self, trainer: _T) -> _T:
         vars(trainer)["requirements"] = self

@@ -25,7 +25,8 @@ def bdi_environments() -> dict[str, str]:
 
 @hookimpl
 def bdi_commands(app: Any) -> None:
-    from bdi_training.cli import autopilot, calibrate, commands, doctor
+    # Importing `adding` puts its command in the group `bdi adapters`.
+    from bdi_training.cli import adding, autopilot, calibrate, commands, doctor  # noqa: F401
 
     app.command()(commands.demo)
     app.command()(commands.train)

@@ -4,9 +4,10 @@ With a few tokens in a pass, calling an operation costs about as much as its ari
 projections that read the same input are one product, and the norms' weights are folded into them.
 """
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.functional import rms_norm, silu
@@ -16,6 +17,17 @@ from bdi_adapters.decoding.attention import Pass, attend
 from bdi_adapters.decoding.packed import Int8Linear, PackedLinear, can_pack
 
 _FAMILIES = ("llama", "mistral", "qwen2")
+
+Product = Callable[[torch.Tensor], torch.Tensor]
+
+
+class Layer(NamedTuple):
+    """A layer's four matrix products."""
+
+    attention: Product
+    output: Product
+    gate_and_up: Product
+    down: Product
 
 
 def can_fuse(model: Any) -> bool:
@@ -43,8 +55,8 @@ class FusedLlama:
         logits = logits - logits.mean(0) if int8 else logits
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             head = pool.submit(_reading, logits, body.norm.weight, self._turn)
-            self._layers = list(pool.map(partial(_Layer, turn=self._turn), body.layers))
-            self._head = head.result()
+            self.layers = list(pool.map(partial(_layer, turn=self._turn), body.layers))
+            self.head: Product = head.result()
 
     def __call__(self, ragged: Pass, keep: list[int]) -> Any:
         hidden, heads, dim = self._embeddings[ragged.tokens[0]], self._heads, self._dim
@@ -52,34 +64,35 @@ class FusedLlama:
         cos, sin = (half[0, :, None, : dim // 2] for half in self._rotary(hidden, ragged.positions))
         rotation = torch.complex(cos, sin)
         hidden = hidden if self._turn is None else hidden @ self._turn
-        for index, layer in enumerate(self._layers):
+        for index, layer in enumerate(self.layers):
             tokens = len(hidden)
             all_heads = layer.attention(rms_norm(hidden, size, eps=self._epsilon))
             all_heads.view(torch.complex64).view(tokens, -1, dim // 2)[:, :turned].mul_(rotation)
             all_heads = all_heads.view(tokens, -1, dim)
             both = all_heads[:, heads:].view(tokens, 2, -1, dim)
             attended = attend(ragged, index, all_heads[:, :heads], both, self._windows[index])
-            if layer is self._layers[-1]:  # Only the cache needs the other positions.
+            if layer is self.layers[-1]:  # Only the cache needs the other positions.
                 if not keep:
                     return None
                 hidden, attended = hidden[keep], attended[keep]
             hidden += layer.output(attended)
             gate, up = layer.gate_and_up(rms_norm(hidden, size, eps=self._epsilon)).chunk(2, 1)
             hidden += layer.down(silu(gate).mul_(up))
-        return self._head(rms_norm(hidden, size, eps=self._epsilon))
+        return self.head(rms_norm(hidden, size, eps=self._epsilon))
 
 
-class _Layer:
-    def __init__(self, layer: Any, turn: torch.Tensor | None) -> None:
-        attention, mlp = layer.self_attn, layer.mlp
-        query, key, value = map(_with_bias, (attention.q_proj, attention.k_proj, attention.v_proj))
-        query, key = (paired(rows, attention.head_dim) for rows in (query, key))
-        rows = torch.cat([query * attention.scaling, key, value])
-        self.attention = _reading(rows, layer.input_layernorm.weight, turn)
-        self.output = _writing(_with_bias(attention.o_proj), turn)
-        rows = torch.cat([_with_bias(mlp.gate_proj), _with_bias(mlp.up_proj)])
-        self.gate_and_up = _reading(rows, layer.post_attention_layernorm.weight, turn)
-        self.down = _writing(_with_bias(mlp.down_proj), turn)
+def _layer(layer: Any, turn: torch.Tensor | None) -> Layer:
+    attention, mlp = layer.self_attn, layer.mlp
+    query, key, value = map(_with_bias, (attention.q_proj, attention.k_proj, attention.v_proj))
+    query, key = (paired(rows, attention.head_dim) for rows in (query, key))
+    all_heads = torch.cat([query * attention.scaling, key, value])
+    gate_and_up = torch.cat([_with_bias(mlp.gate_proj), _with_bias(mlp.up_proj)])
+    return Layer(
+        _reading(all_heads, layer.input_layernorm.weight, turn),
+        _writing(_with_bias(attention.o_proj), turn),
+        _reading(gate_and_up, layer.post_attention_layernorm.weight, turn),
+        _writing(_with_bias(mlp.down_proj), turn),
+    )
 
 
 def paired(rows: torch.Tensor, head_dim: int) -> torch.Tensor:

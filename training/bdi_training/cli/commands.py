@@ -4,7 +4,7 @@ import json
 import time
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -24,6 +24,20 @@ from bdi_plugin.extend import (
     print_table,
 )
 
+if TYPE_CHECKING:
+    from bdi_adapters.registry import Registry
+    from bdi_plugin import Store
+    from bdi_training.job import Trainer
+    from bdi_training.pipeline.config import TrainConfig
+
+Promote = Annotated[bool, typer.Option("--promote", help="Go live if the gate passes.")]
+MinSuccess = Annotated[
+    float, typer.Option(min=0, max=1, help="The lowest success rate that the gate accepts.")
+]
+Format = Annotated[
+    Literal["transcript", "plan"] | None,
+    typer.Option(help="What the adapter reads. Default: transcripts, where that is possible."),
+]
 Base = Annotated[str, typer.Option(help="A Hugging Face model's name, or a folder.")]
 Minutes = Annotated[
     float, typer.Option(min=0.001, help="The most time to train for; the gate adds up to 3.")
@@ -87,7 +101,7 @@ def train(
     base: Base,
     minutes: Minutes = 10,
     env: Env = None,
-    promote: Annotated[bool, typer.Option("--promote", help="Go live if the gate passes.")] = False,
+    promote: Promote = False,
     canary: CanaryShare = None,
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Start from the base model, not the live adapter.")
@@ -95,16 +109,11 @@ def train(
     namespace: NamespaceOption = None,
     all_namespaces: AllNamespaces = False,
     unscored: Unscored = False,
-    min_success: Annotated[
-        float, typer.Option(min=0, max=1, help="The lowest success rate that the gate accepts.")
-    ] = 0.0,
+    min_success: MinSuccess = 0.0,
     gate_tasks: GateTasks = None,
     wrong_writes: WrongWrites = 0.02,
     host_only: HostOnly = None,
-    prompt_format: Annotated[
-        Literal["transcript", "plan"] | None,
-        typer.Option(help="What the adapter reads. Default: transcripts, where that is possible."),
-    ] = None,
+    prompt_format: Format = None,
     seed: Annotated[
         int, typer.Option(min=0, max=2**32 - 1, help="Seeds the weights, data order and sampling.")
     ] = 0,
@@ -133,8 +142,7 @@ def train(
     from bdi_adapters.registry import Registry
     from bdi_training.environments.loading import load_environment
     from bdi_training.pipeline.config import TrainConfig
-    from bdi_training.pipeline.run import run_training
-    from bdi_training.reporter import ProgressReporter, configure_process
+    from bdi_training.reporter import configure_process
 
     config = TrainConfig(
         method=method,
@@ -161,11 +169,31 @@ def train(
     configure_process()
     opened = Registry(registry, home, agent)
     runs = open_store(store, home, agent, create=env is not None)
-    if (manifest := run_training(config, runs, opened, ProgressReporter(stderr=as_json))) is None:
+    run_and_report(config, runs, opened, None, as_json)
+
+
+def run_and_report(
+    config: "TrainConfig",
+    store: "Store",
+    registry: "Registry",
+    trainer: "Trainer | None",
+    as_json: bool,
+) -> None:
+    """Run a training, say what the user can do next, and exit with the gate's verdict."""
+    from bdi_training.pipeline.run import run_training
+    from bdi_training.reporter import ProgressReporter
+
+    reporter = ProgressReporter(stderr=as_json)
+    if (manifest := run_training(config, store, registry, reporter, trainer)) is None:
         return
+    if not (passed := bool(manifest.gate and manifest.gate["passed"])):
+        remedy = " More --minutes, or more right runs, may pass." * (trainer is None)
+        reporter.say(f"What is live stays.{remedy}")
+    elif not (config.promote or config.canary):
+        reporter.say(f"To make it live: bdi adapters promote {manifest.version}")
     if as_json:
-        print_json(described(opened, manifest))
-    raise typer.Exit(0 if manifest.gate and manifest.gate["passed"] else 1)
+        print_json(described(registry, manifest))
+    raise typer.Exit(0 if passed else 1)
 
 
 def parse_settings(changes: list[str], flag: str, example: str) -> dict[str, Any]:

@@ -2,7 +2,8 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from langchain_core.tools import BaseTool, StructuredTool
@@ -18,6 +19,18 @@ def open_tools(names: Iterable[str]) -> list[dict[str, Any]]:
     """Return schemas that accept any arguments, for runs that were imported without a catalog."""
     wanted = (name for name in dict.fromkeys(names) if name not in CONTROL)
     return [{"name": name, "parameters": {"type": "object"}} for name in wanted]
+
+
+def logged_tool(schema: Mapping[str, Any], result: Callable[[dict[str, Any]], Any]) -> BaseTool:
+    """Make a tool with a logged schema, which answers with the `result` for its arguments."""
+    read_only = schema.get("bdi", {}).get("read_only", False)
+    return StructuredTool(
+        name=schema["name"],
+        description=schema.get("description", ""),
+        args_schema=schema["parameters"],
+        func=lambda **args: result(args),
+        metadata={"bdi": {"read_only": read_only, "returns": schema.get("returns")}},
+    )
 
 
 class Replay:
@@ -48,7 +61,7 @@ class Rerun:
 
     def __init__(self, task: Task, schemas: Sequence[dict[str, Any]]) -> None:
         self.task, self.recorded = task, [call for call in task.data.steps if call.succeeded]
-        self.tools = [self._tool(schema) for schema in schemas]
+        self.tools = [logged_tool(one, partial(self._result, one["name"])) for one in schemas]
 
     def score(self, run: Run) -> float:
         """Score 1 if the plan matches the reference, or if it made exactly the logged calls."""
@@ -59,21 +72,11 @@ class Rerun:
         ran_as_logged = not run.error and self.recorded and self.task.data.correction is None
         return float(bool(ran_as_logged) and _made(run.steps) == _made(self.recorded))
 
-    def _tool(self, schema: dict[str, Any]) -> BaseTool:
-        def answer(**args: Any) -> Any:
-            for call in self.recorded:
-                if call.same_as(schema["name"], args):
-                    return call.result
-            raise LookupError("the logged run did not make this call")
-
-        read_only = schema.get("bdi", {}).get("read_only", False)
-        return StructuredTool(
-            name=schema["name"],
-            description=schema.get("description", ""),
-            args_schema=schema["parameters"],
-            func=answer,
-            metadata={"bdi": {"read_only": read_only, "returns": schema.get("returns")}},
-        )
+    def _result(self, tool: str, args: dict[str, Any]) -> Any:
+        for call in self.recorded:
+            if call.same_as(tool, args):
+                return call.result
+        raise LookupError("the logged run did not make this call")
 
 
 def _made(calls: Iterable[Call]) -> Counter[str]:

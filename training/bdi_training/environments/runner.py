@@ -14,6 +14,7 @@ from bdi_plugin.extend import (
     EXECUTE,
     BDIError,
     Dependencies,
+    Fix,
     Node,
     Options,
     Session,
@@ -82,7 +83,9 @@ class EpisodeRunner:
 
     def plan(self, task: Task, catalog: Catalog) -> Run:
         """Plan and verify the task, without calling any tool."""
-        session = begin(self._deps, read_request(task_messages(task)), catalog, None, "plan")
+        messages = task_messages(task)
+        session = begin(self._deps, read_request(messages), catalog, None, "plan")
+        session.messages = messages
         plan_only(session)
         return session.run.but(shape=shape_of(session.plan))
 
@@ -96,6 +99,14 @@ class EpisodeRunner:
                 )
                 built = self._built[key] = (builder.compile(), Catalog(tools))
         return built
+
+
+class NoRepairs:
+    """Disables automatic repairs, so that a reward is for the plan that the model wrote."""
+
+    @hookimpl(tryfirst=True)
+    def bdi_repair(self, plan: Plan) -> Fix:
+        return Fix(plan, [])
 
 
 def _stop_at_failure(session: Session) -> None:

@@ -44,6 +44,8 @@ class Selection:
     """The limit on held-out tasks or conversations. Default: 200 tasks, or all conversations."""
     unseen_by: str | None = None
     """The adapter whose training runs are never held out. Default: the live one."""
+    trained_on: frozenset[str] = frozenset()
+    """The ids of further runs that are never held out."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,7 @@ def divide_conversations(
     if not logs.conversations:
         raise _no_examples(chosen)
     training, held = split_conversations(logs.conversations)
+    learned = learned | chosen.trained_on
     held = [one for one in held if one.taught and learned.isdisjoint(one.run_ids)]
     if not held or not training:
         raise BDIError(
@@ -140,6 +143,12 @@ def learned_by(registry: Registry, version: str | None = None) -> set[str]:
     return {run for manifest in lineage for run in manifest.runs}
 
 
+def reserved_requests(environment: Environment | None) -> set[str]:
+    """Return the normalised requests of the dev and test tasks, which must not be trained on."""
+    splits = [environment.tasks(split) for split in ("dev", "test")] if environment else []
+    return {same_request(task.request) for some in splits for task in islice(some, _MOST_RESERVED)}
+
+
 def divide(
     chosen: Selection,
     store: Store,
@@ -153,8 +162,7 @@ def divide(
     `unlabelled` is for methods that can do without a run that is scored as right.
     """
     environment, mixed = chosen.environment, chosen.all_namespaces
-    splits = [environment.tasks(split) for split in ("dev", "test")] if environment else []
-    reserved = {same_request(t.request) for tasks in splits for t in islice(tasks, _MOST_RESERVED)}
+    reserved = reserved_requests(environment)
     runs, _ = newest_runs(store, chosen.namespace)
     whole = collect(runs, reserved=reserved, unscored=chosen.unscored, mixed=mixed)
     reporter.say(whole.describe())
@@ -162,7 +170,7 @@ def divide(
         return whole, HeldOut.of_environment(environment, "dev", chosen.gate_tasks), reserved
     if not whole.examples and not (unlabelled and whole.traffic):
         raise _no_examples(chosen)
-    unseen = whole.held - learned_by(registry, chosen.unseen_by)
+    unseen = whole.held - learned_by(registry, chosen.unseen_by) - chosen.trained_on
     dataset = replace(
         whole,
         examples=[example for example in whole.examples if example.run_id not in whole.held],

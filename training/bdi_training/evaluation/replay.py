@@ -5,9 +5,7 @@ called. The host stands for the logged agent: it makes whichever logged calls ar
 one at a time, and then answers.
 """
 
-import json
 import math
-import re
 import threading
 import time
 import uuid
@@ -15,13 +13,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, NamedTuple
 
 from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
-from langchain_core.tools import BaseTool, StructuredTool
 
 from bdi_plugin import BDIMiddleware, Catalog, Limits, Run, Store, hookimpl
 from bdi_plugin.extend import (
@@ -31,15 +29,14 @@ from bdi_plugin.extend import (
     Exchange,
     Thread,
     messages_of,
-    normalized,
     went_through,
 )
-from bdi_training.environments.replay import open_tools
+from bdi_training.environments.logged_turns import comparable, with_undeclared
+from bdi_training.environments.replay import logged_tool
 
 AT_ONCE = 16
 """Conversations replayed together. The KV cache has a row for each, up to a power of two."""
 
-_PUNCTUATION = re.compile(r"[\W_]+")
 _TURN: ContextVar["_LoggedTurn"] = ContextVar("bdi_logged_turn")
 
 
@@ -72,19 +69,6 @@ class ReplayedTurn(NamedTuple):
     @property
     def planner_seconds(self) -> float:
         return sum(turn.seconds for turn in self.run.turns if turn.kind != "host")
-
-
-def comparable(tool: str, args: Any) -> str:
-    """Return a key for comparing calls that ignores letter case and punctuation in values."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: plain(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [plain(item) for item in value]
-        return _PUNCTUATION.sub("", value.casefold()) if isinstance(value, str) else value
-
-    return json.dumps([tool, plain(normalized(args))])
 
 
 class _LoggedTurn:
@@ -144,13 +128,11 @@ class ReplayAgent:
         conversations: Sequence[Conversation],
         store: Store | None = None,
     ) -> None:
-        called = (call.tool for one in conversations for call in one.thread.calls)
-        undeclared = open_tools(name for name in called if name not in catalog)
-        self.catalog = Catalog([*catalog, *undeclared])
+        self.catalog = with_undeclared(catalog, conversations)
         # A planner is judged by its first attempt.
         options: Any = {"store": store or False, "library": False, "limits": Limits(retries=0)}
         middleware = BDIMiddleware(planner, plugins=[self], **options)
-        tools = [_logged_tool(tool.to_dict()) for tool in self.catalog]
+        tools = [logged_tool(t.to_dict(), partial(_logged_result, t.name)) for t in self.catalog]
         self.agent = create_agent(_LoggedHost(), tools, middleware=[middleware])
 
     @hookimpl
@@ -199,18 +181,5 @@ def _number(step: str | None) -> int:
     return int(step[1:]) if step and step[1:].isdecimal() else 0
 
 
-def _logged_tool(schema: dict[str, Any]) -> BaseTool:
-    def result(**args: Any) -> Any:
-        return _TURN.get().result(schema["name"], args)
-
-    declared = {
-        "read_only": schema["bdi"].get("read_only", False),
-        "returns": schema.get("returns"),
-    }
-    return StructuredTool(
-        name=schema["name"],
-        description=schema["description"],
-        args_schema=schema["parameters"],
-        func=result,
-        metadata={"bdi": declared},
-    )
+def _logged_result(tool: str, args: dict[str, Any]) -> Any:
+    return _TURN.get().result(tool, args)

@@ -62,6 +62,26 @@ def calibrate_thresholds(turns: Sequence[ReplayedTurn], rate: float) -> Threshol
     return Thresholds(reads=reads, writes=writes, wrong_writes=rate)
 
 
+def with_parent(own: Thresholds, parent: Thresholds) -> Thresholds:
+    """Count a parent's trials too, if an adapter's own are too few to let it write at all.
+
+    This is for logs in which the parent did the easy turns itself, so that the turns left to
+    calibrate on are few, and harder than the traffic. It applies only to a threshold at which the
+    parent was safe, and at which the adapter's own rate of wrong writes is within the limit.
+    """
+    if own.for_writes() < math.inf:
+        return own
+    rate, writes = own.wrong_writes, []
+    safe = {one.confidence: one for one in parent.writes if one.bound <= rate}
+    for one in own.writes:
+        before = safe.get(one.confidence)
+        if before and rate * one.turns >= 1 and one.wrong <= rate * one.turns:
+            both = upper_bound(one.wrong + before.wrong, one.turns + before.turns)
+            one = one.model_copy(update={"bound": min(both, one.bound)})
+        writes.append(one)
+    return own.model_copy(update={"writes": writes})
+
+
 def upper_bound(wrong: int, trials: int) -> float:
     """Return the one-sided Clopper-Pearson upper bound on the true error rate."""
     return float(beta.ppf(CONFIDENCE_LEVEL, wrong + 1, trials - wrong)) if wrong < trials else 1.0

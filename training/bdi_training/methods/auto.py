@@ -10,7 +10,7 @@ from bdi_training.optim.method import MethodSettings
 from bdi_training.optim.ranks import Ranks
 
 _LEAST_MINUTES = 2.0
-_SRL_SHARE = 0.4
+_SRL_SHARE, _SFT_SHARE = 0.4, 0.7
 SETTINGS: dict[str, type[MethodSettings]] = {
     "sft": sft.SftSettings,
     "srl": srl.SrlSettings,
@@ -21,18 +21,38 @@ SETTINGS: dict[str, type[MethodSettings]] = {
 
 @Requirements(reads_transcripts=True, scored_runs="to start", chooses_prompt=True)
 def train(job: Job) -> Trained:
-    """Chain the methods that suit the job's data. On transcripts, that is only `sft`.
-
-    The supervised warm start may use all of the time. Each later stage keeps its best weights.
-    """
+    """Chain the methods that suit the job's data. Each later stage keeps its best weights."""
     for name, given in job.settings.items():
         if name not in SETTINGS or not isinstance(given, dict):
             raise BDIError(f"with auto, a setting names its method, as in --set sft.{name}=...")
         if not (job.transcript and name == "sft"):
             SETTINGS[name].of(given)
-    if job.transcript:
-        job.say(f"auto chose sft: {len(job.conversations):,} conversations show the right calls.")
-        return sft.train(replace(job, settings=job.settings.get("sft", {})))
+    return _on_transcripts(job) if job.transcript else _on_plans(job)
+
+
+def _on_transcripts(job: Job) -> Trained:
+    """Imitate the right turns, and then practise in the sandbox if there is one."""
+    learned = set(job.learned)
+    new = [one for one in job.conversations if not learned.issuperset(one.taught.values())]
+    why = f"{len(job.conversations):,} conversations show the right calls"
+    if job.parent:
+        why += f", and {len(new):,} of them are new to the live adapter"
+    if shown := sum(one.handed_over for one in new):
+        why += f". The {shown:,} with a hand-over or a correction come first"
+    chain, settings = Chain(job), job.settings.get("sft", {})
+    if not job.environment:
+        job.say(f"auto chose sft: {why}.")
+        return sft.train(replace(job, settings=settings))
+    if Ranks().first(bool(new) or not job.parent):
+        job.say(f"auto chose sft: {why}.")
+        chain.run(sft.train, _SFT_SHARE, settings)
+    job.say("auto chose flow-grpo: the environment can judge outcomes.")
+    chain.run(flow_grpo.train, 1, job.settings.get("flow-grpo", {}))
+    return chain.result()
+
+
+def _on_plans(job: Job) -> Trained:
+    """The supervised warm start may use all of the time."""
     chain = Chain(replace(job, stop_when_solved=True))
     unlearned = {example.run_id for example in job.examples} - set(job.learned)
     experts, new = Ranks().first((len(job.examples) + len(job.references), len(unlearned)))

@@ -67,7 +67,7 @@ def from_a_warm_start(kind: type[Method[S]], job: Job, settings: S) -> Trained:
     name, trainer = kind.name, partial(loop.run, kind, settings=settings)
     if job.parent:
         return trainer(job)
-    if not job.lessons:
+    if not (job.lessons or job.conversations):
         job.say(f"Warning: {name} starts from the bare model. For a warm start, {NO_EXAMPLES}.")
         return trainer(job)
     job.say(f"{name} has no adapter to continue, so it begins with a supervised warm start.")

@@ -1,48 +1,21 @@
 """SDPO (arXiv 2601.20802): self-distillation from a teacher shown feedback or a right plan."""
 
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import fmean
-
-from peft import load_peft_weights, set_peft_model_state_dict
-from pydantic import Field
 
 from bdi_adapters.prompt_format import Chat, appended
-from bdi_adapters.tokens import common_length
 from bdi_plugin import Run
 from bdi_plugin.extend import clipped
 from bdi_training.data.examples import PlanExample
 from bdi_training.job import NO_EXAMPLES, Job, Requirements, Trained
 from bdi_training.methods import sft
 from bdi_training.methods.chain import from_a_warm_start
-from bdi_training.optim.objectives import Divergence, advantages
-from bdi_training.optim.online import Online, OnlineSettings
-from bdi_training.optim.policy import LoraPolicy
-from bdi_training.optim.samples import Rollout, Sample, TrainingBatch, supervised_sample
-from bdi_training.optim.update import Objective
+from bdi_training.methods.distillation import Distilling, SdpoSettings, until_it_strays
+from bdi_training.methods.transcript_sdpo import TranscriptSdpo, TranscriptSdpoSettings
+from bdi_training.optim.samples import Rollout, Sample, supervised_sample
 
 _TEACHER_TEST_EXAMPLES = 8
-_TEACHING_SHARE = 0.3
-
-
-class SdpoSettings(OnlineSettings):
-    divergence: Divergence = Field(
-        "jensen-shannon", description="The distillation loss: `jensen-shannon` or `reverse-kl`."
-    )
-    top_k: int = Field(
-        100,
-        ge=1,
-        le=10_000,
-        description="How many of the student's likeliest tokens the divergence covers.",
-    )
-    ema: float = Field(
-        0.01, ge=0, le=1, description="The rate of the teacher's moving average of the student."
-    )
-    grpo: float = Field(0.0, ge=0, le=1, description="The share of GRPO in the loss.")
-    lessons: int = Field(
-        24, ge=0, description="Examples that first train the teacher to use a plan in its prompt."
-    )
 
 
 def with_plan(chat: Chat, plan: str) -> Chat:
@@ -77,18 +50,7 @@ def hint_for(group: Sequence[Rollout], rollout: Rollout, turn: int) -> str | lis
     return notes or None
 
 
-def until_it_strays(sample: Sample, right: Sequence[int]) -> Sample:
-    """Cut a sample after its first token that differs from the right plan.
-
-    Beyond that token, a teacher that was shown the right plan can only guess.
-    """
-    end = common_length(sample.tokens, right) + 1
-    return replace(sample, tokens=sample.tokens[:end], logprobs=(sample.logprobs or ())[:end])
-
-
-class Sdpo(Online[SdpoSettings]):
-    name = "sdpo"
-
+class Sdpo(Distilling[SdpoSettings]):
     def __init__(self, job: Job, settings: SdpoSettings) -> None:
         super().__init__(job, settings)
         proven = {run.id for run in self.proven_runs()}
@@ -100,8 +62,6 @@ class Sdpo(Online[SdpoSettings]):
         self.shown = random.Random(job.seed).sample(
             whole, min(len(whole), 4 * settings.lessons + _TEACHER_TEST_EXAMPLES)
         )
-        self.taught: Trained | None = None
-        self.folder = job.output.with_name(f"{job.output.name}-teacher")
 
     def prepare(self) -> None:
         """Fine-tune the teacher to copy a plan from its prompt, which a small model must learn.
@@ -120,24 +80,7 @@ class Sdpo(Online[SdpoSettings]):
         for fix in job.fixes[: count // 4]:
             notes = [str(problem) for problem in fix.problems]
             hinted.append(replace(fix, said=with_feedback(fix.said, notes), later=()))
-        teacher_job = replace(
-            job,
-            examples=hinted,
-            references=(),
-            minutes=_TEACHING_SHARE * job.minutes,
-            output=self.folder,
-            settings={
-                "rank": self.settings.rank,
-                "steps": -(-len(hinted) // 4),
-                "warmup_steps": 2,
-            },
-            checkpoints=job.checkpoints and job.checkpoints / "teacher",
-            tensorboard=None,
-            say=lambda _: None,
-            progress=lambda done, _: job.progress(_TEACHING_SHARE * done, "teaching the teacher"),
-            curves=lambda _, *point: job.curves("teacher", *point),
-        )
-        self.taught = sft.train(teacher_job)
+        self.taught = sft.train(self.teacher_job(len(hinted), examples=hinted, references=()))
 
     def _hinted(self, example: PlanExample, answer: PlanExample) -> PlanExample:
         """Make an example with `example`'s request, whose hint and target are `answer`'s plan."""
@@ -146,79 +89,32 @@ class Sdpo(Online[SdpoSettings]):
             return replace(answer, said=example.said, goal=example.goal + hint)
         return replace(answer, said=with_plan(example.said, answer.text(self.style)), goal="")
 
-    def begin(self, policy: LoraPolicy) -> None:
-        super().begin(policy)
-        if "teacher" not in self.state:
-            with policy.using_weights(policy.weights()):
-                if self.taught:
-                    set_peft_model_state_dict(policy.model, load_peft_weights(str(self.folder)))
-                self.state["teacher"] = policy.weights()
-            self._measure_teacher()
-        self.state["teacher"] = {n: w.to(policy.device) for n, w in self.state["teacher"].items()}
+    def teacher_test(self) -> list[tuple[Sample, Sample]]:
+        tokens, style = self.policy.tokens, self.style
+        tried = ((e.prompt(style), e.text(style)) for e in self.shown[:_TEACHER_TEST_EXAMPLES])
+        return [
+            (
+                supervised_sample(tokens, chat, text),
+                supervised_sample(tokens, with_plan(chat, text), text),
+            )
+            for chat, text in tried
+        ]
 
-    def _measure_teacher(self) -> None:
-        policy, style = self.policy, self.style
-        if not (
-            tried := [(e.prompt(style), e.text(style)) for e in self.shown[:_TEACHER_TEST_EXAMPLES]]
-        ):
-            self.job.say("Warning: with no right plan logged, the teacher is untaught and untried.")
-            return
-        student = policy.likelihood(
-            [supervised_sample(policy.tokens, chat, text) for chat, text in tried]
-        )
-        with policy.using_weights(self.state["teacher"]):
-            told = [
-                supervised_sample(policy.tokens, with_plan(chat, text), text)
-                for chat, text in tried
-            ]
-            teacher = policy.likelihood(told)
-        self.job.say(
-            f"A right plan costs the teacher {-teacher:.3f} nats a token, and the student "
-            f"{-student:.3f}." + " Warning: the teacher has no advantage." * (teacher <= student)
-        )
-
-    def draw(self, step: int, done: float, rng: random.Random) -> TrainingBatch:
-        groups, batch = self.practise(done, rng), TrainingBatch()
-        if self.taught and not step:
-            batch.runs |= set(self.taught.runs)
-        for group in groups:
-            self.note(batch, group[0].task, next((r for r in group if r.score >= 1), None))
-            if not all(rollout.score >= 1 for rollout in group):
-                batch.samples += self._samples(group, 1 / len(groups) / len(group))
-        batch.figures = {"reward": fmean(r.score for group in groups for r in group)}
-        return self.rehearsed(batch, rng)
-
-    def _samples(self, group: list[Rollout], weight: float) -> Iterator[Sample]:
-        """Yield a group's distillation samples, and its GRPO samples if those are blended in.
-
-        A small teacher gains little from feedback, so only one rollout in a group is given it.
-        """
-        blend, tokens, advised = self.settings.grpo, self.policy.tokens, None
-        for rollout, advantage in zip(group, advantages([r.score for r in group]), strict=True):
+    def distilled(self, group: list[Rollout]) -> Iterator[tuple[Rollout, Sample]]:
+        """A small teacher gains little from feedback, so only one rollout in a group gets it."""
+        tokens, advised = self.policy.tokens, None
+        for rollout in group:
             for at, sampled in enumerate(rollout.turns):
-                share = weight / len(rollout.turns)
-                if blend * advantage:
-                    yield replace(sampled.sample, weight=share, advantage=blend * advantage)
-                if blend == 1 or (hint := hint_for(group, rollout, at)) is None:
-                    continue
-                sample = sampled.sample
+                sample, hint = sampled.sample, hint_for(group, rollout, at)
                 if isinstance(hint, str):
                     chat = with_plan(sampled.request.chat, hint)
                     sample = until_it_strays(sample, tokens.completion(hint))
-                elif (advised := advised or rollout) is rollout:
+                elif hint and (advised := advised or rollout) is rollout:
                     chat = with_feedback(sampled.request.chat, hint)
                 else:
                     continue
                 teacher = tuple(tokens.prompt(chat))
-                yield replace(sample, weight=share, advantage=0, teacher=teacher, distil=1 - blend)
-
-    def objective(self, step: int) -> Objective:
-        chosen = self.settings.model_dump(include={"top_k", "divergence"})
-        return replace(super().objective(step), teacher=self.state["teacher"], **chosen)
-
-    def after_step(self, figures: Mapping[str, float]) -> None:
-        for name, weight in self.policy.trainable.items():
-            self.state["teacher"][name].lerp_(weight.detach(), self.settings.ema)
+                yield rollout, replace(sample, advantage=0, teacher=teacher, distil=1)
 
 
 def _has_feedback(run: Run) -> bool:
@@ -226,6 +122,8 @@ def _has_feedback(run: Run) -> bool:
     return commented or any(c.error for c in run.steps) or any(t.problems for t in run.turns)
 
 
-@Requirements(scored_runs="never")
+@Requirements(reads_transcripts=True, prefers_plans=True, scored_runs="never")
 def train(job: Job) -> Trained:
+    if job.transcript:
+        return from_a_warm_start(TranscriptSdpo, job, TranscriptSdpoSettings.of(job.settings))
     return from_a_warm_start(Sdpo, job, SdpoSettings.of(job.settings))

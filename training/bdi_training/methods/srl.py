@@ -15,13 +15,14 @@ from bdi_training.data.examples import PlanExample
 from bdi_training.data.splits import same_request
 from bdi_training.environments.categories import category_by_tool
 from bdi_training.environments.runner import same_calls
-from bdi_training.job import NO_EXAMPLES, Job, Trained
+from bdi_training.job import NO_EXAMPLES, Job, Requirements, Trained
 from bdi_training.methods.chain import from_a_warm_start
+from bdi_training.methods.transcript_srl import TranscriptSrl
 from bdi_training.optim.curriculum import Curriculum
 from bdi_training.optim.objectives import credited
-from bdi_training.optim.online import Online, OnlineSettings
+from bdi_training.optim.online import Experience, Online, OnlineSettings
 from bdi_training.optim.policy import LoraPolicy
-from bdi_training.optim.samples import SampledTurn, TrainingBatch
+from bdi_training.optim.samples import SampledTurn
 
 _BAD_FORMAT = -1.0
 _WRONG_ENDING = 0.5
@@ -30,7 +31,7 @@ _MOST_PREFIXES = 6
 
 class SrlSettings(OnlineSettings):
     prompts: int = Field(
-        4, ge=1, le=64, description="Expert plans in a step. Each prefix is a group."
+        4, ge=1, le=64, description="Expert plans sampled from at once. Each prefix is a group."
     )
     reasoning: bool = Field(
         False, description="Write a comment before each step, also when served."
@@ -98,8 +99,8 @@ class Srl(Online[SrlSettings]):
             self.experts, lambda e: len(e.plan.steps), _category, failing
         )
 
-    def draw(self, step: int, done: float, rng: random.Random) -> TrainingBatch:
-        size, batch = self.settings.group, TrainingBatch()
+    def explore(self, done: float, rng: random.Random) -> Experience:
+        size, batch = self.settings.group, Experience()
         cuts = [
             (expert, at)
             for expert in self.expert_curriculum.draw(self.settings.prompts, done, rng)
@@ -115,7 +116,7 @@ class Srl(Online[SrlSettings]):
         for number, (expert, at) in enumerate(cuts):
             group = sampled[number * size : (number + 1) * size]
             rewards = [self._reward(expert, at, one) for one in group]
-            batch.samples += credited([[one.sample] for one in group], rewards, 1 / len(cuts))
+            batch.groups.append(credited([[one.sample] for one in group], rewards, 1))
             best = self.settings.step_weight + self.settings.outcome_weight
             self.expert_curriculum.note(expert, fmean(reward >= best for reward in rewards))
             means.append(fmean(rewards))
@@ -123,7 +124,7 @@ class Srl(Online[SrlSettings]):
             if not expert.goal:
                 batch.practised[expert.request] = expert.plan.to_text()
         batch.figures = {"reward": fmean(means or [0])}
-        return self.rehearsed(batch, rng)
+        return batch
 
     def _request(self, expert: PlanExample, done: int) -> Request:
         language = GrammarState(
@@ -162,7 +163,10 @@ def _category(expert: PlanExample) -> str:
     return expert.category or category_by_tool(expert.plan)
 
 
+@Requirements(reads_transcripts=True, prefers_plans=True)
 def train(job: Job) -> Trained:
+    if job.transcript:
+        return from_a_warm_start(TranscriptSrl, job, OnlineSettings.of(job.settings))
     settings = SrlSettings.of(job.settings)
     if settings.reasoning and not job.parent:
         job = replace(job, style=job.style.model_copy(update={"reasoning": True}))

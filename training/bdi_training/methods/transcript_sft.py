@@ -14,8 +14,13 @@ from bdi_training.data.swapping import ValueSwapper
 from bdi_training.job import Job
 from bdi_training.optim.lanes import LANES
 from bdi_training.optim.method import Method, MethodSettings
-from bdi_training.optim.samples import MOST_TOKENS, Sample, TrainingBatch
-from bdi_training.optim.update import Objective
+from bdi_training.optim.samples import (
+    MOST_TOKENS,
+    Sample,
+    TrainingBatch,
+    by_token,
+    transcript_sample,
+)
 
 _SURVEYED, _SWAP_SOURCES, _MOST_WINDOWS = 100, 3_000, 2
 _BLOCK = 32
@@ -43,7 +48,6 @@ class TranscriptSftSettings(MethodSettings):
 
 class TranscriptSft(Method[TranscriptSftSettings]):
     name = "sft"
-    half_precision = True
 
     def __init__(self, job: Job, settings: TranscriptSftSettings) -> None:
         if job.minutes < _SHORT_MINUTES:
@@ -76,21 +80,19 @@ class TranscriptSft(Method[TranscriptSftSettings]):
                 one = replace(one, thread=self.swapper.swapped(one.thread, rng))
             samples += self._samples(one, rng)
             runs.update(one.taught.values())
-        # Every learned token counts the same.
-        learned = sum(len(sample.learned or ()) for sample in samples)
-        return TrainingBatch(
-            [replace(s, weight=len(s.tokens) / learned) for s in samples], runs=runs
-        )
-
-    def objective(self, step: int) -> Objective:
-        return Objective(in_lanes=True)
+        return TrainingBatch(by_token(samples), runs=runs)
 
     def _shuffle(self, epoch: int) -> list[Conversation]:
-        """Shuffle an epoch. The first favours conversations new to the parent, as time may end."""
+        """Shuffle an epoch. Time may end within the first, so that one favours what is new.
+
+        It favours most the turns in which the host has shown what an adapter could not do.
+        """
         rng, learned = random.Random(f"{self.job.seed}/{epoch}"), self.job.learned
 
         def key(one: Conversation) -> float:
-            return rng.random() * (1 if epoch or all(r in learned for r in one.run_ids) else 0.3)
+            if epoch or all(run in learned for run in one.run_ids):
+                return rng.random()
+            return rng.random() * (0.1 if one.handed_over else 0.3)
 
         return sorted(self.conversations, key=key)
 
@@ -105,14 +107,6 @@ class TranscriptSft(Method[TranscriptSftSettings]):
     def _samples(self, conversation: Conversation, rng: random.Random) -> list[Sample]:
         """Tokenise at most two random windows of a conversation, so that no step takes minutes."""
         windows = list(Transcript(conversation.thread, self.format).samples(conversation.taught))
-        samples = []
-        for lines in rng.sample(windows, min(len(windows), _MOST_WINDOWS)):
-            ids, learned = list(self.tokens.start), list[int]()
-            for text, is_learned in lines:
-                line = self.tokens.line(text.removesuffix("\n"))
-                # The first token is the prompt, so positions count from the second.
-                learned += range(len(ids) - 1, len(ids) - 1 + len(line)) if is_learned else ()
-                ids += line
-            if len(ids) <= self.settings.max_tokens:
-                samples.append(Sample(tuple(ids[:1]), tuple(ids[1:]), learned=tuple(learned)))
-        return samples
+        chosen = rng.sample(windows, min(len(windows), _MOST_WINDOWS))
+        samples = (transcript_sample(self.tokens, lines) for lines in chosen)
+        return [one for one in samples if len(one.tokens) < self.settings.max_tokens]

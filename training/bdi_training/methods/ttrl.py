@@ -10,12 +10,14 @@ from pydantic import Field
 
 from bdi_adapters import voting
 from bdi_plugin import Plan
+from bdi_training.environments.logged_turns import LoggedTurn
 from bdi_training.environments.types import Task
 from bdi_training.job import Job, Requirements, Trained
 from bdi_training.methods.chain import from_a_warm_start
+from bdi_training.methods.stage_vote import StageVote
 from bdi_training.optim.objectives import credited
-from bdi_training.optim.online import Online, OnlineSettings
-from bdi_training.optim.samples import Rollout, TrainingBatch
+from bdi_training.optim.online import Experience, Online, OnlineSettings
+from bdi_training.optim.samples import Rollout
 
 _WINDOW = 5
 _FULL_AGREEMENT, _COLLAPSED_SAMENESS, _VARIED_SAMENESS = 0.98, 0.9, 0.6
@@ -41,24 +43,28 @@ class Ttrl(Online[TtrlSettings]):
         wanted = (
             'give --env, or log requests with BDIMiddleware(mode="observe"); they need no score'
         )
-        self.gather_tasks(job.traffic, wanted, watch=False)
+        self.gather_tasks(job.traffic, wanted, labels=False)
 
     def category(self, task: Task) -> str:
-        return ""
+        # A logged turn's category says only how far its conversation had come.
+        return task.category if isinstance(task.data, LoggedTurn) else ""
 
-    def draw(self, step: int, done: float, rng: random.Random) -> TrainingBatch:
-        settings, batch = self.settings, TrainingBatch()
+    def explore(self, done: float, rng: random.Random) -> Experience:
+        settings, batch = self.settings, Experience()
         tasks = self.curriculum.draw(settings.prompts, done, rng)
         size = max(settings.votes, settings.group)
         polls, shapes = [], Counter[tuple[str, ...]]()
         for group in self.sampler.groups(self.environment, tasks, size, rng, execute=False):
             polls.append(poll := self._poll(group))
+            if self.job.transcript:
+                self.curriculum.note(group[0].task, fmean(poll.agreement))
             if poll.winner is None:
+                batch.groups.append([])
                 continue
             kept = extremes(poll.agreement, settings.group)
             episodes = [[turn.sample for turn in group[at].turns] for at in kept]
             rewards = [poll.agreement[at] for at in kept]
-            batch.samples += credited(episodes, rewards, 1 / len(tasks))
+            batch.groups.append(credited(episodes, rewards, 1))
             self.note(batch, group[0].task, group[poll.winner])
             shapes[tuple(step.tool for step in (poll.plans[poll.winner] or Plan()).steps)] += 1
         batch.figures = {
@@ -66,16 +72,20 @@ class Ttrl(Online[TtrlSettings]):
             "abstained": fmean(poll.winner is None for poll in polls),
             "sameness": max(shapes.values(), default=0) / len(polls),
         }
-        return self.rehearsed(batch, rng)
+        return batch
 
-    def _poll(self, group: list[Rollout]) -> voting.PlanVote:
-        texts = [r.turns[0].text if r.turns and not r.turns[0].cut_off else None for r in group]
+    def _poll(self, group: list[Rollout]) -> voting.PlanVote | StageVote:
         likeness = voting.identical if self.settings.vote == "exact" else voting.similarity
+        if self.job.transcript:
+            return StageVote([rollout.run for rollout in group], likeness)
+        texts = [r.turns[0].text if r.turns and not r.turns[0].cut_off else None for r in group]
         assert group[0].episode is not None
         catalog = self.sampler.runner.catalog(group[0].episode)
         return voting.PlanVote(texts, group[0].run, catalog, self.style.ends, likeness)
 
     def after_step(self, figures: Mapping[str, float]) -> str | None:
+        if not self.can_pause:  # Steps that share their samples count once.
+            return None
         history = self.state.setdefault("history", [])
         history.append((figures["reward"], figures["sameness"]))
         return collapse(history)
@@ -107,6 +117,8 @@ def collapse(history: list[tuple[float, float]]) -> str | None:
     )
 
 
-@Requirements(scored_runs="never", reference_plans="to start")
+@Requirements(
+    reads_transcripts=True, prefers_plans=True, scored_runs="never", reference_plans="to start"
+)
 def train(job: Job) -> Trained:
     return from_a_warm_start(Ttrl, job, TtrlSettings.of(job.settings))

@@ -11,7 +11,9 @@ from peft.tuners.lora import LoraLayer
 
 from bdi_adapters.backend import Backend, Weights
 from bdi_adapters.decoding.engine import Engine
+from bdi_adapters.decoding.fused_llama import FusedLlama
 from bdi_adapters.extras import require
+from bdi_training.optim.fused.sampling import follow
 from bdi_training.optim.policy import LoraPolicy
 
 
@@ -21,18 +23,24 @@ class LocalDecoder(Engine):
     The adapter stays unmerged, so the base weights need not be repacked after each step.
     """
 
-    constrained, _layers = True, "swappable"
+    constrained = True
 
     def __init__(self, policy: LoraPolicy) -> None:
+        self._fused = policy.fused
+        self._layers = "fastest" if policy.fused else "swappable"
         super().__init__(Weights(policy.base, policy.revision), device=policy.device)
-        model, policy.grammars = self._model.module, self._grammars
+        policy.grammars = self._grammars
+        if (model := self._model.module) is None:
+            return
         for name, layer in policy.model.get_base_model().named_modules():
             if isinstance(layer, LoraLayer):
                 model.set_submodule(name, _Adapted(model.get_submodule(name), layer))
 
     def current(self) -> Backend:
-        # Drop the prefix cache, which was computed with the previous step's weights.
-        self._batch = self._model.new_batch(0)
+        if self._fused and isinstance(self._model.ragged, FusedLlama):
+            follow(self._model.ragged, self._fused)
+        # Drop the caches, which were computed with the previous step's weights.
+        self._batch = self._model.new_batch(self._kept_bytes)
         return self
 
 

@@ -21,7 +21,7 @@ from bdi_training.optim.muon import Muon
 from bdi_training.optim.policy import LoraPolicy
 from bdi_training.optim.update import backward
 
-_IDLE_STEPS = 12
+_IDLE_STEPS = 24
 _PATIENCE = 3
 _TRAINING_PER_CHECK = 20
 _MOST_PRACTISED = 20_000
@@ -34,7 +34,7 @@ def run(kind: type[Method[S]], job: Job, settings: S) -> Trained:
     set_seed(job.seed)
     device = method.ranks.device
     policy = LoraPolicy(
-        job.base, job.revision, job.parent, settings.rank, device, kind.half_precision
+        job.base, job.revision, job.parent, settings.rank, device, half_precision=True
     )
     release_memory()
     with tempfile.TemporaryDirectory() as scratch:
@@ -44,7 +44,7 @@ def run(kind: type[Method[S]], job: Job, settings: S) -> Trained:
     return Trained(
         method.name,
         {
-            **settings.model_dump(),
+            **method.settings.model_dump(),
             "seed": job.seed,
             "steps": reached.step,
             **reached.figures,
@@ -169,6 +169,7 @@ class _Loop(SFTTrainer):
         self.control.should_training_stop = bool(reached.stopped)
         if (
             reached.seconds - self.saved >= self.method.settings.checkpoint_seconds
+            and self.method.can_pause
             and not reached.stopped
         ):
             self._checkpoint()
@@ -215,7 +216,8 @@ class _Loop(SFTTrainer):
         self.checked = self._tick()
         self.check_seconds = self.checked - before
         self.job.curves(self.method.name, reached.step, {"success": reached.checks[-1]})
-        if reached.checks_without_gain >= _PATIENCE:
+        # So few tasks cannot show a small gain, so a level score is no reason to stop.
+        if reached.checks_without_gain >= _PATIENCE and (reached.has_fallen or all(successes)):
             reached.stopped = reached.stopped or f"{_PATIENCE} checks in a row showed no gain"
         elif all(successes) and self.job.stop_when_solved:
             reached.stopped = reached.stopped or "it solves every task that it is checked on"

@@ -59,8 +59,6 @@ class Method(ABC, Generic[S]):
     """
 
     name: ClassVar[str]
-    half_precision: ClassVar[bool] = False
-    """Whether the method may use 16-bit weights on a CPU. One that compares logprobs must not."""
 
     def __init__(self, job: Job, settings: S) -> None:
         self.job, self.settings, self.style = job, settings, job.style
@@ -92,7 +90,12 @@ class Method(ABC, Generic[S]):
 
     def objective(self, step: int) -> Objective:
         """Return the loss options for this step."""
-        return Objective()
+        return Objective(in_lanes=True)
+
+    @property
+    def can_pause(self) -> bool:
+        """Whether `state` holds all that the method would need to resume from here."""
+        return True
 
     def after_step(self, figures: Mapping[str, float]) -> str | None:
         """Return a reason to stop, or None. All ranks get the same metrics, and must agree."""

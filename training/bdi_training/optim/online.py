@@ -2,16 +2,19 @@
 
 import math
 import random
+from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import TypeVar
 
 from pydantic import Field
 
 from bdi_plugin import Limits, Run
-from bdi_plugin.extend import BDIError
+from bdi_plugin.extend import BDIError, Transcript
 from bdi_training.data.examples import PlanExample, token_limit_for
 from bdi_training.data.splits import same_request
+from bdi_training.environments.logged_turns import LoggedTurn, LoggedTurns
 from bdi_training.environments.replay import Replay
 from bdi_training.environments.types import Environment, Task
 from bdi_training.job import Job
@@ -26,7 +29,7 @@ from bdi_training.optim.method import (
     WarmupSteps,
 )
 from bdi_training.optim.policy import LoraPolicy
-from bdi_training.optim.rollouts import Sampler
+from bdi_training.optim.rollouts import Sampler, StageSampler
 from bdi_training.optim.samples import (
     MOST_TOKENS,
     Rollout,
@@ -34,13 +37,16 @@ from bdi_training.optim.samples import (
     TrainingBatch,
     by_token,
     supervised_sample,
+    transcript_sample,
 )
 from bdi_training.optim.update import Objective
 
 MOST_TASKS = 20_000
-_KL_EVERY = 5
+_KL_EVERY = 6
 _REMEMBERED = 200
 _SHORT_MINUTES = 2.0
+_LINE_TOKENS = 128
+_ON_TRANSCRIPTS = {"prompts": 16, "least_tokens": 16, "watched": 0, "beta": 0.0}
 
 
 class OnlineSettings(MethodSettings):
@@ -48,7 +54,10 @@ class OnlineSettings(MethodSettings):
     momentum: Momentum = 0.5
     warmup_steps: WarmupSteps = 1
     decay_share: DecayShare = 0.5
-    prompts: int = Field(8, ge=1, le=64, description="Groups in a step, on each rank.")
+    prompts: int = Field(8, ge=1, le=64, description="Groups sampled at once, on each rank.")
+    updates: int = Field(
+        2, ge=1, le=64, description="Steps that share those groups out. With 1, `clip` is idle."
+    )
     group: int = Field(8, ge=2, le=64, description="Samples in a group.")
     clip: float = Field(
         0.2, gt=0, lt=1, description="How far a token's probability ratio may go from 1."
@@ -72,6 +81,13 @@ class OnlineSettings(MethodSettings):
 S = TypeVar("S", bound=OnlineSettings)
 
 
+@dataclass
+class Experience(TrainingBatch):
+    """What was sampled at once. Each of its `groups` has a total weight of at most 1."""
+
+    groups: list[list[Sample]] = field(default_factory=list)
+
+
 class Online(Method[S]):
     """A method that learns from its own samples. A subclass must call `gather_tasks`.
 
@@ -84,25 +100,53 @@ class Online(Method[S]):
     watched: Sequence[Task] = ()
 
     def __init__(self, job: Job, settings: S) -> None:
+        given = settings.model_dump(include=settings.model_fields_set & {*_ON_TRANSCRIPTS})
+        usual = _ON_TRANSCRIPTS if job.transcript else {}
         if job.minutes < _SHORT_MINUTES:  # A full-size step and validation would use it up.
-            fewer = {"watched": 0, "prompts": math.ceil(settings.prompts * job.minutes / 2) or 1}
-            kept = settings.model_fields_set
-            settings = settings.model_copy(update={k: fewer[k] for k in fewer.keys() - kept})
-        super().__init__(job, settings)
+            fewer = math.ceil(settings.prompts * job.minutes / 2) or 1
+            usual = {**usual, "watched": 0, "prompts": fewer}
+        super().__init__(job, settings.model_copy(update={**usual, **given}))
+        self._pending: list[TrainingBatch] = []
+
+    @abstractmethod
+    def explore(self, done: float, rng: random.Random) -> Experience:
+        """Sample from the policy, and return what is to be learned from that."""
+
+    def draw(self, step: int, done: float, rng: random.Random) -> TrainingBatch:
+        """Return a share of the latest experience, and sample anew once all have been used."""
+        if not self._pending:
+            made = self.explore(done, rng)
+            count = min(self.settings.updates, self.settings.prompts)
+            groups, scale = [g for g in made.groups if g], count / max(len(made.groups), 1)
+            for at in range(count):
+                own = [replace(s, weight=s.weight * scale) for g in groups[at::count] for s in g]
+                self._pending.append(TrainingBatch(own, made.figures, {*made.runs}, made.practised))
+        return self._rehearsed(self._pending.pop(0), rng)
+
+    @property
+    def can_pause(self) -> bool:
+        return not self._pending
 
     def proven_runs(self) -> list[Run]:
         """Return the logged runs that the job's examples were made from."""
         right = {example.run_id for example in self.job.examples}
         return [run for run in self.job.traffic if run.id in right]
 
-    def gather_tasks(self, runs: Sequence[Run], wanted: str, *, watch: bool = True) -> None:
+    def gather_tasks(self, runs: Sequence[Run], wanted: str, *, labels: bool = True) -> None:
         """Take tasks from the environment, or from a replay of `runs` if there is none.
 
-        With `watch`, some are set aside for validation. `wanted` is the remedy that the error
-        suggests if the logs give no task.
+        With `labels`, some are set aside for validation. On transcripts, the replay is of the right
+        turns, or without `labels` of any others. `wanted` is the remedy for logs that give no task.
         """
         job = self.job
-        self.environment = job.environment or Replay(runs, (e.run_id for e in job.examples))
+        if job.environment:
+            self.environment = job.environment
+        elif job.transcript:
+            others = () if labels else job.unjudged
+            talks = others or job.conversations
+            self.environment = LoggedTurns(talks, job.catalog, unjudged=bool(others))
+        else:
+            self.environment = Replay(runs, (e.run_id for e in job.examples))
         offered = list(islice(self.environment.tasks("train"), MOST_TASKS))
         tasks = [task for task in offered if same_request(task.request) not in job.reserved]
         if shared := len(offered) - len(tasks):
@@ -111,10 +155,14 @@ class Online(Method[S]):
             lack = 'give the environment "train" tasks of their own' if job.environment else wanted
             raise BDIError(f"{self.name} has nothing to practise on: {lack}")
         random.Random(job.seed).shuffle(tasks)
-        judged = [task for task in tasks if job.environment or task.reference is not None]
+        judged = [
+            task
+            for task in tasks
+            if job.environment or job.transcript or task.reference is not None
+        ]
         logged = {example.request for example in job.examples}
         judged.sort(key=lambda task: task.request in logged)
-        self.watched = judged[: min(self.settings.watched, len(judged) // 4) * watch]
+        self.watched = judged[: min(self.settings.watched, len(judged) // 4) * labels]
         aside = set(map(id, self.watched))
         self.tasks = [task for task in tasks if id(task) not in aside]
         source = "of the environment" if job.environment else "replayed from the logs"
@@ -128,13 +176,23 @@ class Online(Method[S]):
             decoder = VllmDecoder(policy, self.job.vllm, folder / f"rank-{self.ranks.index}")
         else:
             decoder = LocalDecoder(policy)
-        known = [*self.job.examples, *self.job.references]
-        most = self.settings.max_tokens or token_limit_for(known, self.style, policy.tokens.encode)
-        self.sampler = Sampler(decoder, policy.tokens, self.style, most, self.limits)
+        tokens, most = policy.tokens, self.settings.max_tokens
+        self.sampler: Sampler
+        if transcript := self.job.transcript:
+            most = most or _LINE_TOKENS
+            self.sampler = StageSampler(decoder, tokens, transcript, most, self.limits)
+        else:
+            known = [*self.job.examples, *self.job.references]
+            most = most or token_limit_for(known, self.style, tokens.encode)
+            self.sampler = Sampler(decoder, tokens, self.style, most, self.limits)
         self.state.setdefault("reference", policy.weights())
         failing = self.state.setdefault("failing", {})
-        self.curriculum = Curriculum(self.tasks, _size, self.category, failing)
+        self.curriculum = Curriculum(self.tasks, self._size, self.category, failing)
         self._successes: list[Sample] = []
+
+    def _size(self, task: Task) -> float:
+        """Measure a task by its request's length. In a conversation, that says little."""
+        return 0 if self.job.transcript else len(task.request)
 
     def category(self, task: Task) -> str:
         return task.category
@@ -153,10 +211,10 @@ class Online(Method[S]):
         The KL from the reference costs a forward pass, so if `beta` is 0 it is measured only every
         few steps, for the logs.
         """
-        wanted = self.settings.beta or step % _KL_EVERY == 1
+        wanted = self.settings.beta or step % _KL_EVERY == 2
         reference = self.state["reference"] if wanted else None
         chosen = self.settings.model_dump(include={"clip", "beta", "least_tokens"})
-        return Objective(reference=reference, **chosen)
+        return Objective(reference=reference, in_lanes=True, **chosen)
 
     def check(self) -> list[bool]:
         if not (tasks := self.watched[self.ranks.index :: self.ranks.count]):
@@ -176,24 +234,28 @@ class Online(Method[S]):
         """Record the task's logged run in the batch, and keep the `best` rollout for rehearsal."""
         if isinstance(task.data, Run):
             batch.runs.add(task.data.id)
-        if best and best.turns:
+        elif isinstance(task.data, LoggedTurn):
+            batch.runs.add(task.data.run_id)
+        if best and best.turns and not self.job.transcript:
             batch.practised[task.request] = best.turns[0].text
             first = best.turns[0].sample
             self._successes = [*self._successes[-_REMEMBERED:], Sample(first.prompt, first.tokens)]
 
-    def rehearsed(self, batch: TrainingBatch, rng: random.Random) -> TrainingBatch:
+    def _rehearsed(self, batch: TrainingBatch, rng: random.Random) -> TrainingBatch:
         """Add supervised samples of logged successes, or else of this training's own successes."""
-        count, examples = self.settings.rehearsed, self.job.examples
-        if batch.samples and examples:
-            chosen = rng.choices(examples, k=count)
+        job, count = self.job, self.settings.rehearsed
+        if not batch.samples:
+            return batch
+        if job.transcript and job.conversations:
+            talks = rng.choices(job.conversations, k=count)
+            batch.runs |= {run for one in talks for run in one.taught.values()}
+            windows = ([*Transcript(c.thread, job.transcript).samples(c.taught)] for c in talks)
+            old = [transcript_sample(self.policy.tokens, rng.choice(w)) for w in windows if w]
+        elif job.examples:
+            chosen = rng.choices(job.examples, k=count)
             batch.runs |= {example.run_id for example in chosen}
             old = [sample for example in chosen if (sample := self.sample_of(example))]
         else:
-            old = rng.choices(self._successes, k=count) if batch.samples and self._successes else []
+            old = rng.choices(self._successes, k=count) if self._successes else []
         batch.samples += by_token(old, self.settings.rehearsal)
         return batch
-
-
-def _size(task: Task) -> float:
-    """Measure a task by its request's length, since not every task has a reference plan."""
-    return len(task.request)

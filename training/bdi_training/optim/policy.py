@@ -14,6 +14,7 @@ from bdi_adapters.decoding.cursor import Cursor, Grammars
 from bdi_adapters.decoding.weights import cached_revision, load_base
 from bdi_adapters.tokens import tokens_of
 from bdi_training.optim.forward import choose_forward
+from bdi_training.optim.fused.model import FusedModel
 from bdi_training.optim.samples import Sample
 from bdi_training.optim.trees import Tree
 
@@ -61,6 +62,7 @@ class LoraPolicy:
             )
             self.model = get_peft_model(model, lora)
         self._logits, self.tree_tokens = choose_forward(self.model, half_precision=half_precision)
+        self.fused = self._logits if isinstance(self._logits, FusedModel) else None
         self.trainable = {n: w for n, w in self.model.named_parameters() if w.requires_grad}
         self.grammars: Grammars | None = None
         """Set by the decoder that samples for this policy."""

@@ -11,14 +11,15 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable
 
 from bdi_adapters.backend import Completion, Request, complete_all
-from bdi_adapters.line_grammar import LineGrammar
+from bdi_adapters.manifest import Manifest
 from bdi_adapters.prompt_format import PromptFormat
 from bdi_adapters.prompting import as_chat, planning_prompt
+from bdi_adapters.stages import MinConfidence, StagePlanner
 from bdi_adapters.tokens import Tokens
-from bdi_plugin import Limits, Plan, hookimpl
-from bdi_plugin.extend import Fix, planning_request_of
+from bdi_plugin import Limits
+from bdi_plugin.extend import TranscriptFormat, planning_request_of
 from bdi_training.environments.episodes import run_episodes
-from bdi_training.environments.runner import EpisodeRunner, score_of
+from bdi_training.environments.runner import EpisodeRunner, NoRepairs, score_of
 from bdi_training.environments.types import Environment, Episode, Task
 from bdi_training.optim.decoders import LocalDecoder, VllmDecoder
 from bdi_training.optim.samples import Rollout, Sample, SampledTurn
@@ -26,14 +27,6 @@ from bdi_training.optim.samples import Rollout, Sample, SampledTurn
 _BATCH_WAIT_SECONDS = 5.0
 _CURRENT: ContextVar[Rollout] = ContextVar("bdi_rollout")
 _Slot = Future[list[Future[Completion]]]
-
-
-class _NoRepairs:
-    """Disables automatic repairs, so that the reward is for the plan that the model wrote."""
-
-    @hookimpl(tryfirst=True)
-    def bdi_repair(self, plan: Plan) -> Fix:
-        return Fix(plan, [])
 
 
 class Sampler(Runnable[Any, BaseMessage]):
@@ -52,8 +45,9 @@ class Sampler(Runnable[Any, BaseMessage]):
         limits: Limits,
     ) -> None:
         self.decoder, self.tokens, self.style, self.max_tokens = decoder, tokens, style, max_tokens
-        self.runner = EpisodeRunner(self, limits, plugins=[_NoRepairs()])
+        self.runner = EpisodeRunner(self, limits, plugins=[NoRepairs()])
         self._waiting: list[tuple[list[Request], _Slot]] = []
+        self._failure: Exception | None = None
         self._lock, self._playing, self._temperature = threading.Lock(), 0, 1.0
 
     def groups(
@@ -83,20 +77,26 @@ class Sampler(Runnable[Any, BaseMessage]):
                     self._playing -= 1
                     self._release()
             rollout.episode = episode
-            if execute and not any(turn.edits for turn in run.turns):
+            if execute and not any(turn.edits or turn.handover for turn in run.turns):
                 rollout.score = score_of(episode, run)
 
-        self._failure: Exception | None = None
+        self._failure = None
         list(run_episodes(environment, [r.task for r in rollouts], act, max(len(rollouts), 1)))
         if self._failure and not any(rollout.turns for rollout in rollouts):
             raise self._failure
         return [rollouts[at : at + size] for at in range(0, len(rollouts), size)]
 
-    def sample_outside_episodes(self, requests: Sequence[Request]) -> list[SampledTurn]:
-        """Sample a completion for each request directly, without running an episode."""
-        requests = [self._as_decoded(request) for request in requests]
-        futures = complete_all(self.decoder.current(), requests)
-        return [self._sampled_turn(r, f.result()) for r, f in zip(requests, futures, strict=True)]
+    def sample_outside_episodes(self, *waves: Sequence[Request]) -> list[SampledTurn]:
+        """Sample a completion for each request directly, without running an episode.
+
+        Each wave begins when the last has ended, so it finds that one's transcripts in the cache.
+        """
+        backend, made = self.decoder.current(), list[SampledTurn]()
+        for wave in waves:
+            requests = [self._as_decoded(request) for request in wave]
+            done = (future.result() for future in complete_all(backend, requests))
+            made += map(self._sampled_turn, requests, done)
+        return made
 
     def invoke(self, input: Any, config: Any = None, **_: Any) -> BaseMessage:
         return self.batch([input])[0]
@@ -106,12 +106,7 @@ class Sampler(Runnable[Any, BaseMessage]):
         requests = [
             self._request(m, rollout, len(rollout.turns) + at) for at, m in enumerate(inputs)
         ]
-        try:
-            made = [future.result() for future in self._complete_batched(requests)]
-        except Exception as error:
-            # The planning loop turns this error into a failed run, which would hide a dead server.
-            self._failure = error
-            raise
+        made = self._complete(requests)
         for messages, request, one in zip(inputs, requests, made, strict=True):
             if planning_request_of(messages):  # Only the planner learns, not a model step.
                 rollout.turns.append(self._sampled_turn(request, one))
@@ -130,9 +125,16 @@ class Sampler(Runnable[Any, BaseMessage]):
 
     def _sampled_turn(self, request: Request, made: Completion) -> SampledTurn:
         prompt = tuple(self.tokens.prompt(request.chat, request.opening))
-        assert not isinstance(request.language, LineGrammar)
         sample = Sample(prompt, tuple(made.token_ids), tuple(made.logprobs), request.language)
         return SampledTurn(request, made.text, made.cut_off, sample)
+
+    def _complete(self, requests: list[Request]) -> list[Completion]:
+        try:
+            return [future.result() for future in self._complete_batched(requests)]
+        except Exception as error:
+            # The planning loop turns this error into a failed run, which would hide a dead server.
+            self._failure = error
+            raise
 
     def _complete_batched(self, requests: list[Request]) -> list[Future[Completion]]:
         slot: _Slot = Future()
@@ -157,3 +159,36 @@ class Sampler(Runnable[Any, BaseMessage]):
             return
         for requests, slot in waiting:
             slot.set_result([next(futures) for _ in requests])
+
+
+class StageSampler(Sampler):
+    """The sampler for an adapter that reads transcripts. It records each line as a turn."""
+
+    def __init__(
+        self,
+        decoder: LocalDecoder | VllmDecoder,
+        tokens: Tokens,
+        transcript: TranscriptFormat,
+        max_tokens: int,
+        limits: Limits,
+    ) -> None:
+        super().__init__(decoder, tokens, PromptFormat(), max_tokens, limits)
+        self._manifest = Manifest(base="", transcript=transcript)
+
+    def batch(self, inputs: list[Any], config: Any = None, **_: Any) -> list[BaseMessage]:
+        rollout, planning = _CURRENT.get(), planning_request_of(inputs[0])
+        assert planning is not None
+
+        def line(request: Request) -> Completion:
+            request = request._replace(seed=rollout.seed + len(rollout.turns))
+            [made] = self._complete([request])
+            rollout.turns.append(self._sampled_turn(request, made))
+            return made
+
+        template, constrained = (
+            Request([], self.max_tokens, self._temperature),
+            self.decoder.constrained,
+        )
+        planner = StagePlanner(self._manifest, planning, template, constrained=constrained)
+        stage = planner.plan(line, MinConfidence())
+        return [AIMessage(stage.plan.to_text(), response_metadata=stage.metadata)]

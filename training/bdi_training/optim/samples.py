@@ -1,11 +1,12 @@
 """The samples, rollouts and batches that a training method passes to the gradient update."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from bdi_adapters.backend import Request
 from bdi_adapters.grammar import GrammarState
+from bdi_adapters.line_grammar import LineGrammar
 from bdi_adapters.tokens import Tokens
 from bdi_plugin import Run
 from bdi_training.environments.types import Episode, Task
@@ -22,7 +23,7 @@ class Sample:
     tokens: tuple[int, ...]
     logprobs: tuple[float, ...] | None = None
     """The logprobs at sampling time. If None, the sample is supervised and uses cross-entropy."""
-    language: GrammarState | None = None
+    language: GrammarState | LineGrammar | None = None
     """The grammar that constrained sampling. The update masks the policy's logits the same way."""
     weight: float = 1.0
     advantage: float = 1.0
@@ -35,7 +36,7 @@ class Sample:
 
 
 class SampledTurn(NamedTuple):
-    """One turn of the planner."""
+    """One turn of the planner, or one line of a transcript."""
 
     request: Request
     text: str
@@ -73,6 +74,17 @@ def supervised_sample(tokens: Tokens, chat: list[dict[str, str]], text: str) -> 
 
 
 def by_token(samples: Sequence[Sample], weight: float = 1.0) -> list[Sample]:
-    """Reweight samples so that every token counts equally and the weights sum to `weight`."""
-    total = sum(len(sample.tokens) for sample in samples)
+    """Reweight samples so that every token with a loss counts equally, and all sum to `weight`."""
+    total = sum(len(sample.learned or sample.tokens) for sample in samples)
     return [replace(s, weight=weight * len(s.tokens) / total) for s in samples]
+
+
+def transcript_sample(tokens: Tokens, lines: Iterable[tuple[str, bool]]) -> Sample:
+    """Tokenise a transcript's lines, each given with whether it has a loss."""
+    ids, learned = list(tokens.start), list[int]()
+    for text, is_learned in lines:
+        line = tokens.line(text.removesuffix("\n"))
+        # The first token is the prompt, so positions count from the second.
+        learned += range(len(ids) - 1, len(ids) - 1 + len(line)) if is_learned else ()
+        ids += line
+    return Sample(tuple(ids[:1]), tuple(ids[1:]), learned=tuple(learned))

@@ -9,8 +9,9 @@ from statistics import fmean
 import torch
 
 from bdi_training.optim import objectives
-from bdi_training.optim.lanes import Loss, backward_in_lanes
+from bdi_training.optim.lanes import Loss, backward_in_lanes, shares_of
 from bdi_training.optim.policy import ChoiceLogprobs, Choices, Lora, LoraPolicy
+from bdi_training.optim.recomputation import make_room_for
 from bdi_training.optim.samples import Sample
 from bdi_training.optim.trees import forests
 
@@ -31,47 +32,76 @@ class Objective:
     top_k: int = 100
     divergence: objectives.Divergence = "jensen-shannon"
     in_lanes: bool = False
-    """Whether a CPU may process two halves of the samples in parallel threads.
+    """Whether a CPU may process two halves of the samples in parallel threads."""
 
-    It must be off with a `reference` or a `teacher`, whose weights are swapped into the model.
-    """
+
+@dataclass
+class _Pack:
+    """The samples of one prefix tree, with what the reference and the teacher make of them."""
+
+    samples: list[Sample]
+    choices: list[Choices]
+    reference: torch.Tensor | None = None
+    taught: ChoiceLogprobs | None = None
+
+    @property
+    def tokens(self) -> list[int]:
+        pairs = zip(self.samples, self.choices, strict=True)
+        return [sample.tokens[at] for sample, positions in pairs for at in positions]
 
 
 def backward(
     policy: LoraPolicy, samples: Sequence[Sample], objective: Objective
 ) -> dict[str, float]:
     """Accumulate the loss's gradient, one prefix tree at a time, and return the metrics."""
-    measured = defaultdict[str, list[float]](list)
-    losses = partial(_losses, policy, objective)
-    if objective.in_lanes and policy.device == "cpu":
-        done = backward_in_lanes(losses, samples, list(policy.trainable.values()))
+    in_lanes = objective.in_lanes and policy.device == "cpu"
+    lanes = [[*_packs(policy, some)] for some in (shares_of(samples) if in_lanes else [samples])]
+    _consult(policy, packs := [pack for lane in lanes for pack in lane], objective)
+    loss_of = partial(_loss, policy, objective)
+    if in_lanes:
+        make_room_for(max((len(sample.tokens) for sample in samples), default=0))
+        done = backward_in_lanes(loss_of, lanes, list(policy.trainable.values()))
     else:
         done = []
-        for loss, figures in losses(samples):
+        for loss, figures in map(loss_of, packs):
             loss.backward()
             done.append((loss, figures))
+    measured = defaultdict[str, list[float]](list)
     for name, values in (pair for _, figures in done for pair in figures.items()):
         measured[name] += values.tolist()
     total = sum((float(loss.detach()) for loss, _ in done), 0.0)
     return {"loss": total, **{name: fmean(values) for name, values in measured.items() if values}}
 
 
-def _losses(policy: LoraPolicy, objective: Objective, samples: Sequence[Sample]) -> Iterator[Loss]:
-    packed = policy.tree_tokens
+def _packs(policy: LoraPolicy, samples: Sequence[Sample]) -> Iterator[_Pack]:
+    packed, choices_of = policy.tree_tokens, cache(policy.choices)
     for batch in forests(samples, packed) if packed else ([sample] for sample in samples):
-        choices_of = cache(policy.choices)
         choices = [
             choices_of(Sample((), s.tokens, language=s.language, learned=s.learned)) for s in batch
         ]
         if any(choices):
-            yield _loss(policy, batch, choices, objective)
+            yield _Pack(batch, choices)
 
 
-def _loss(
-    policy: LoraPolicy, samples: list[Sample], choices: list[Choices], objective: Objective
-) -> Loss:
+def _consult(policy: LoraPolicy, packs: Sequence[_Pack], objective: Objective) -> None:
+    """Run the reference and the teacher first: weights must not change during a backward pass."""
+    if objective.reference is not None:
+        with policy.using_weights(objective.reference):
+            for pack in packs:
+                reading = policy.read(pack.samples, pack.choices)
+                pack.reference = reading.logprobs[reading.rows, pack.tokens]
+    if objective.teacher is not None:
+        with policy.using_weights(objective.teacher):
+            for pack in packs:
+                pairs = zip(pack.samples, pack.choices, strict=True)
+                if shown := [(s, c) for s, c in pairs if c and s.distil and s.teacher]:
+                    told = [replace(s, prompt=s.teacher or ()) for s, _ in shown]
+                    pack.taught = policy.read(told, [c for _, c in shown])
+
+
+def _loss(policy: LoraPolicy, objective: Objective, pack: _Pack) -> Loss:
+    samples, choices, reference, taught = pack.samples, pack.choices, pack.reference, pack.taught
     chosen = [(s, at) for s, positions in zip(samples, choices, strict=True) for at in positions]
-    tokens = [sample.tokens[at] for sample, at in chosen]
     columns = [
         (
             s.weight / max(len(s.tokens), objective.least_tokens),
@@ -82,21 +112,8 @@ def _loss(
         for s, at in chosen
     ]
     weight, advantage, distil, old, sampled = torch.tensor(columns, device=policy.device).unbind(1)
-
-    # The reference and teacher go first: weights must not change between forward and backward.
-    reference = taught = None
-    if objective.reference is not None:
-        with policy.using_weights(objective.reference):
-            reading = policy.read(samples, choices)
-            reference = reading.logprobs[reading.rows, tokens]
-    if objective.teacher is not None and distil.any():
-        shown = [(s, c) for s, c in zip(samples, choices, strict=True) if s.distil and s.teacher]
-        with policy.using_weights(objective.teacher):
-            told = [replace(s, prompt=s.teacher or ()) for s, _ in shown]
-            taught = policy.read(told, [c for _, c in shown])
-
     reading = policy.read(samples, choices)
-    logprobs = reading.logprobs[reading.rows, tokens]
+    logprobs = reading.logprobs[reading.rows, pack.tokens]
     ratio = ((logprobs - old) * sampled).exp()
     losses = torch.where(
         sampled > 0, objectives.clipped(ratio, advantage, objective.clip), -advantage * logprobs
@@ -105,6 +122,8 @@ def _loss(
     measured = reading.rows[sampled > 0] if sampled.any() else reading.rows[::16]
     every = reading.logprobs.detach()[measured]
     figures = {"entropy": -torch.linalg.vecdot(every.exp(), every)}
+    if (judged := (sampled > 0) & (advantage != 0)).any():
+        figures["clipped"] = ((ratio.detach()[judged] - 1).abs() > objective.clip).float()
     if reference is not None:
         drift = objectives.kl_estimate(logprobs, reference) * sampled
         losses, figures["kl"] = losses + objective.beta * drift, drift.detach()[sampled > 0]

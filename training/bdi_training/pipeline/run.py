@@ -6,7 +6,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -21,21 +21,17 @@ from bdi_plugin.extend import (
     OFFLINE,
     BDIError,
     Curves,
-    Logs,
     choose_offer,
     location_of,
     make_manager,
     new_id,
-    newest_runs,
-    read_logs,
-    store_version,
 )
-from bdi_training.data.examples import lists_tools
 from bdi_training.evaluation.gate_run import GateRun
-from bdi_training.job import Job, Requirements, Trained
+from bdi_training.job import Job, Requirements, Trained, Trainer
 from bdi_training.optim.ranks import Ranks
 from bdi_training.pipeline.config import TrainConfig
 from bdi_training.pipeline.plans import PlanTraining
+from bdi_training.pipeline.preparing import prepare
 from bdi_training.pipeline.status import Status
 from bdi_training.pipeline.transcripts import TranscriptTraining
 from bdi_training.reporter import ProgressReporter
@@ -44,31 +40,36 @@ _LEAST_GATE_SECONDS = 45
 
 
 def run_training(
-    config: TrainConfig, store: Store, registry: Registry, reporter: ProgressReporter
+    config: TrainConfig,
+    store: Store,
+    registry: Registry,
+    reporter: ProgressReporter,
+    trainer: Trainer | None = None,
 ) -> Manifest | None:
     """Train an adapter, gate it, publish it and, if it passes and `config` asks, promote it.
 
     The adapter is published even if the gate refuses it, and its manifest holds the verdict. With
     several ranks, only the first gates, publishes and returns the manifest. The others return None.
+    By default, the `trainer` is the one that `config.method` names.
     """
     ranks = Ranks()
     reporter.console.quiet = bool(ranks.index)
     status = Status(Curves(store, registry.agent), stored=not ranks.index)
     with status.following(reporter):
-        return _run(config, store, registry, reporter, status, ranks)
+        offers = make_manager(OFFLINE).hook.bdi_trainers()
+        trainer = trainer or choose_offer(offers, config.method, "training method")
+        return _run(config, trainer, store, registry, reporter, status, ranks)
 
 
 def _run(
     config: TrainConfig,
+    trainer: Trainer,
     store: Store,
     registry: Registry,
     reporter: ProgressReporter,
     status: Status,
     ranks: Ranks,
 ) -> Manifest | None:
-    trainer = choose_offer(
-        make_manager(OFFLINE).hook.bdi_trainers(), config.method, "training method"
-    )
     if config.canary is not None and not 0 < config.canary < 1:
         raise BDIError("a canary's share is between 0 and 1")
     live = ranks.first(registry.live())
@@ -78,7 +79,7 @@ def _run(
             f"the live adapter is for {incumbent.base}; pass --fresh to start on {config.base}"
         )
     needs = Requirements.of(trainer)
-    training = _prepare(
+    training = prepare(
         config, None if config.fresh else incumbent, needs, store, registry, reporter
     )
     parent = training.parent
@@ -112,6 +113,7 @@ def _run(
             trained: Trained = trainer(job := training.supply(bare))
         if ranks.index:
             return None
+        job = replace(job, transcript=trained.transcript or job.transcript)
         release_memory()  # The gate loads a model of its own.
         candidate = Manifest(
             base=model_name(config.base),
@@ -132,61 +134,9 @@ def _run(
     if gate["passed"] and (config.promote or config.canary):
         registry.promote(manifest.version, share=config.canary)
         reporter.say(f"{manifest.version} is {'the canary' if config.canary else 'live'}.")
-    elif gate["passed"]:
-        reporter.say(f"To make it live: bdi adapters promote {manifest.version}")
-    else:
-        reporter.say("What is live stays. More --minutes, or more right runs, may pass.")
     for sentence in training.outcome(manifest):
         reporter.say(sentence)
     return manifest
-
-
-def _prepare(
-    config: TrainConfig,
-    parent: Manifest | None,
-    needs: Requirements,
-    store: Store,
-    registry: Registry,
-    reporter: ProgressReporter,
-) -> PlanTraining | TranscriptTraining:
-    """Choose transcripts, unless the method, the logs or the parent adapter needs whole plans."""
-    wanted, possible = config.prompt_format, needs.reads_transcripts and config.environment is None
-    if wanted == "transcript" and not possible:
-        cause = "with --env" if needs.reads_transcripts else f"with the method {config.method}"
-        raise BDIError(
-            f"an adapter cannot learn from transcripts {cause}; use --prompt-format plan"
-        )
-    if wanted is None and possible and parent and not parent.transcript:
-        reporter.say(
-            f"{parent.version} writes whole plans. With --fresh, training uses transcripts."
-        )
-    elif wanted != "plan" and possible:
-        version, runs = store_version(store), newest_runs(store, config.namespace)
-        logs = read_logs(*runs, unscored=config.unscored, mixed=config.all_namespaces)
-        if wanted or not lists_tools(len(logs.catalog), logs.catalogs):
-            kept = parent if parent and parent.transcript else None
-            newer = partial(_logs_since, version, config, store)
-            return TranscriptTraining(config, kept, logs, registry, reporter, newer)
-        reporter.say(
-            "The tools change from run to run, so they are listed in a whole plan's prompt."
-        )
-    if parent and parent.transcript:
-        reporter.say(
-            f"{parent.version} reads transcripts, so this training of plans starts afresh."
-        )
-        parent = None
-    return PlanTraining(config, needs, parent, store, registry, reporter)
-
-
-def _logs_since(version: object, config: TrainConfig, store: Store) -> Logs | None:
-    """Read the logs again if they have changed. A store that is down must not cost a training."""
-    try:
-        if store_version(store) == version:
-            return None
-        runs = newest_runs(store, config.namespace)
-        return read_logs(*runs, unscored=config.unscored, mixed=config.all_namespaces)
-    except BDIError:
-        return None
 
 
 @contextmanager

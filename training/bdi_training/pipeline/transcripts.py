@@ -11,13 +11,24 @@ from bdi_adapters.decoding.architecture import context_of
 from bdi_adapters.manifest import Manifest
 from bdi_adapters.registry import Registry
 from bdi_adapters.stages import MinConfidence
-from bdi_plugin.extend import BDIError, Logs, TranscriptFormat, learn_format, suggest
+from bdi_plugin.extend import OWN_WORK, BDIError, Logs, TranscriptFormat, learn_format, suggest
+from bdi_training.data.splits import same_request
 from bdi_training.evaluation.figures import Figures, figures_of
 from bdi_training.evaluation.gate import gate_verdict
 from bdi_training.evaluation.gate_run import GateRun
-from bdi_training.evaluation.heldout import HeldOut, divide_conversations, learned_by
-from bdi_training.evaluation.thresholds import behind_cascade, calibrate_thresholds, explain
-from bdi_training.job import Job, Trained
+from bdi_training.evaluation.heldout import (
+    HeldOut,
+    divide_conversations,
+    learned_by,
+    reserved_requests,
+)
+from bdi_training.evaluation.thresholds import (
+    behind_cascade,
+    calibrate_thresholds,
+    explain,
+    with_parent,
+)
+from bdi_training.job import Job, Requirements, Trained
 from bdi_training.pipeline.config import TrainConfig
 from bdi_training.reporter import ProgressReporter
 
@@ -28,30 +39,49 @@ class TranscriptTraining:
     def __init__(
         self,
         config: TrainConfig,
+        needs: Requirements,
         parent: Manifest | None,
         logs: Logs,
         registry: Registry,
         reporter: ProgressReporter,
-        newer: Callable[[], Logs | None] = lambda: None,
+        newer: Callable[[], Logs | None],
     ) -> None:
         """`newer` reads the logs again, and returns None if they have not changed."""
-        self.newer, self.known = newer, {run for one in logs.conversations for run in one.run_ids}
-        self.config, self.parent, self.catalog, self.reporter = (
-            config,
-            parent,
-            logs.catalog,
-            reporter,
-        )
+        self.config, self.needs, self.parent, self.reporter = config, needs, parent, reporter
+        self.catalog, self.newer = logs.catalog, newer
         reporter.say(logs.describe())
-        self.live_runs = learned_by(registry)
+        self.live_runs, self.reserved = learned_by(registry), reserved_requests(config.environment)
         training, held = divide_conversations(config, logs, self.live_runs if parent else set())
-        self.conversations = [c for one in training for c in (one, *one.corrections) if c.taught]
+        usable = [
+            one
+            for one in (*training, *logs.untaught)
+            if same_request(one.thread.exchanges[0].request) not in self.reserved
+        ]
+        self.conversations = [c for one in usable for c in (one, *one.corrections) if c.taught]
+        self.unjudged = [one for one in usable if one.unjudged]
+        self.known = {run for one in logs.conversations for run in one.run_ids}
+        self.known |= {run for one in self.unjudged for run in one.unjudged.values()}
         self.held_out = HeldOut(None, known=logs.catalog, conversations=held)
+        self.lacks_easy_turns = logs.unusable[OWN_WORK] > 0
         self.figures: Figures | None = None
 
     def supply(self, job: Job) -> Job:
         """Return the job with its conversations, and a transcript format learned from them."""
+        return replace(
+            job,
+            transcript=self._format(job),
+            conversations=self.conversations,
+            unjudged=self.unjudged,
+            catalog=self.catalog,
+            reserved=self.reserved,
+        )
+
+    def _format(self, job: Job) -> TranscriptFormat:
         config, before = self.config, self.parent.transcript if self.parent else None
+        # A method that learns from its own samples could not get used to a new format.
+        if before and self.needs.prefers_plans and not config.host_only:
+            self._report(before)
+            return before
         learned = learn_format(self.conversations, self.catalog, before, config.host_only)
         for name in (name for name in config.host_only if name not in learned.tools):
             raise BDIError(f"no right run calls `{name}`{suggest(name, learned.tools)}")
@@ -59,8 +89,7 @@ class TranscriptTraining:
             raise BDIError("no right run calls a tool, so an adapter would have nothing to do")
         self._report(learned)
         window = min(learned.window, _context_length(job) * 3 // 4)
-        transcript = learned.model_copy(update={"window": window})
-        return replace(job, transcript=transcript, conversations=self.conversations)
+        return learned.model_copy(update={"window": window})
 
     def _report(self, learned: TranscriptFormat) -> None:
         held = len(self.held_out.conversations)
@@ -90,13 +119,22 @@ class TranscriptTraining:
         candidate = candidate.model_copy(
             update={"transcript": job.transcript, "calibration": words}
         )
-        new, old = gate_run.trials(candidate, self._with_arrivals(job))
+        on_logs, sandbox = gate_run, self.config.environment
+        if sandbox:  # It gives the verdict, and the logs only set the thresholds.
+            gate_run = replace(gate_run, seconds=gate_run.seconds / 2)
+            on_logs = replace(gate_run, incumbent=None)
+        new, old = on_logs.trials(candidate, self._with_arrivals(job))
         turns = [trial.replayed for trial in new if trial.replayed]
         thresholds = calibrate_thresholds(turns, self.config.wrong_writes)
+        if self.parent and self.lacks_easy_turns:
+            thresholds = with_parent(thresholds, self.parent.thresholds)
         min_confidence = MinConfidence(thresholds.reads, thresholds.for_writes())
         self.figures = figures_of(turns, behind_cascade(turns, min_confidence))
         # If the candidate has no parent, the live adapter may have trained on held-out turns.
         old = old and ([trial for trial in old if trial.task not in self.live_runs] or old)
+        if sandbox:
+            tasks = HeldOut.of_environment(sandbox, "dev", self.config.gate_tasks)
+            new, old = gate_run.trials(candidate, tasks)
         gate = gate_verdict(*gate_run.paired(new, old), self.config.min_success)
         gate["figures"] = self.figures.as_dict()
         return candidate.model_copy(update={"gate": gate, "thresholds": thresholds})

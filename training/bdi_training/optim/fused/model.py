@@ -24,7 +24,7 @@ KEPT_TOKENS = 1024
 """A longer pass keeps the activations of its upper layers only, and computes the others twice."""
 
 # oneDNN compiles a kernel for each shape, so lengths are rounded up to a multiple of this.
-_ROUNDING = {torch.bfloat16: 16, torch.float32: 1}
+ROUNDING = {torch.bfloat16: 16, torch.float32: 1}
 # Each group of projections that read the same input, with the norm that comes before them.
 _GROUPS = {
     ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"): "input_layernorm",
@@ -103,7 +103,7 @@ class _Pass(torch.autograd.Function):
     def forward(
         ctx: Any, model: FusedModel, tree: Tree, keep: list[int], learns: bool, *updates: Any
     ) -> torch.Tensor:
-        config, rounding = model.config, _ROUNDING[model.dtype]
+        config, rounding = model.config, ROUNDING[model.dtype]
         tokens, positions, biases = tree.padded(rounding, set(model.windows), model.dtype)
         hidden = model.embeddings[tokens].float()
         cos, sin = (h[0, :, None].chunk(2, 2)[0] for h in model.rotary(hidden, positions[None]))

@@ -1,13 +1,11 @@
 """Frozen linear layers that are packed once for both directions, with their LoRA updates."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 
+from bdi_adapters.decoding.fused_llama import Product
 from bdi_adapters.decoding.packed import PackedLinear
-
-Product = Callable[[torch.Tensor], torch.Tensor]
 
 
 def _packed(weight: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype) -> Product:

@@ -1,0 +1,112 @@
+"""The methods that sample, on transcripts, with a tiny model that really learns."""
+
+import random
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+from bdi_adapters.registry import Registry
+from bdi_adapters.tokens import tokens_of
+from bdi_adapters.voting import identical
+from bdi_plugin import Catalog, Limits, Plan, Run
+from bdi_plugin.transcripts.builder import Transcript
+from bdi_training.data.expert_lines import expert_lines
+from bdi_training.environments.logged_turns import LoggedTurns
+from bdi_training.methods.stage_vote import StageVote
+from bdi_training.methods.transcript_sdpo import refused_line
+from bdi_training.optim.rollouts import StageSampler
+from tests.conversations.florist import Florist, ScriptedLines, conversations, learned, thread
+from tests.conversations.test_commands import right_line
+from tests.training.rooms import REQUESTS, furnish, logprob
+
+QUICK = "--set=learning_rate=0.01 --set=max_tokens=8 --set=prompts=4 --set=rehearsed=0 --json"
+
+
+def chance_of_heat(base, adapter=None):
+    model, tokens = AutoModelForCausalLM.from_pretrained(base), tokens_of(base)
+    if adapter:
+        model.load_adapter(adapter)
+    prompts = (tokens.prompt([], f"User: {request}\n") for request in REQUESTS[28:])
+    with torch.no_grad():
+        return sum(logprob(model, one, tokens.line("heat")).exp().item() for one in prompts) / 4
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "flow-grpo",
+        "flow-grpo --env=tests.training.rooms:Rooms --prompt-format=transcript",
+        "srl",
+        "sdpo --set=lessons=64",
+        "ttrl",
+    ],
+)
+def test_a_method_makes_the_right_line_likelier(bdi, wavering, home, command):
+    furnish(wavering, home, transcripts=True)
+    ran = bdi("train", *command.split(), "--base", wavering, "--set=steps=6", *QUICK.split())
+    assert ran.code == 0, ran.err
+    assert (ran.json["parent"], ran.json["format"]) == ("v0001", 3)
+    assert Registry().manifest("v0002").transcript == Registry().manifest("v0001").transcript
+    before = chance_of_heat(wavering)
+    assert before < 0.75 and chance_of_heat(wavering, ran.json["path"]) > before + 0.02
+
+
+def test_auto_imitates_and_then_practises_in_a_sandbox(bdi, wavering, home):
+    furnish(wavering, home, transcripts=True)
+    options = "--env=tests.training.rooms:Rooms --set=sft.steps=1 --set=flow-grpo.steps=1 --json"
+    ran = bdi("train", "auto", "--base", wavering, "--prompt-format=transcript", *options.split())
+    assert ran.json["method"] == "sft+flow-grpo" and "new to the live adapter" in ran.err
+    assert ran.json["gate"]["candidate"]["tasks"] == 4
+
+
+class Scripted(ScriptedLines):
+    constrained = False
+
+    def current(self):
+        return self
+
+
+def played(tiny, lines, turn):
+    environment = LoggedTurns(conversations(1), Catalog(Florist().tools))
+    sampler = StageSampler(
+        Scripted(lines), tokens_of(tiny), learned(), 32, Limits(retries=0, replans=0)
+    )
+    task = environment.tasks("train")[turn]
+    return sampler.groups(environment, [task], 1, random.Random(0))[0][0]
+
+
+def test_a_turn_is_played_after_its_logged_history(tiny):
+    paid = played(tiny, right_line, 1)
+    assert paid.score == 1 and [turn.text for turn in paid.turns] == ["pay\n", "done\n"]
+    assert Transcript(thread(0), learned()).prompt().startswith(paid.turns[1].request.opening)
+    assert [played(tiny, ["done"], turn).score for turn in (1, 2)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("lines", "refused"),
+    [(["done"], None), (["flowers query weed"], 0), (["pay", "reserve card"], 1)],
+)
+def test_the_refused_line_is_found(tiny, lines, refused):
+    rollout = played(tiny, lines, 1)
+    assert (rollout.score, refused_line(rollout)) == (0, refused)
+
+
+def test_an_expert_s_lines_are_those_of_the_transcript():
+    whole, lines = Transcript(thread(0), learned()), expert_lines(thread(0), 0, learned())
+    assert [line.text for line in lines] == [right_line(line.prompt) for line in lines]
+    assert len(lines) == 3 and all(whole.prompt().startswith(n.prompt + n.text) for n in lines)
+    rewards = [
+        lines[0].reward(text) for text in (lines[0].text + "\nx", "flowers query q", "done", "no")
+    ]
+    assert 1 == rewards[0] > rewards[1] > rewards[2] >= 0 > rewards[3]
+
+
+def test_a_stage_with_the_user_s_own_words_outvotes_a_guess():
+    def winner(*plans):
+        runs = [Run(request="Two roses", plan=Plan.parse(plan)) for plan in plans]
+        return StageVote(runs, identical).winner
+
+    guess, said = 's1 = find(query="lily")', 's1 = find(query="rose")'
+    assert winner(guess, guess, said) == 2 and winner(guess, "pass", "pass") == 1
+    assert winner(said, "pass") is None
