@@ -152,20 +152,13 @@ class Sampler(Runnable[Any, BaseMessage]):
             return
         waiting, self._waiting = self._waiting, []
         try:
-            futures = complete_all(self._backend, [r for some, _ in waiting for r in some])
+            futures = iter(complete_all(self._backend, [r for some, _ in waiting for r in some]))
         except Exception as error:
             for _, slot in waiting:
                 slot.set_exception(error)
             return
-
-        def deliver() -> None:
-            # Episodes that went on sooner would fight the decoder for the interpreter's lock.
-            wait(futures)
-            each = iter(futures)
-            for requests, slot in waiting:
-                slot.set_result([next(each) for _ in requests])
-
-        threading.Thread(target=deliver, name="bdi-rollouts").start()
+        for requests, slot in waiting:
+            slot.set_result([next(futures) for _ in requests])
 
 
 class StageSampler(Sampler):
