@@ -146,7 +146,7 @@ def conversation_of(
             handed_over |= any(one.adapter and one.handover for one in run.turns)
         else:
             unjudged[turn] = run.id
-        exchange = without_redone_reads(run, runs)
+        exchange = without_redone_reads(run)
         # A turn that has neither calls nor a reply would read as one that never ended.
         thread = thread.then(replace(exchange, reply=exchange.reply or " " * run.finished))
     return Conversation(

@@ -194,8 +194,8 @@ def test_conversations_that_begin_during_a_training_are_held_out(bdi, imported, 
     [
         ((227, 2), (239, 1), True),
         ((227, 2), (100, 0), False),
-        ((100, 3), (5000, 0), False),
-        ((20, 0), (5000, 0), False),
+        ((200, 5), (5000, 0), False),
+        ((100, 0), (5000, 0), False),
     ],
 )
 def test_a_safe_parent_s_trials_make_up_for_too_few_but_not_for_bad_ones(own, parent, writes):

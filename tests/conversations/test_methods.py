@@ -60,6 +60,13 @@ def test_auto_imitates_and_then_practises_in_a_sandbox(bdi, wavering, home):
     assert ran.json["gate"]["candidate"]["tasks"] == 4
 
 
+@pytest.mark.parametrize("command", ["flow-grpo --set=retries=1", "srl --set=outcome_weight=1"])
+def test_a_setting_that_only_plans_have_trains_whole_plans(bdi, wavering, home, command):
+    furnish(wavering, home, transcripts=True)
+    ran = bdi("train", *command.split(), "--base", wavering, "--set=steps=1", *QUICK.split())
+    assert "starts afresh" in ran.err and Registry().manifest("v0002").transcript is None
+
+
 class Scripted(ScriptedLines):
     constrained = False
 

@@ -308,20 +308,20 @@ def test_the_command_with_a_tiny_model(bdi, tiny):
 
 
 def test_a_read_that_the_host_made_again_is_not_imitated():
-    def taught(found, ordered):
+    def taught(found):
         def read(query, result, step=None):
             return Call(
                 tool="search_flowers", args={"query": query}, result=result, status="ok", step=step
             )
 
-        write = Call(tool="pay", args={"order_id": ordered}, status="ok")
+        write = Call(tool="pay", args={"order_id": "B-1"}, status="ok")
         steps = [read("roses", {"id": found}, "s1"), read("rose", {"id": "B-1"}), write]
         run = turn("adapter", "v0001", "unsure").but(steps=steps)
         [one] = read_logs([run], unscored=True).conversations
         return [call.args.get("query") for call in one.thread.calls], one.handed_over
 
-    assert taught("B-1", "B-1") == taught("B-2", "B-1") == (["rose", None], True)
-    assert taught("B-2", "B-2") == (["roses", "rose", None], True)
+    assert taught("B-1") == (["rose", None], True)
+    assert taught("B-2") == (["roses", "rose", None], True)
 
 
 def test_a_changed_tool_ends_a_canary_so_that_training_can_go_on(live):
@@ -329,5 +329,5 @@ def test_a_changed_tool_ends_a_canary_so_that_training_can_go_on(live):
     assert live.round() == ["train", "canary"]
     renamed = json.loads(json.dumps(TOOLS).replace("order_id", "order"))
     calls = [Call(tool="pay", args={"order": "O-1"}, status="ok")]
-    Store()._write([turn().but(tools=renamed, steps=calls) for _ in range(50)])
-    assert live.round() == ["promote", "train", "canary"]
+    Store()._write([turn().but(tools=renamed, steps=calls) for _ in range(100)])
+    assert live.round() == ["withdraw", "train", "canary"]

@@ -113,6 +113,7 @@ class Requirements:
         reference_plans: When it may be given the environment's reference plans.
         chooses_prompt: Whether it can teach a parent adapter another prompt format.
         prefers_plans: Whether it gets transcripts only if the user or the parent adapter asks.
+        plan_settings: Its settings that exist only for whole plans, and so choose that format.
     """
 
     reads_transcripts: bool = False
@@ -120,6 +121,7 @@ class Requirements:
     reference_plans: Literal["always", "to start"] = "always"
     chooses_prompt: bool = False
     prefers_plans: bool = False
+    plan_settings: tuple[str, ...] = ()
 
     def __call__(self, trainer: _T) -> _T:
         vars(trainer)["requirements"] = self

@@ -19,7 +19,7 @@ from bdi_plugin import Run
 from bdi_plugin.extend import CONTROL, MISTAKES, author_of, handover_of
 
 ENOUGH_PAIRS = 200
-_LEAST_SCORED_PAIRS, _MOST_TURNS, _MOST_SECONDS = 10, 10_000, 86_400
+_LEAST_PAIRS, _MOST_TURNS, _MOST_SECONDS = 10, 10_000, 86_400
 
 
 def judge_canary(
@@ -34,12 +34,13 @@ def judge_canary(
     assert rollout.canary is not None
     runs = [run for run in runs if run.created >= rollout.canary.since]
     work, scores = _compare_work(rollout, runs), compare(rollout, runs)
-    doubted = scores.pairs >= _LEAST_SCORED_PAIRS and scores.canary < scores.live - MARGIN
+    doubted = scores.pairs >= _LEAST_PAIRS and scores.canary < scores.live - MARGIN
     late = time.time() > rollout.canary.since + _MOST_SECONDS
     expired = outdated or late or len(runs) >= _MOST_TURNS
     keep = work.keep
     if keep is None and (expired or work.pairs >= ENOUGH_PAIRS):
-        keep = work.canary >= work.live - MARGIN
+        untried = outdated and work.pairs < _LEAST_PAIRS
+        keep = work.canary >= work.live - MARGIN and not untried
     if keep and doubted:
         keep = False if expired else None
     return work._replace(keep=keep if scores.keep is None else scores.keep), scores

@@ -63,6 +63,8 @@ def add(
         if prompt_format not in (None, own := "transcript" if known.transcript else "plan"):
             raise BDIError(f"the manifest in {folder} gives the prompt format as `{own}`")
         prompt_format = "transcript" if known.transcript else "plan"
+    saved = Registry(registry, home, agent)
+    ancestors = saved.lineage(known.parent) if known else []
     config = TrainConfig(
         method="added",
         base=base,
@@ -78,9 +80,9 @@ def add(
         min_success=min_success,
         gate_tasks=gate_tasks,
         wrong_writes=wrong_writes,
-        trained_on=frozenset(known.runs if known else ()),
+        trained_on=frozenset(run for one in (known, *ancestors) if one for run in one.runs),
         gate_seconds=_GATE_SECONDS,
     )
     configure_process()
     runs = open_store(store, home, agent, create=env is not None)
-    commands.run_and_report(config, runs, Registry(registry, home, agent), adapter, as_json)
+    commands.run_and_report(config, runs, saved, adapter, as_json)

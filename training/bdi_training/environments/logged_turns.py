@@ -49,12 +49,10 @@ class LoggedTurn(NamedTuple):
 
 
 class LoggedTurns:
-    """Has a training task for each turn that was right, or with `unjudged`, for each other one."""
+    """Has a training task for each of the conversations' `taught` turns."""
 
-    def __init__(
-        self, conversations: Sequence[Conversation], catalog: Catalog, *, unjudged: bool = False
-    ) -> None:
-        self.turns = [(c.thread, c.unjudged if unjudged else c.taught) for c in conversations]
+    def __init__(self, conversations: Sequence[Conversation], catalog: Catalog) -> None:
+        self.turns = [(one.thread, one.taught) for one in conversations]
         self.schemas = [tool.to_dict() for tool in with_undeclared(catalog, conversations)]
 
     def tasks(self, split: str) -> list[Task]:

@@ -132,7 +132,7 @@ def divide_conversations(
     if not held or not training:
         raise BDIError(
             f"{len(logs.conversations)} usable conversations are too few to hold some out for the "
-            "gate; log and score at least 50, or give --env"
+            "gate; log and score at least 50, or give --env and train whole plans"
         )
     return training, held[: chosen.gate_tasks]
 

@@ -67,7 +67,8 @@ def with_parent(own: Thresholds, parent: Thresholds) -> Thresholds:
 
     This is for logs in which the parent did the easy turns itself, so that the turns left to
     calibrate on are few, and harder than the traffic. It applies only to a threshold at which the
-    parent was safe, and at which the adapter's own rate of wrong writes is within the limit.
+    parent was safe, and at which the adapter's own rate of wrong writes is within the limit,
+    on enough turns to have shown that if none were wrong.
     """
     if own.for_writes() < math.inf:
         return own
@@ -75,7 +76,7 @@ def with_parent(own: Thresholds, parent: Thresholds) -> Thresholds:
     safe = {one.confidence: one for one in parent.writes if one.bound <= rate}
     for one in own.writes:
         before = safe.get(one.confidence)
-        if before and rate * one.turns >= 1 and one.wrong <= rate * one.turns:
+        if before and upper_bound(0, one.turns) <= rate and one.wrong <= rate * one.turns:
             both = upper_bound(one.wrong + before.wrong, one.turns + before.turns)
             one = one.model_copy(update={"bound": min(both, one.bound)})
         writes.append(one)

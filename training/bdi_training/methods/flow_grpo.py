@@ -89,6 +89,6 @@ class FlowGrpo(Online[FlowGrpoSettings]):
         )
 
 
-@Requirements(reads_transcripts=True, prefers_plans=True)
+@Requirements(reads_transcripts=True, prefers_plans=True, plan_settings=("retries",))
 def train(job: Job) -> Trained:
     return from_a_warm_start(FlowGrpo, job, FlowGrpoSettings.of(job.settings))

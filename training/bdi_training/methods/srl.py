@@ -163,7 +163,11 @@ def _category(expert: PlanExample) -> str:
     return expert.category or category_by_tool(expert.plan)
 
 
-@Requirements(reads_transcripts=True, prefers_plans=True)
+@Requirements(
+    reads_transcripts=True,
+    prefers_plans=True,
+    plan_settings=("reasoning", "step_weight", "outcome_weight"),
+)
 def train(job: Job) -> Trained:
     if job.transcript:
         return from_a_warm_start(TranscriptSrl, job, OnlineSettings.of(job.settings))

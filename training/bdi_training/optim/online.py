@@ -44,6 +44,7 @@ from bdi_training.optim.update import Objective
 MOST_TASKS = 20_000
 _KL_EVERY = 6
 _REMEMBERED = 200
+_ENOUGH_UNJUDGED = 200
 _SHORT_MINUTES = 2.0
 _LINE_TOKENS = 128
 _ON_TRANSCRIPTS = {"prompts": 16, "least_tokens": 16, "watched": 0, "beta": 0.0}
@@ -136,15 +137,15 @@ class Online(Method[S]):
         """Take tasks from the environment, or from a replay of `runs` if there is none.
 
         With `labels`, some are set aside for validation. On transcripts, the replay is of the right
-        turns, or without `labels` of any others. `wanted` is the remedy for logs that give no task.
+        turns, or without `labels` of the others first. `wanted` is the remedy if there is no task.
         """
         job = self.job
         if job.environment:
             self.environment = job.environment
         elif job.transcript:
-            others = () if labels else job.unjudged
-            talks = others or job.conversations
-            self.environment = LoggedTurns(talks, job.catalog, unjudged=bool(others))
+            talks = [replace(one, taught=one.unjudged) for one in job.unjudged if not labels]
+            talks += job.conversations if len(talks) < _ENOUGH_UNJUDGED else ()
+            self.environment = LoggedTurns(talks, job.catalog)
         else:
             self.environment = Replay(runs, (e.run_id for e in job.examples))
         offered = list(islice(self.environment.tasks("train"), MOST_TASKS))

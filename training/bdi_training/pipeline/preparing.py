@@ -1,6 +1,5 @@
 """Chooses between transcripts and whole plans, and reads the data for a training."""
 
-from dataclasses import replace
 from functools import partial
 
 from bdi_adapters.manifest import Manifest
@@ -33,7 +32,10 @@ def prepare(
             "use --prompt-format plan"
         )
     usual = (
-        needs.reads_transcripts and not config.environment and (staged or not needs.prefers_plans)
+        needs.reads_transcripts
+        and not config.environment
+        and (staged or not needs.prefers_plans)
+        and not any(name in config.settings for name in needs.plan_settings)
     )
     if wanted is None and usual and parent and not staged:
         reporter.say(
@@ -41,19 +43,16 @@ def prepare(
         )
     elif wanted == "transcript" or (wanted is None and usual):
         version, logs = store_version(store), _logs(config, store)
-        if (
-            needs.scored_runs == "never"
-            and len(logs.conversations) < _LEAST_SCORED
-            and not config.unscored
-        ):
-            reporter.say("Few runs are scored, so the gate also goes by the host's unscored ones.")
-            logs = _logs(config := replace(config, unscored=True), store)
-        if wanted or not lists_tools(len(logs.catalog), logs.catalogs):
+        few = needs.scored_runs == "never" and len(logs.conversations) < _LEAST_SCORED
+        if few and not wanted:
+            reporter.say("Too few runs are scored to gate on transcripts; --unscored adds others.")
+        elif wanted or not lists_tools(len(logs.catalog), logs.catalogs):
             newer = partial(_logs_since, version, config, store)
             return TranscriptTraining(config, needs, staged, logs, registry, reporter, newer)
-        reporter.say(
-            "The tools change from run to run, so they are listed in a whole plan's prompt."
-        )
+        else:
+            reporter.say(
+                "The tools change from run to run, so they are listed in a whole plan's prompt."
+            )
     if staged:
         goes_on = wanted is None and needs.reads_transcripts and config.environment
         reporter.say(

@@ -52,15 +52,16 @@ class TranscriptTraining:
         reporter.say(logs.describe())
         self.live_runs, self.reserved = learned_by(registry), reserved_requests(config.environment)
         training, held = divide_conversations(config, logs, self.live_runs if parent else set())
-        usable = [
-            one
-            for one in (*training, *logs.untaught)
-            if same_request(one.thread.exchanges[0].request) not in self.reserved
-        ]
+        openings = {_opening(one) for one in held}
+        others = (one for one in logs.untaught if _opening(one) not in openings)
+        usable = [_without(self.reserved, one) for one in (*training, *others)]
         self.conversations = [c for one in usable for c in (one, *one.corrections) if c.taught]
         self.unjudged = [one for one in usable if one.unjudged]
         self.known = {run for one in logs.conversations for run in one.run_ids}
         self.known |= {run for one in self.unjudged for run in one.unjudged.values()}
+        self.known |= self.live_runs | config.trained_on
+        sandbox = config.environment
+        self.tasks = HeldOut.of_environment(sandbox, "dev", config.gate_tasks) if sandbox else None
         self.held_out = HeldOut(None, known=logs.catalog, conversations=held)
         self.lacks_easy_turns = logs.unusable[OWN_WORK] > 0
         self.figures: Figures | None = None
@@ -119,8 +120,8 @@ class TranscriptTraining:
         candidate = candidate.model_copy(
             update={"transcript": job.transcript, "calibration": words}
         )
-        on_logs, sandbox = gate_run, self.config.environment
-        if sandbox:  # It gives the verdict, and the logs only set the thresholds.
+        on_logs = gate_run
+        if self.tasks:  # The sandbox gives the verdict, and the logs only set the thresholds.
             gate_run = replace(gate_run, seconds=gate_run.seconds / 2)
             on_logs = replace(gate_run, incumbent=None)
         new, old = on_logs.trials(candidate, self._with_arrivals(job))
@@ -132,9 +133,8 @@ class TranscriptTraining:
         self.figures = figures_of(turns, behind_cascade(turns, min_confidence))
         # If the candidate has no parent, the live adapter may have trained on held-out turns.
         old = old and ([trial for trial in old if trial.task not in self.live_runs] or old)
-        if sandbox:
-            tasks = HeldOut.of_environment(sandbox, "dev", self.config.gate_tasks)
-            new, old = gate_run.trials(candidate, tasks)
+        if self.tasks:
+            new, old = gate_run.trials(candidate, self.tasks)
         gate = gate_verdict(*gate_run.paired(new, old), self.config.min_success)
         gate["figures"] = self.figures.as_dict()
         return candidate.model_copy(update={"gate": gate, "thresholds": thresholds})
@@ -165,6 +165,24 @@ class TranscriptTraining:
         alone = f"Alone, it makes just the logged calls in {right} of the held-out turns with calls"
         rest = f", and none in {quiet} of the others." if quiet.of else "."
         return [alone + rest, explain(manifest.thresholds), self.figures.in_words()]
+
+
+def _opening(conversation: Conversation) -> str:
+    return same_request(conversation.thread.exchanges[0].request)
+
+
+def _without(reserved: set[str], conversation: Conversation) -> Conversation:
+    """Leave the turns whose requests are reserved as context only."""
+
+    def kept(turns: dict[int, str]) -> dict[int, str]:
+        said = conversation.thread.exchanges
+        return {
+            at: run for at, run in turns.items() if same_request(said[at].request) not in reserved
+        }
+
+    corrections = tuple(_without(reserved, one) for one in conversation.corrections)
+    taught, unjudged = kept(conversation.taught), kept(conversation.unjudged)
+    return replace(conversation, taught=taught, unjudged=unjudged, corrections=corrections)
 
 
 def _context_length(job: Job) -> int:
