@@ -29,6 +29,7 @@ from bdi_training.evaluation.gate import mcnemar_pvalue, success_rate
 from bdi_training.evaluation.trials import Trial, in_environment
 from bdi_training.job import Job
 from bdi_training.reporter import configure_process
+from benchmarks.controls import CONTROLS
 from benchmarks.harness import report
 from tests.models import BASE, first, observe
 
@@ -73,7 +74,8 @@ class Bench:
                 f"{time.strftime('%X')} {name} {step}", **figures
             ),
         )
-        trainer = choose_offer(make_manager(OFFLINE).hook.bdi_trainers(), method, "method")
+        offers = make_manager(OFFLINE).hook.bdi_trainers()
+        trainer = CONTROLS.get(method) or choose_offer(offers, method, "method")
         trained = trainer(replace(job, **changes))
         manifest = Manifest(base=BASE, style=trained.style, settings=trained.settings)
         self.registry(label).publish(job.output, manifest)
@@ -123,8 +125,8 @@ class Bench:
 def run(bench: Bench, labels: Sequence[str], minutes: float, settings: dict[str, Any]) -> None:
     """Train and measure each label.
 
-    A label is a method, with an optional `:suffix` to tell its runs apart, or one of the baselines
-    `warm`, `warm+vote`, `library` and `more-sft`.
+    A label is a method or a control, with an optional `:suffix` to tell its runs apart, or one of
+    the baselines `warm`, `warm+vote`, `library` and `more-sft`.
     """
     bench.train("warm", "sft", 20, settings={"steps": WARM_STEPS[bench.name]})
     for label in labels:

@@ -12,7 +12,6 @@ import random
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 from bdi_adapters import LocalPlanner
@@ -28,45 +27,14 @@ from bdi_training.evaluation.trials import Trial
 from bdi_training.job import Job, Trained, Trainer
 from bdi_training.methods import auto, flow_grpo, sdpo, sft, srl, ttrl
 from bdi_training.methods.chain import Chain
-from bdi_training.optim import loop
-from bdi_training.optim.online import Experience
-from bdi_training.optim.samples import Rollout, Sample
 from bdi_training.reporter import ProgressReporter, configure_process
+from benchmarks.controls import CONTROLS, given
 from benchmarks.harness import report
 from benchmarks.training import transcript_job
 from tests.models import BASE
 
 LABELLED, TUNING, LONG = 150, 250, 3
-CONTROLS = {"flow-grpo": "own-successes", "sdpo": "grpo", "ttrl": "own-likeliest", "srl": "sft"}
-
-
-def imitated(rollouts: list[Rollout]) -> list[Sample]:
-    return [
-        Sample(turn.sample.prompt, turn.sample.tokens, weight=1 / len(rollouts) / len(one.turns))
-        for one in rollouts
-        for turn in one.turns
-    ]
-
-
-class OwnSuccesses(flow_grpo.FlowGrpo):
-    """Spends no update on a task that it always solves, just as Flow-GRPO does."""
-
-    def explore(self, done: float, rng: random.Random) -> Experience:
-        groups = self.practise(done, rng)
-        wins = [[rollout for rollout in group if rollout.score >= 1] for group in groups]
-        figures = {"reward": fmean(map(len, wins)) / self.settings.group}
-        kept = [imitated(own) if len(own) < self.settings.group else [] for own in wins]
-        return Experience(figures=figures, groups=kept)
-
-
-class OwnLikeliest(ttrl.Ttrl):
-    def explore(self, done: float, rng: random.Random) -> Experience:
-        tasks = self.curriculum.draw(self.settings.prompts, done, rng)
-        played = self.sampler.groups(self.environment, tasks, 1, rng, temperature=0, execute=False)
-        return Experience(groups=[[] if own[0].run.error else imitated(own) for own in played])
-
-    def after_step(self, figures: Any) -> None:
-        return None
+PAIRS = {"flow-grpo": "own-successes", "sdpo": "grpo", "ttrl": "own-likeliest", "srl": "sft"}
 
 
 def srl_then_outcomes(job: Job) -> Trained:
@@ -77,17 +45,11 @@ def srl_then_outcomes(job: Job) -> Trained:
     return chain.result()
 
 
-def given(trainer: Trainer, job: Job, **usual: Any) -> Trained:
-    return trainer(replace(job, settings={**usual, **job.settings}))
-
-
 TRAINERS: dict[str, Trainer] = {
     "flow-grpo": flow_grpo.train,
-    "own-successes": lambda j: loop.run(OwnSuccesses, j, flow_grpo.FlowGrpoSettings.of(j.settings)),
     "sdpo": sdpo.train,
-    "grpo": partial(given, sdpo.train, grpo=1),
     "ttrl": ttrl.train,
-    "own-likeliest": lambda job: loop.run(OwnLikeliest, job, ttrl.TtrlSettings.of(job.settings)),
+    **CONTROLS,
     "srl": srl_then_outcomes,
     "sft": partial(given, sft.train, epochs=100),
     "auto": auto.train,
@@ -188,6 +150,6 @@ if __name__ == "__main__":
             bench.run(
                 method, f"{method}-{rest}", minutes=options.minutes, seed=seed, settings=settings
             )
-        for pair in (pair for pair in CONTROLS.items() if set(pair) <= set(options.methods)):
+        for pair in (pair for pair in PAIRS.items() if set(pair) <= set(options.methods)):
             ours, theirs = (bench.trials(f"{name}-{rest}") for name in pair)
             report(" against ".join(pair), p=mcnemar_pvalue(ours, theirs, "two-sided"))

@@ -19,7 +19,6 @@ _RETRY_DISCOUNT, _GRAPH_WEIGHT = 0.75, 0.1
 
 
 class FlowGrpoSettings(OnlineSettings):
-    beta: float = Field(0.001, ge=0, description="The weight of the KL from the starting adapter.")
     reward: Literal["outcome", "htdag"] = Field(
         "outcome", description="The `outcome` alone, or the shaped `htdag` reward."
     )

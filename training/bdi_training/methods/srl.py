@@ -136,7 +136,7 @@ class Srl(Online[SrlSettings]):
         return Request(
             expert.prompt(self.style),
             self.sampler.max_tokens,
-            1.0,
+            self.settings.temperature,
             language.knowing(expert.plan.steps[:done]) if len(expert.catalog) else None,
             opening="".join(f"{line}\n" for line in expert.lines(self.style)[:done]),
             one_step=not self.settings.outcome_weight and bool(len(expert.catalog)),

@@ -69,9 +69,8 @@ class TranscriptSrl(Online[OnlineSettings]):
         return batch
 
     def _requests(self, line: ExpertLine, rng: random.Random) -> list[Request]:
-        asked = Request(
-            [], self.sampler.max_tokens, 1.0, line_grammar(line.scope), opening=line.prompt
-        )
+        most, temperature = self.sampler.max_tokens, self.settings.temperature
+        asked = Request([], most, temperature, line_grammar(line.scope), opening=line.prompt)
         return [asked._replace(seed=rng.getrandbits(48)) for _ in range(self.settings.group)]
 
 

@@ -54,7 +54,9 @@ class Ttrl(Online[TtrlSettings]):
         tasks = self.curriculum.draw(settings.prompts, done, rng)
         size = max(settings.votes, settings.group)
         polls, shapes = [], Counter[tuple[str, ...]]()
-        for group in self.sampler.groups(self.environment, tasks, size, rng, execute=False):
+        for group in self.sampler.groups(
+            self.environment, tasks, size, rng, temperature=settings.temperature, execute=False
+        ):
             polls.append(poll := self._poll(group))
             if self.job.transcript:
                 self.curriculum.note(group[0].task, fmean(poll.agreement))

@@ -36,6 +36,7 @@ from bdi_training.optim.samples import (
     Sample,
     TrainingBatch,
     by_token,
+    in_doubt,
     supervised_sample,
     transcript_sample,
 )
@@ -47,7 +48,7 @@ _REMEMBERED = 200
 _ENOUGH_UNJUDGED = 200
 _SHORT_MINUTES = 2.0
 _LINE_TOKENS = 128
-_ON_TRANSCRIPTS = {"prompts": 16, "least_tokens": 16, "watched": 0, "beta": 0.0}
+_ON_TRANSCRIPTS = {"prompts": 16, "least_tokens": 16, "watched": 0}
 
 
 class OnlineSettings(MethodSettings):
@@ -60,6 +61,7 @@ class OnlineSettings(MethodSettings):
         2, ge=1, le=64, description="Steps that share those groups out. With 1, `clip` is idle."
     )
     group: int = Field(8, ge=2, le=64, description="Samples in a group.")
+    temperature: float = Field(1.0, gt=0, le=2, description="The temperature of those samples.")
     clip: float = Field(
         0.2, gt=0, lt=1, description="How far a token's probability ratio may go from 1."
     )
@@ -118,9 +120,11 @@ class Online(Method[S]):
         if not self._pending:
             made = self.explore(done, rng)
             count = min(self.settings.updates, self.settings.prompts)
+            least = self.settings.least_tokens
             groups, scale = [g for g in made.groups if g], count / max(len(made.groups), 1)
             for at in range(count):
-                own = [replace(s, weight=s.weight * scale) for g in groups[at::count] for s in g]
+                cut = (in_doubt(s, least) for group in groups[at::count] for s in group)
+                own = [replace(s, weight=s.weight * scale) for s in cut if s.tokens]
                 self._pending.append(TrainingBatch(own, made.figures, {*made.runs}, made.practised))
         return self._rehearsed(self._pending.pop(0), rng)
 
@@ -226,7 +230,8 @@ class Online(Method[S]):
     def practise(self, done: float, rng: random.Random) -> list[list[Rollout]]:
         """Roll out a group for each task that the curriculum draws, and update the curriculum."""
         tasks = self.curriculum.draw(self.settings.prompts, done, rng)
-        groups = self.sampler.groups(self.environment, tasks, self.settings.group, rng)
+        size, temperature = self.settings.group, self.settings.temperature
+        groups = self.sampler.groups(self.environment, tasks, size, rng, temperature=temperature)
         for group in groups:
             self.curriculum.note(group[0].task, sum(r.score >= 1 for r in group) / len(group))
         return groups

@@ -96,7 +96,8 @@ class LoraPolicy:
         assert self.grammars is not None
         cursor, found, forced = Cursor(self.grammars, sample.language), Choices(), list[int]()
         for at, token in enumerate(sample.tokens):
-            if not (forced := forced[1:] or cursor.forced()):
+            forced = forced[1:] or cursor.forced()
+            if not forced and (sample.learned is None or at in sample.learned):
                 found[at] = cursor.forbidden()
             if at + 1 < len(sample.tokens):
                 cursor.take(token)

@@ -1,5 +1,6 @@
 """The samples, rollouts and batches that a training method passes to the gradient update."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from bdi_training.environments.types import Episode, Task
 
 MOST_TOKENS = 4096
 """The limit on the length of an example's prompt and plan together."""
+_SURE = math.log(0.99)
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Sample:
     distil: float = 0.0
     """The weight of the distillation loss."""
     learned: tuple[int, ...] | None = None
-    """The loss mask of a supervised sample, as positions in `tokens`. None means all of them."""
+    """The loss mask, as positions in `tokens`. None means all of them."""
 
 
 class SampledTurn(NamedTuple):
@@ -77,6 +79,20 @@ def by_token(samples: Sequence[Sample], weight: float = 1.0) -> list[Sample]:
     """Reweight samples so that every token with a loss counts equally, and all sum to `weight`."""
     total = sum(len(sample.learned or sample.tokens) for sample in samples)
     return [replace(s, weight=weight * len(s.tokens) / total) for s in samples]
+
+
+def in_doubt(sample: Sample, least_tokens: int) -> Sample:
+    """Keep the loss only on the tokens that the policy was unsure of, and cut after the last.
+
+    The others have almost no policy gradient. What is kept weighs as much as it did.
+    """
+    if sample.logprobs is None or sample.distil:
+        return sample
+    unsure = tuple(at for at, logprob in enumerate(sample.logprobs) if logprob < _SURE)
+    end = max(unsure, default=-1) + 1
+    weight = sample.weight * max(end, least_tokens) / max(len(sample.tokens), least_tokens)
+    tokens, logprobs = sample.tokens[:end], sample.logprobs[:end]
+    return replace(sample, tokens=tokens, logprobs=logprobs, learned=unsure, weight=weight)
 
 
 def transcript_sample(tokens: Tokens, lines: Iterable[tuple[str, bool]]) -> Sample:

@@ -1,0 +1,53 @@
+"""The simpler ways to use each method's signal, which the methods are measured against."""
+
+import random
+from dataclasses import replace
+from functools import partial
+from statistics import fmean
+from typing import Any
+
+from bdi_training.job import Job, Trained, Trainer
+from bdi_training.methods import flow_grpo, sdpo, ttrl
+from bdi_training.optim import loop
+from bdi_training.optim.online import Experience
+from bdi_training.optim.samples import Rollout, Sample
+
+
+def imitated(rollouts: list[Rollout]) -> list[Sample]:
+    return [
+        Sample(turn.sample.prompt, turn.sample.tokens, weight=1 / len(rollouts) / len(one.turns))
+        for one in rollouts
+        for turn in one.turns
+    ]
+
+
+class OwnSuccesses(flow_grpo.FlowGrpo):
+    """Spends no update on a task that it always solves, just as Flow-GRPO does."""
+
+    def explore(self, done: float, rng: random.Random) -> Experience:
+        groups = self.practise(done, rng)
+        wins = [[rollout for rollout in group if rollout.score >= 1] for group in groups]
+        figures = {"reward": fmean(map(len, wins)) / self.settings.group}
+        kept = [imitated(own) if len(own) < self.settings.group else [] for own in wins]
+        return Experience(figures=figures, groups=kept)
+
+
+class OwnLikeliest(ttrl.Ttrl):
+    def explore(self, done: float, rng: random.Random) -> Experience:
+        tasks = self.curriculum.draw(self.settings.prompts, done, rng)
+        played = self.sampler.groups(self.environment, tasks, 1, rng, temperature=0, execute=False)
+        return Experience(groups=[[] if own[0].run.error else imitated(own) for own in played])
+
+    def after_step(self, figures: Any) -> None:
+        return None
+
+
+def given(trainer: Trainer, job: Job, **usual: Any) -> Trained:
+    return trainer(replace(job, settings={**usual, **job.settings}))
+
+
+CONTROLS: dict[str, Trainer] = {
+    "own-successes": lambda j: loop.run(OwnSuccesses, j, flow_grpo.FlowGrpoSettings.of(j.settings)),
+    "grpo": partial(given, sdpo.train, grpo=1),
+    "own-likeliest": lambda job: loop.run(OwnLikeliest, job, ttrl.TtrlSettings.of(job.settings)),
+}
