@@ -19,7 +19,7 @@ from bdi_training.optim.decoders import LocalDecoder
 from bdi_training.optim.objectives import credited
 from bdi_training.optim.policy import LoraPolicy
 from bdi_training.optim.rollouts import Sampler
-from bdi_training.optim.samples import Sample, by_token
+from bdi_training.optim.samples import Sample, by_token, in_doubt
 from bdi_training.optim.trees import Tree, forests
 from bdi_training.optim.update import Objective, backward
 from tests.models import make_tiny
@@ -87,6 +87,25 @@ def test_the_supervised_loss_is_the_mean_over_tokens(tiny, tmp_path, kind, setti
     (loss := -torch.cat([chosen(policy, *pair) for pair in pairs]).mean()).backward()
     assert figures["loss"] == pytest.approx(loss.item(), abs=1e-4)
     assert_same(ours, gradient(policy))
+
+
+@pytest.mark.parametrize("least", [1, 4, 8])
+def test_only_the_tokens_in_doubt_have_a_gradient_and_they_keep_their_weight(policy, least):
+    tokens = (11, 12, 13, 14, 15)
+    now = chosen(policy, PROMPT, tokens)
+    old = (now[0].item(), -0.001, now[2].item(), 0.0, -0.001)
+    (-(now[0] + now[2]) / max(5, least)).backward()
+    expected = gradient(policy)
+    cut = in_doubt(Sample(PROMPT, tokens, old), least)
+    backward(policy, [cut], Objective(least_tokens=least))
+    assert cut.tokens == tokens[:3]
+    assert_same(gradient(policy), expected)
+
+
+def test_a_teacher_may_dispute_a_token_that_the_student_is_sure_of():
+    sure = Sample(PROMPT, (5, 6), (0.0, 0.0))
+    assert in_doubt(sure, 1).tokens == ()
+    assert in_doubt(replace(sure, distil=1), 1).tokens == (5, 6)
 
 
 def test_the_gradient_is_that_of_trl_s_grpo_trainer(policy, tmp_path):
