@@ -11,7 +11,15 @@ from bdi_adapters.decoding.architecture import context_of
 from bdi_adapters.manifest import Manifest
 from bdi_adapters.registry import Registry
 from bdi_adapters.stages import MinConfidence
-from bdi_plugin.extend import OWN_WORK, BDIError, Logs, TranscriptFormat, learn_format, suggest
+from bdi_plugin.extend import (
+    OWN_WORK,
+    BDIError,
+    Conversation,
+    Logs,
+    TranscriptFormat,
+    learn_format,
+    suggest,
+)
 from bdi_training.data.splits import same_request
 from bdi_training.evaluation.figures import Figures, figures_of
 from bdi_training.evaluation.gate import gate_verdict
