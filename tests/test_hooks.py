@@ -314,6 +314,16 @@ def test_bdi_trainers_offers_a_method_whose_adapter_is_gated(install, released, 
     assert bdi("adapters", "rollback", "--json").json["live"] == "v0001"
 
 
+def test_bdi_graph_score_is_added_to_the_reward_of_a_success(install, released, bdi):
+    install(bdi_graph_score=lambda plan, parts: 0.5)
+    options = f"--env {Lending.__module__}:Lending --gate-tasks 2 --json"
+    changes = "graph=1 steps=1 prompts=2 group=2 watched=0 temperature=0.01".split()
+    given = [*options.split(), *(f"--set={one}" for one in changes)]
+    bdi("train", "flow-grpo", "--base", "base", *given)
+    manifest = json.loads(Path(".bdi/adapters/v0003/manifest.json").read_text("utf-8"))
+    assert manifest["settings"]["reward"] == 1.5
+
+
 @pytest.mark.parametrize("offer", [Lending, "third_party:Lending"])
 def test_bdi_environments_offers_a_name_to_env(install, released, bdi, offer):
     package = install(bdi_environments=lambda: {"lending": offer, "unused": "not_installed:Env"})

@@ -126,7 +126,7 @@ class LogReader:
                 if self.fields.thread and "thread" not in stated:
                     self.summary.skip(f"thread of a record with nothing at {self.fields.thread}")
                 if not self.fields.score and "reward" in record:
-                    self.summary.skip("reward, which --score-field reward would read")
+                    self.summary.skip("reward field, which --score-field reward would read")
                 self._stage(item._replace(**stated), name, place)
             else:
                 self._stage_fragment(item._replace(**stated), place)

@@ -131,7 +131,7 @@ def test_what_is_left_out_is_counted_by_name(load):
         "result that answers no call": 1,
         "request with no reply": 1,
         "tool web_search, which has no valid schema": 1,
-        "reward, which --score-field reward would read": 1,
+        "reward field, which --score-field reward would read": 1,
     }
 
 

@@ -331,3 +331,12 @@ def test_a_changed_tool_ends_a_canary_so_that_training_can_go_on(live):
     calls = [Call(tool="pay", args={"order": "O-1"}, status="ok")]
     Store()._write([turn().but(tools=renamed, steps=calls) for _ in range(100)])
     assert live.round() == ["withdraw", "train", "canary"]
+
+
+def test_a_first_round_says_why_it_does_not_train(bdi):
+    def said():
+        return " ".join(bdi("autopilot", "--base", "unused", "--once").err.split())
+
+    assert "The store has no runs" in said()
+    log(14)
+    assert "14 turns to learn from are new. A training needs 50" in said()

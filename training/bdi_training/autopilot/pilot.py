@@ -28,7 +28,13 @@ from bdi_plugin.extend import (
 from bdi_training.autopilot import spot_checks
 from bdi_training.autopilot.canary import judge_canary
 from bdi_training.autopilot.home_lock import holding
-from bdi_training.autopilot.triggers import Trigger, changed_tools, rising_handovers, why_train
+from bdi_training.autopilot.triggers import (
+    Trigger,
+    changed_tools,
+    enough,
+    rising_handovers,
+    why_train,
+)
 from bdi_training.evaluation.heldout import learned_by
 from bdi_training.pipeline.config import TrainConfig
 from bdi_training.pipeline.run import run_training
@@ -99,13 +105,23 @@ class _Round:
                 if not self._record(decision):
                     return
                 yield decision
-        if (
-            not self.rollout.canary
-            and (retry or not self._is_resting())
-            and (trigger := self._trigger())
-        ):
+        if self.rollout.canary or (not retry and self._is_resting()):
+            return
+        if trigger := self._trigger():
             self.journal.keep_lessons(training := new_id(), self.lessons)
             yield from self._train(trigger, training)
+        elif retry:
+            self.pilot.reporter.say(self._why_not())
+
+    def _why_not(self) -> str:
+        if not self.runs:
+            return "The store has no runs. If your agent has made some, check --home and --agent."
+        seen = self._seen(self.live)
+        needed = enough(len(self.lessons & seen), self.pilot.least_new)
+        return (
+            f"{len(self.lessons - seen):,} turns to learn from are new. A training needs "
+            f"{needed:,}, in enough conversations to hold some out."
+        )
 
     def _is_resting(self) -> bool:
         """Whether a training has failed too recently. Each failure in a row doubles the wait."""

@@ -1,5 +1,6 @@
 """Decides whether the logs hold enough that is new to be worth a training."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -22,6 +23,11 @@ class Trigger(NamedTuple):
     figures: dict[str, Any]
 
 
+def enough(kept: int, least: int) -> int:
+    """Return how many new lessons are worth a training, beside `kept` old ones."""
+    return max(least, min(math.ceil(_GROWTH * kept), _PLENTY))
+
+
 def why_train(
     lessons: set[str], seen: set[str], least: int, alarm: Trigger | None, tries: int
 ) -> Trigger | None:
@@ -39,7 +45,7 @@ def why_train(
     figures = {"lessons": len(lessons), "new": new}
     if alarm and new >= least * 2**tries:
         return Trigger(f"{alarm.reason}, and {new:,} turns are new", figures | alarm.figures)
-    if new >= max(least, min(_GROWTH * kept, _PLENTY)):
+    if new >= enough(kept, least):
         return Trigger(f"{new:,} of the {len(lessons):,} turns to learn from are new", figures)
     return None
 

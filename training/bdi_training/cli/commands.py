@@ -40,7 +40,7 @@ Format = Annotated[
 ]
 Base = Annotated[str, typer.Option(help="A Hugging Face model's name, or a folder.")]
 Minutes = Annotated[
-    float, typer.Option(min=0.001, help="The most time to train for; the gate adds up to 3.")
+    float, typer.Option(min=0.001, help="The most time to train for; the gate adds a few more.")
 ]
 Env = Annotated[str | None, typer.Option(help="A sandbox, as MODULE:NAME or a plugin's name.")]
 AllNamespaces = Annotated[

@@ -200,7 +200,10 @@ def _tools(opened: "Store", namespace: str | None) -> CheckResult:
             "Declare host_only=False to have one learned"
         )
     if logged.uses and all(map(logs.catalog.writes, logged.uses)):
-        notes.append("no tool is declared read-only, so every call counts as a write")
+        notes.append(
+            "no tool is declared read-only in the newest runs, so every call counts as a write. "
+            "Declare the reads on your agent's own tools, as well as in any --tools file"
+        )
     counts = f"{len(logged.uses):,} are called, in {len(logs.conversations):,} conversations"
     return CheckResult("note" if notes else "ok", "; ".join([counts, *notes]))
 

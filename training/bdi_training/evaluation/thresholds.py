@@ -103,5 +103,5 @@ def explain(thresholds: Thresholds) -> str:
         "The adapter does reads only, and leaves every write to the host. The held-out "
         f"conversations are too few to show that its wrong writes stay under {rate:.1%}: at "
         f"best it wrote in {best.turns:,} turns, {best.wrong:,} of them wrongly. {remedy}"
-        "Train on more conversations, or raise --wrong-writes."
+        "Train on more conversations, or raise --gate-tasks or --wrong-writes."
     )

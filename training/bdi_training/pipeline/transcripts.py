@@ -171,7 +171,7 @@ class TranscriptTraining:
         assert self.figures is not None
         right, quiet = self.figures.right, self.figures.quiet
         alone = f"Alone, it makes just the logged calls in {right} of the held-out turns with calls"
-        rest = f", and none in {quiet} of the others." if quiet.of else "."
+        rest = f", and rightly makes no call in {quiet} of the others." if quiet.of else "."
         return [alone + rest, explain(manifest.thresholds), self.figures.in_words()]
 
 
