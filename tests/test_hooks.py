@@ -321,7 +321,7 @@ def test_bdi_graph_score_is_added_to_the_reward_of_a_success(install, released, 
     given = [*options.split(), *(f"--set={one}" for one in changes)]
     bdi("train", "flow-grpo", "--base", "base", *given)
     manifest = json.loads(Path(".bdi/adapters/v0003/manifest.json").read_text("utf-8"))
-    assert manifest["settings"]["reward"] == 1.5
+    assert manifest["settings"]["reward"] == pytest.approx(1.5)
 
 
 @pytest.mark.parametrize("offer", [Lending, "third_party:Lending"])
