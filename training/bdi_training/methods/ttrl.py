@@ -15,15 +15,18 @@ from bdi_training.environments.types import Task
 from bdi_training.job import Job, Requirements, Trained
 from bdi_training.methods.chain import from_a_warm_start
 from bdi_training.methods.stage_vote import StageVote
+from bdi_training.optim.method import LearningRate
 from bdi_training.optim.objectives import credited
 from bdi_training.optim.online import Experience, Online, OnlineSettings
 from bdi_training.optim.samples import Rollout
 
-_WINDOW = 5
+_WINDOW, _MOST_STEPS = 5, 120
 _FULL_AGREEMENT, _COLLAPSED_SAMENESS, _VARIED_SAMENESS = 0.98, 0.9, 0.6
 
 
 class TtrlSettings(OnlineSettings):
+    # The vote ratifies whatever the policy drifts to, so the steps are small and limited in number.
+    learning_rate: LearningRate = 3e-4
     votes: int = Field(
         12, ge=2, le=64, description="Samples that vote. Only `group` of them are trained on."
     )
@@ -40,6 +43,7 @@ class Ttrl(Online[TtrlSettings]):
 
     def __init__(self, job: Job, settings: TtrlSettings) -> None:
         super().__init__(job, settings)
+        self.steps = settings.steps or _MOST_STEPS
         wanted = (
             'give --env, or log requests with BDIMiddleware(mode="observe"); they need no score'
         )
