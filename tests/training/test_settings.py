@@ -93,3 +93,8 @@ def test_the_graph_s_score_reaches_the_reward_of_a_success(job):
     assert wide == pytest.approx(long + 0.1 * 0.1 / 3)
     assert rewards(1) == [1, 1] and rewards(0, graph=1) == [0, 0]
     assert rewards(1, graph=1)[0] > rewards(1, graph=1)[1]
+
+
+def test_ttrl_limits_its_steps_unless_told(job):
+    assert ttrl.Ttrl(job, ttrl.TtrlSettings()).steps == 120
+    assert ttrl.Ttrl(job, ttrl.TtrlSettings(steps=500)).steps == 500
