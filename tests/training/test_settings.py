@@ -22,7 +22,7 @@ from tests.training.rooms import Rooms, furnish
 BASELINE = {"steps": 4, "learning_rate": 0.01}
 SAMPLING = {"prompts": 4, "group": 4, "max_tokens": 16, "watched": 0}
 SHARED = {"learning_rate": 0.02, "momentum": 0.1, "warmup_steps": 3, "decay_share": 1, "steps": 3}
-ONLINE = {"prompts": 2, "updates": 1, "group": 6, "clip": 0.001, "least_tokens": 1, "beta": 5}
+ONLINE = {"prompts": 2, "updates": 1, "group": 6, "clip": 0.001, "beta": 5}
 ONLINE |= {"max_tokens": 3, "rehearsed": 0, "rehearsal": 5, "watched": 4, "temperature": 0.3}
 CHANGES = {
     flow_grpo: {**SHARED, **ONLINE},
@@ -67,6 +67,14 @@ def test_each_setting_changes_the_weights(job, method):
     noise = math.dist(usual, train())
     moved = {name: math.dist(usual, train(**{name: new})) for name, new in CHANGES[method].items()}
     assert {name: far for name, far in moved.items() if far <= 3 * noise + 1e-4} == {}
+
+
+@pytest.mark.slow
+def test_least_tokens_changes_the_weights_if_the_samples_differ_in_length(job):
+    longer = [replace(e, plan=Plan.parse("s1 = heat()\ns2 = heat()")) for e in job.examples]
+    train = partial(trained, replace(job, examples=longer), flow_grpo)
+    usual = train()
+    assert math.dist(usual, train(least_tokens=1)) > 3 * math.dist(usual, train()) + 1e-4
 
 
 def test_the_clip_acts_on_the_later_steps_of_a_batch(job):
