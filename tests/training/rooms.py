@@ -118,6 +118,7 @@ def furnish(base, home, *, scored=True, transcripts=False):
     Store(home)._write(
         [Run(request=r, feedback=[Feedback(score=1)] * scored, **shared) for r in REQUESTS[:28]]
     )
+    torch.manual_seed(0)
     lora, registry = LoraConfig(r=4, target_modules="all-linear"), Registry(home=home)
     with tempfile.TemporaryDirectory() as folder:
         get_peft_model(AutoModelForCausalLM.from_pretrained(base), lora).save_pretrained(folder)

@@ -81,7 +81,7 @@ def test_the_clip_acts_on_the_later_steps_of_a_batch(job):
     def clipped(**changes):
         shares = []
         watched = replace(job, curves=lambda _, __, figures: shares.append(figures["clipped"]))
-        trained(watched, flow_grpo, steps=2, prompts=8, learning_rate=0.05, **changes)
+        trained(watched, flow_grpo, steps=2, prompts=8, learning_rate=0.05, clip=0.05, **changes)
         return shares
 
     first, second = clipped()
