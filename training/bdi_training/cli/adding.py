@@ -52,6 +52,7 @@ def add(
     require("train", "bdi adapters add")
     from bdi_adapters.registry import Registry
     from bdi_training.environments.loading import load_environment
+    from bdi_training.evaluation.heldout import learned_by
     from bdi_training.pipeline.adding import ForeignAdapter
     from bdi_training.pipeline.config import TrainConfig
     from bdi_training.reporter import configure_process
@@ -64,7 +65,7 @@ def add(
             raise BDIError(f"the manifest in {folder} gives the prompt format as `{own}`")
         prompt_format = "transcript" if known.transcript else "plan"
     saved = Registry(registry, home, agent)
-    ancestors = saved.lineage(known.parent) if known else []
+    inherited = learned_by(saved, known.parent) if known and known.parent else set()
     config = TrainConfig(
         method="added",
         base=base,
@@ -80,7 +81,7 @@ def add(
         min_success=min_success,
         gate_tasks=gate_tasks,
         wrong_writes=wrong_writes,
-        trained_on=frozenset(run for one in (known, *ancestors) if one for run in one.runs),
+        trained_on=frozenset(inherited.union(known.runs if known else ())),
         gate_seconds=_GATE_SECONDS,
     )
     configure_process()
