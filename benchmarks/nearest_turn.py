@@ -123,7 +123,7 @@ def measure(folder: Path, scratch: Path, *, fills: bool) -> None:
 
     thresholds = calibrate_thresholds(replayed(held_out), 0.02)
     turns = replayed(dev.conversations)
-    cascade = behind_cascade(turns, MinConfidence(thresholds.reads, thresholds.for_writes()))
+    cascade = behind_cascade(turns, MinConfidence.of(thresholds))
     report(folder.name, **figures_of(turns, cascade)._asdict())
 
 

@@ -45,13 +45,17 @@ class Thresholds(_Record):
 
     reads: float = 0.5
     writes: list[WriteThreshold] = Field(default_factory=list)
+    """Thresholds on a write's own line. Releases that do not know `joint_writes` go by these."""
+    joint_writes: list[WriteThreshold] = Field(default_factory=list)
+    """Thresholds on the product of the confidences in a write and in its turn's earlier calls."""
     wrong_writes: float = 0.02
     """The allowed rate of wrong writes, from `bdi train --wrong-writes`."""
 
     def for_writes(self, wrong_writes: float | None = None) -> float:
         """Return the lowest threshold shown to keep wrong writes within the rate, or infinity."""
         rate = self.wrong_writes if wrong_writes is None else wrong_writes
-        return min((one.confidence for one in self.writes if one.bound <= rate), default=math.inf)
+        safe = (one for one in self.joint_writes or self.writes if one.bound <= rate)
+        return min((one.confidence for one in safe), default=math.inf)
 
 
 class Manifest(_Record):

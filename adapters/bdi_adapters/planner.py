@@ -167,11 +167,9 @@ class LocalPlanner(BaseChatModel):
         given: dict[str, Any],
     ) -> AIMessage:
         """Plan one stage with an adapter that reads transcripts."""
-        min_confidence, learned = MinConfidence(), manifest.thresholds
+        min_confidence = MinConfidence()
         if given.get("cautious"):
-            min_confidence = MinConfidence(
-                learned.reads, learned.for_writes(given.get("wrong_writes"))
-            )
+            min_confidence = MinConfidence.of(manifest.thresholds, given.get("wrong_writes"))
         planner = StagePlanner(manifest, planning, request, constrained=self.constrained)
         stage = planner.plan(lambda line: backend.complete(line).result(), min_confidence)
         lines = stage.completions

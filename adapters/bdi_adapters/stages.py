@@ -5,14 +5,15 @@ line at a time, and the lines become an ordinary `Plan`, which the agent verifie
 """
 
 import logging
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 from bdi_adapters.backend import Completion, Request
 from bdi_adapters.calibration import novelty
 from bdi_adapters.line_grammar import line_grammar
-from bdi_adapters.manifest import Manifest
+from bdi_adapters.manifest import Manifest, Thresholds
 from bdi_plugin import Plan
 from bdi_plugin.extend import (
     DONE,
@@ -43,6 +44,19 @@ class MinConfidence(NamedTuple):
 
     reads: float = 0.0
     writes: float = 0.0
+    joint: bool = False
+    """Whether a write must be likely together with its turn's earlier calls, and not just alone."""
+
+    @classmethod
+    def of(cls, thresholds: Thresholds, wrong_writes: float | None = None) -> Self:
+        joint = bool(thresholds.joint_writes)
+        return cls(thresholds.reads, thresholds.for_writes(wrong_writes), joint)
+
+    def allows(self, confidence: float, earlier: Iterable[float], *, writes: bool) -> bool:
+        """Judge a call. A write that copies from a guessed look-up is sure of itself, and wrong."""
+        if not writes:
+            return confidence >= self.reads
+        return confidence * (math.prod(earlier) if self.joint else 1) >= self.writes
 
 
 @dataclass
@@ -133,7 +147,8 @@ class StagePlanner:
         confidence = made.confidence
         if writes and self._is_unfamiliar(line):
             confidence = 0.0
-        if confidence < (min_confidence.writes if writes else min_confidence.reads):
+        before = [one for turn in self.planning.run.turns for one in turn.step_confidences or ()]
+        if not min_confidence.allows(confidence, before + self.stage.confidences, writes=writes):
             raise UnusableLineError("unsure" if confidence else "unfamiliar", line)
 
         ids = {*self.planned.by_id, *(step.id for step in self.stage.steps)}

@@ -7,7 +7,7 @@ from bdi_adapters import Cascade, LocalPlanner
 from bdi_adapters.manifest import Thresholds
 from bdi_plugin import BDI, BDIMiddleware, Policy, Store
 from bdi_plugin.testing import ScriptedModel, calls
-from tests.conversations.florist import Florist, learned, scripted_adapter
+from tests.conversations.florist import CAUTIOUS, Florist, learned, scripted_adapter
 from tests.shop import ask
 
 REQUEST = "A pink rose for Ada, please."
@@ -92,6 +92,17 @@ def test_a_write_does_not_follow_a_call_of_its_stage_that_reported_an_error(monk
     assert run.turns[1].output.endswith('s3 = pay(order_id="O-1234", _after=[s2])')
     assert handover(run) == "failed call"
     assert (run.answer, shop.florist.calls) == ("Done.", RESERVED[:1])
+
+
+@pytest.mark.parametrize(
+    ("field", "read", "made"),
+    [("joint_writes", 0.99, 2), ("joint_writes", 0.9, 1), ("writes", 0.9, 2)],
+)
+def test_a_write_is_judged_as_its_threshold_was_calibrated(field, read, made):
+    thresholds = Thresholds(**{field: CAUTIOUS.writes})
+    shop = Shopfront([(SEARCH, read), (RESERVE, 0.95), "done"], thresholds=[thresholds])
+    shop.say()
+    assert shop.florist.calls == RESERVED[:made]
 
 
 def test_without_a_calibrated_write_threshold_it_only_reads():

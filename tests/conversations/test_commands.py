@@ -171,6 +171,22 @@ def test_the_write_threshold_is_the_lowest_that_keeps_to_the_rate():
 def test_too_few_writes_cannot_show_a_rate():
     thresholds = calibrate_thresholds(writing_turns(40, 0.99, True), 0.02)
     assert thresholds.for_writes() > 1 and "reads only" in explain(thresholds)
+    assert "takes at least 114" in explain(thresholds)
+    assert "at least" not in explain(calibrate_thresholds(writing_turns(200, 1, False), 0.02))
+
+
+def test_a_guessed_look_up_tells_a_wrong_write_from_a_right_one():
+    def turns(count, read, right):
+        planned = (PlannedCall(read, False, True), PlannedCall(1.0, True, right))
+        return [ReplayedTurn("", 2, planned, 1, Run())] * count
+
+    both = turns(200, 0.99, True) + turns(20, 0.55, False)
+    thresholds = calibrate_thresholds(both, 0.02)
+    assert thresholds.for_writes() == 0.6
+    cut = behind_cascade(both, MinConfidence.of(thresholds))
+    assert figures_of(both, cut).wrong_writes == (0, 200)
+    # This is what an earlier release reads, and it must not take 0.6 for a line's threshold.
+    assert Thresholds(**thresholds.model_dump(exclude={"joint_writes"})).for_writes() > 1
 
 
 def test_conversations_that_begin_during_a_training_are_held_out(bdi, imported, tiny, monkeypatch):
@@ -202,7 +218,7 @@ def test_a_safe_parent_s_trials_make_up_for_too_few_but_not_for_bad_ones(own, pa
     def measured(turns, wrong):
         bound = upper_bound(wrong, turns)
         return Thresholds(
-            writes=[WriteThreshold(confidence=0.9, turns=turns, wrong=wrong, bound=bound)]
+            joint_writes=[WriteThreshold(confidence=0.9, turns=turns, wrong=wrong, bound=bound)]
         )
 
     assert measured(*own).for_writes() > 1

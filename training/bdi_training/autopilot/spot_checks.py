@@ -52,7 +52,7 @@ def check(
     planner = LocalPlanner(adapter=live.version, registry=registry.location, home=registry.home)
     replayed = ReplayAgent(planner, logs.catalog, conversations).replay(conversations)
     turns = [turn for own in replayed for turn in own]
-    least = MinConfidence(live.thresholds.reads, live.thresholds.for_writes())
+    least = MinConfidence.of(live.thresholds)
     figures = figures_of(turns, behind_cascade(turns, least))
     at_the_gate = (live.gate or {}).get("figures", {}).get("right") or 0.0
     return Check(

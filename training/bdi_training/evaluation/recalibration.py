@@ -18,7 +18,7 @@ def recalibration(manifest: Manifest, trials: list[Trial]) -> tuple[Recalibratio
     if manifest.transcript:
         turns = [trial.replayed for trial in trials if trial.replayed]
         found = calibrate_thresholds(turns, manifest.thresholds.wrong_writes)
-        cut = behind_cascade(turns, MinConfidence(found.reads, found.for_writes()))
+        cut = behind_cascade(turns, MinConfidence.of(found))
         figures = figures_of(turns, cut)
         alone = f"Alone, it makes just the logged calls in {figures.right} of the turns with calls."
         return Recalibration(thresholds=found, trials=[]), [

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from itertools import takewhile
 
 from scipy.stats import beta
 
 from bdi_adapters.manifest import Thresholds, WriteThreshold
 from bdi_adapters.stages import MinConfidence
 from bdi_training.evaluation.figures import wrong_writes
-from bdi_training.evaluation.replay import ReplayedTurn
+from bdi_training.evaluation.replay import PlannedCall, ReplayedTurn
 
 CONFIDENCE_LEVEL = 0.9
 
@@ -28,14 +27,12 @@ def behind_cascade(
     """
     cut = []
     for turn in turns:
-        kept = tuple(
-            takewhile(
-                lambda c: (
-                    c.confidence >= (min_confidence.writes if c.writes else min_confidence.reads)
-                ),
-                turn.planned,
-            )
-        )
+        kept: tuple[PlannedCall, ...] = ()
+        for call in turn.planned:
+            earlier = (one.confidence for one in kept)
+            if not min_confidence.allows(call.confidence, earlier, writes=call.writes):
+                break
+            kept += (call,)
         missing = turn.logged - sum(call.logged for call in kept)
         cut.append(turn._replace(planned=kept, big_calls=missing + 1))
     return cut
@@ -54,12 +51,17 @@ def calibrate_thresholds(turns: Sequence[ReplayedTurn], rate: float) -> Threshol
         ]
         return sum(1 if c.logged else -_COST_OF_A_WRONG_READ * (not c.writes) for c in kept)
 
-    reads, writes = max(_READS, key=gain), []
-    for confidence in _WRITES:
-        wrong, wrote = wrong_writes(behind_cascade(turns, MinConfidence(reads, confidence)))
+    def tried(least: MinConfidence) -> WriteThreshold:
+        wrong, wrote = wrong_writes(behind_cascade(turns, least))
         bound = upper_bound(wrong, wrote)
-        writes.append(WriteThreshold(confidence=confidence, turns=wrote, wrong=wrong, bound=bound))
-    return Thresholds(reads=reads, writes=writes, wrong_writes=rate)
+        return WriteThreshold(confidence=least.writes, turns=wrote, wrong=wrong, bound=bound)
+
+    reads = max(_READS, key=gain)
+    alone, joint = (
+        [tried(MinConfidence(reads, writes, joint)) for writes in _WRITES]
+        for joint in (False, True)
+    )
+    return Thresholds(reads=reads, writes=alone, joint_writes=joint, wrong_writes=rate)
 
 
 def with_parent(own: Thresholds, parent: Thresholds) -> Thresholds:
@@ -73,14 +75,14 @@ def with_parent(own: Thresholds, parent: Thresholds) -> Thresholds:
     if own.for_writes() < math.inf:
         return own
     rate, writes = own.wrong_writes, []
-    safe = {one.confidence: one for one in parent.writes if one.bound <= rate}
-    for one in own.writes:
+    safe = {one.confidence: one for one in parent.joint_writes if one.bound <= rate}
+    for one in own.joint_writes:
         before = safe.get(one.confidence)
         if before and upper_bound(0, one.turns) <= rate and one.wrong <= rate * one.turns:
             both = upper_bound(one.wrong + before.wrong, one.turns + before.turns)
             one = one.model_copy(update={"bound": min(both, one.bound)})
         writes.append(one)
-    return own.model_copy(update={"writes": writes})
+    return own.model_copy(update={"joint_writes": writes})
 
 
 def upper_bound(wrong: int, trials: int) -> float:
@@ -96,12 +98,13 @@ def explain(thresholds: Thresholds) -> str:
             f"The cascade makes a read from a confidence of {thresholds.reads:g}, and a write from "
             f"{writes:g}, which keeps wrong writes under {rate:.1%}."
         )
-    best = min(thresholds.writes, key=lambda one: one.bound)
+    best = min(thresholds.joint_writes or thresholds.writes, key=lambda one: one.bound)
     needed = math.log(1 - CONFIDENCE_LEVEL) / math.log(1 - rate) if 0 < rate < 1 else math.inf
-    remedy = f"That takes at least {math.ceil(needed):,} such turns. " if needed < math.inf else ""
+    too_few = best.turns < needed < math.inf
+    remedy = f"That takes at least {math.ceil(needed):,} such turns. " if too_few else ""
     return (
         "The adapter does reads only, and leaves every write to the host. The held-out "
-        f"conversations are too few to show that its wrong writes stay under {rate:.1%}: at "
+        f"conversations do not show that its wrong writes stay under {rate:.1%}: at "
         f"best it wrote in {best.turns:,} turns, {best.wrong:,} of them wrongly. {remedy}"
         "Train on more conversations, or raise --gate-tasks or --wrong-writes."
     )

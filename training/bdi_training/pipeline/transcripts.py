@@ -137,8 +137,7 @@ class TranscriptTraining:
         thresholds = calibrate_thresholds(turns, self.config.wrong_writes)
         if self.parent and self.lacks_easy_turns:
             thresholds = with_parent(thresholds, self.parent.thresholds)
-        min_confidence = MinConfidence(thresholds.reads, thresholds.for_writes())
-        self.figures = figures_of(turns, behind_cascade(turns, min_confidence))
+        self.figures = figures_of(turns, behind_cascade(turns, MinConfidence.of(thresholds)))
         # If the candidate has no parent, the live adapter may have trained on held-out turns.
         old = old and ([trial for trial in old if trial.task not in self.live_runs] or old)
         if self.tasks:
