@@ -30,7 +30,7 @@ test-slow: setup
 
 # On a machine with no network and no .venv, give BIN=FOLDER for the Python that has the packages.
 gpu-check:
-	HF_HUB_OFFLINE=1 PYTHONPATH=hooks:adapters:training:dashboard timeout 480 $(BIN)/python -m benchmarks.gpu_check
+	HF_HUB_OFFLINE=1 PYTHONPATH=hooks:adapters:training:dashboard:$$PYTHONPATH timeout 480 $(BIN)/python -m benchmarks.gpu_check
 
 lint: setup
 	$(BIN)/ruff check .

@@ -107,7 +107,7 @@ def ours(job: Job) -> tuple[list[Sample], float]:
 
 
 def stock(job: Job, rate: float, batch: int, bfloat16: bool) -> tuple[list[Sample], float]:
-    """Train with what suits a CPU: no padding and no checkpointing, and a decay over the time."""
+    """Train with no checkpointing and a decay over the time. Only a GPU gets padded batches."""
     method, rng = TranscriptSft(job, TranscriptSftSettings()), random.Random(0)
     samples = [s for one in method._shuffle(0) for s in method._samples(one, rng)]
     rows = [
@@ -118,7 +118,7 @@ def stock(job: Job, rate: float, batch: int, bfloat16: bool) -> tuple[list[Sampl
         for s in samples
         for learned in [set(s.learned or ())]
     ]
-    clock = list[float]()
+    clock, gpu = list[float](), torch.cuda.is_available()
 
     class Clock(TrainerCallback):
         def on_step_begin(self, args: Any, state: Any, control: Any, **given: Any) -> None:
@@ -134,12 +134,12 @@ def stock(job: Job, rate: float, batch: int, bfloat16: bool) -> tuple[list[Sampl
     config = SFTConfig(
         str(job.output.with_name("scratch")),
         num_train_epochs=100,
-        per_device_train_batch_size=1,
-        gradient_accumulation_steps=batch,
+        per_device_train_batch_size=batch if gpu else 1,
+        gradient_accumulation_steps=1 if gpu else batch,
         train_sampling_strategy="sequential",
         completion_only_loss=True,
         max_length=None,
-        use_cpu=not torch.cuda.is_available(),
+        use_cpu=not gpu,
         bf16=bfloat16,
         activation_checkpointing=False,
         model_init_kwargs={"dtype": torch.bfloat16 if bfloat16 else torch.float32},
