@@ -57,6 +57,7 @@ class Distilling(Online[S]):
 
     name = "sdpo"
     taught: Trained | None = None
+    untried = "Warning: with no right plan logged, the teacher is untaught and untried."
 
     @abstractmethod
     def distilled(self, group: list[Rollout]) -> Iterator[tuple[Rollout, Sample]]:
@@ -100,7 +101,7 @@ class Distilling(Online[S]):
 
     def _measure_teacher(self) -> None:
         if not (tried := self.teacher_test()):
-            self.job.say("Warning: with no right plan logged, the teacher is untaught and untried.")
+            self.job.say(self.untried)
             return
         student = self.policy.likelihood([alone for alone, _ in tried])
         with self.policy.using_weights(self.state["teacher"]):

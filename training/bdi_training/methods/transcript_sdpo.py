@@ -2,20 +2,20 @@
 
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 
 from pydantic import Field
 
 from bdi_plugin.extend import MISTAKES, Conversation, Transcript, handover_of
-from bdi_training.data.expert_lines import expert_lines
 from bdi_training.job import NO_EXAMPLES, Job
 from bdi_training.methods.distillation import Distilling, SdpoSettings, until_it_strays
 from bdi_training.methods.transcript_sft import TranscriptSft, TranscriptSftSettings
 from bdi_training.optim import loop
-from bdi_training.optim.samples import Rollout, Sample, transcript_sample
+from bdi_training.optim.samples import Rollout, Sample, SampledTurn, transcript_sample
 
-_HINTED_SHARE, _TESTED_TURNS = 0.6, 4
+_HINTED_SHARE, _TESTED_LINES = 0.6, 8
 _SURE = math.log(0.95)
 
 
@@ -42,6 +42,11 @@ def refused_line(rollout: Rollout) -> int | None:
     return found[0] if found else len(rollout.turns) - 1 if handover_of(run) in MISTAKES else None
 
 
+def _right_lines(rollouts: Iterable[Rollout]) -> dict[str, SampledTurn]:
+    """Return the lines of the successes, by the transcript before each."""
+    return {line.request.opening: line for one in rollouts if one.score >= 1 for line in one.turns}
+
+
 class _TeacherSft(TranscriptSft):
     """Teaches copying a hint. Half of the hints are another turn's, so that memory cannot help."""
 
@@ -61,6 +66,8 @@ class _TeacherSft(TranscriptSft):
 
 
 class TranscriptSdpo(Distilling[TranscriptSdpoSettings]):
+    untried = "The teacher is untried, because no group of the first samples had mixed outcomes."
+
     def __init__(self, job: Job, settings: TranscriptSdpoSettings) -> None:
         super().__init__(job, settings)
         self.gather_tasks((), f"give --env, or {NO_EXAMPLES}")
@@ -71,24 +78,27 @@ class TranscriptSdpo(Distilling[TranscriptSdpoSettings]):
             self.taught = loop.run(_TeacherSft, job, TranscriptSftSettings.of(job.settings))
 
     def teacher_test(self) -> list[tuple[Sample, Sample]]:
-        assert self.job.transcript is not None
-        tokens = self.policy.tokens
+        """Take right lines that a sibling got wrong, as the student knows its lessons by heart."""
+        tokens, missed = self.policy.tokens, dict[str, str]()
+        for group in self.practise(0, random.Random(self.job.seed)):
+            right = _right_lines(group)
+            for sampled in (one for rollout in group if rollout.score < 1 for one in rollout.turns):
+                if (shown := right.get(sampled.request.opening)) and shown.text != sampled.text:
+                    missed[sampled.request.opening] = shown.text.strip()
 
         def sample(prompt: str, line: str) -> Sample:
             return Sample(tuple(tokens.prompt([], prompt)), tuple(tokens.line(line)))
 
         return [
-            (sample(line.prompt, line.text), sample(line.prompt + hint(line.text), line.text))
-            for one in self.job.conversations[-_TESTED_TURNS:]
-            for line in expert_lines(one.thread, min(one.taught), self.job.transcript)
+            (sample(prompt, line), sample(prompt + hint(line), line))
+            for prompt, line in islice(missed.items(), _TESTED_LINES)
         ]
 
     def distilled(self, group: list[Rollout]) -> Iterator[tuple[Rollout, Sample]]:
         """A small teacher cannot read an error, so a refused line with no hint is penalised."""
         tokens = self.policy.tokens
         for rollout in group:
-            successes = (other for other in group if other is not rollout and other.score >= 1)
-            right = {one.request.opening: one for other in successes for one in other.turns}
+            right = _right_lines(other for other in group if other is not rollout)
             for at, sampled in enumerate(rollout.turns):
                 sample, opening = sampled.sample, sampled.request.opening
                 if (shown := right.get(opening)) is None:
