@@ -1,6 +1,7 @@
 """The methods that sample, on transcripts, with a tiny model that really learns."""
 
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -15,7 +16,9 @@ from bdi_training.data.expert_lines import expert_lines
 from bdi_training.environments.logged_turns import LoggedTurns
 from bdi_training.methods.stage_vote import StageVote
 from bdi_training.methods.transcript_sdpo import refused_line
+from bdi_training.methods.ttrl import Ttrl, TtrlSettings
 from bdi_training.optim.rollouts import StageSampler
+from benchmarks.training import transcript_job
 from tests.conversations.florist import Florist, ScriptedLines, conversations, learned, thread
 from tests.conversations.test_commands import right_line
 from tests.training.rooms import REQUESTS, furnish, logprob
@@ -50,6 +53,32 @@ def test_a_method_makes_the_right_line_likelier(bdi, wavering, home, command):
     assert Registry().manifest("v0002").transcript == Registry().manifest("v0001").transcript
     before = chance_of_heat(wavering)
     assert before < 0.75 and chance_of_heat(wavering, ran.json["path"]) > before + 0.02
+
+
+def test_the_teacher_is_tried_on_lines_that_a_sibling_got_wrong(bdi, wavering, home):
+    furnish(wavering, home, transcripts=True)
+    options = ["--base", wavering, "--set=steps=1", "--set=lessons=0", *QUICK.split()]
+    assert "nats a token" in bdi("train", "sdpo", *options).err
+    assert "teacher is untried" in bdi("train", "sdpo", *options, "--set=temperature=0.01").err
+
+
+@pytest.mark.parametrize("method", ["sdpo", "ttrl"])
+def test_too_few_scored_conversations_train_whole_plans(bdi, wavering, home, method):
+    furnish(wavering, home, scored=False, transcripts=True)
+    options = ["--base", wavering, "--set=steps=1", *QUICK.split()]
+    assert "Too few runs are scored to gate on transcripts" in bdi("train", method, *options).err
+    assert bdi("train", method, *options, "--unscored").json["format"] == 3
+
+
+@pytest.mark.parametrize(("unjudged", "with_lessons"), [(199, True), (200, False)])
+def test_ttrl_adds_the_lessons_to_too_few_other_turns(tiny, tmp_path, unjudged, with_lessons):
+    lesson, other = conversations(2)
+    job = transcript_job(tiny, [lesson], Catalog(Florist().tools), 5, tmp_path)
+    others = [replace(other, taught={}, unjudged={0: f"run-{at}"}) for at in range(unjudged)]
+    tasks = Ttrl(replace(job, unjudged=others), TtrlSettings()).tasks
+    expected = {f"run-{at}" for at in range(unjudged)}
+    expected |= set(lesson.taught.values()) if with_lessons else set()
+    assert {task.data.run_id for task in tasks} == expected
 
 
 def test_auto_imitates_and_then_practises_in_a_sandbox(bdi, wavering, home):

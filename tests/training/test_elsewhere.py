@@ -11,6 +11,8 @@ from safetensors.torch import save_file
 
 from bdi_adapters.registry import Registry
 from bdi_adapters.tokens import tokens_of
+from bdi_plugin import Store
+from bdi_plugin.extend import newest_runs, read_logs, split_conversations
 from bdi_training.trl import TrainingData
 from tests.conftest import ROOT
 from tests.training.rooms import RIGHT, WRONG, Rooms, chance_of_right, furnish, tokens
@@ -73,6 +75,18 @@ def mine(undecided, home):
 def test_a_folder_with_no_manifest_is_prompted_as_a_new_adapter_would_be(bdi, mine):
     ran = bdi("adapters", "add", "mine", "--prompt-format=plan", "--json")
     assert ran.code == 0 and "has no manifest.json" in ran.err and Registry().live() == "v0001"
+
+
+def test_the_gate_leaves_out_what_an_added_adapter_s_parent_learned(bdi, wavering, home):
+    furnish(wavering, home, transcripts=True)
+    registry = Registry()
+    shutil.copytree(registry.fetch(live := registry.manifest("v0001")), "mine")
+    first = bdi("adapters", "add", "mine", "--json").json["gate"]["candidate"]["tasks"]
+    held = split_conversations(read_logs(newest_runs(Store(home), None)[0]).conversations)[1]
+    parent = registry.publish(Path("mine"), live.model_copy(update={"runs": [*held[0].run_ids]}))
+    child = live.model_copy(update={"parent": parent.version})
+    Path("mine/manifest.json").write_text(child.model_dump_json())
+    assert bdi("adapters", "add", "mine", "--json").json["gate"]["candidate"]["tasks"] == first - 1
 
 
 def configured(**changes):
