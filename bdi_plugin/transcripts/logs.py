@@ -91,10 +91,14 @@ def read_logs(
     """
     reasons = {run.id: why_unusable(run, unscored=unscored) for run in runs}
     schemas = Schemas(usable := [run for run in runs if reasons[run.id] is None])
-    stale = {run.id for run in usable if schemas.misfits(run)}
+    chains = link_conversations(run for run in runs if why_unreadable(run) is None)
+    for rename in [one for one in schemas.renames if one.is_plain(chains)]:
+        chains = [list(map(rename.applied, chain)) for chain in chains]
+    stale = {
+        run.id for chain in chains for run in chain if not reasons[run.id] and schemas.misfits(run)
+    }
     reasons |= dict.fromkeys(stale, "call a tool under another schema than the one to be learned")
     unusable = Counter(filter(None, reasons.values()))
-    chains = link_conversations(run for run in runs if why_unreadable(run) is None)
     joined = [conversation_of(chain, unscored=unscored, left_out=stale) for chain in chains]
     conversations = [one for one in joined if one.run_ids]
     taught = {run for one in conversations for run in one.run_ids}

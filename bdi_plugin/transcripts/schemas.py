@@ -11,6 +11,7 @@ from bdi_plugin.catalog.catalog import Catalog
 from bdi_plugin.catalog.shapes import Shape
 from bdi_plugin.catalog.tool import Tool
 from bdi_plugin.records.run import Run
+from bdi_plugin.transcripts.renames import Rename
 
 LEAST_NEW_CALLS = 20
 """The calls under a tool's new schema that training needs before it takes that schema up."""
@@ -90,22 +91,36 @@ class Schemas:
         for key, catalog in self._catalogs.items():
             for tool in catalog:
                 known = versions.setdefault(tool.name, [])
-                if not (same := next((v for v in known if not _differ(v.tool, tool)), None)):
+                if not (same := next((v for v in known if not schemas_differ(v.tool, tool)), None)):
                     known.append(same := _Version(tool))
                 same.calls += calls[key, tool.name]
                 if latest[key] > same.latest:
                     same.tool, same.latest = tool, latest[key]
         self.catalog = Catalog(map(_chosen, versions.values()))
         self._changed = {name for name, known in versions.items() if len(known) > 1}
+        self.renames = [
+            rename
+            for name, known in versions.items()
+            for one in known
+            if (rename := _rename(one.tool, self.catalog[name]))
+        ]
+        """The parameters that may have been renamed on the way to a chosen schema."""
 
     def misfits(self, run: Run) -> bool:
         """Whether one of these runs made a call that the chosen schema would not take."""
         for call in (call for call in run.steps if call.tool in self._changed):
             own, chosen = self._catalogs[id(run.tools)].get(call.tool), self.catalog[call.tool]
-            if own and _differ(own, chosen) and any(argument_faults(chosen, call.args)):
+            if own and schemas_differ(own, chosen) and any(argument_faults(chosen, call.args)):
                 return True
         return False
 
 
-def _differ(first: Tool, second: Tool) -> bool:
+def schemas_differ(first: Tool, second: Tool) -> bool:
+    """Whether two versions of a tool take other parameters, in the sense of `has_changed`."""
     return has_changed(parameter_types(first.takes), parameter_types(second.takes))
+
+
+def _rename(old: Tool, new: Tool) -> Rename | None:
+    before, now = set(old.takes.fields), set(new.takes.fields)
+    gone, come = before - now, now - before
+    return Rename(new.name, *gone, *come) if len(gone) == len(come) == 1 else None
