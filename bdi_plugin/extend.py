@@ -163,6 +163,7 @@ if TYPE_CHECKING:
     from bdi_plugin.transcripts.logs import Logs, newest_runs, read_logs
     from bdi_plugin.transcripts.references import Scope, Target
     from bdi_plugin.transcripts.results import went_through
+    from bdi_plugin.transcripts.schemas import schemas_differ
 
 __all__ = [
     "Call",
@@ -254,6 +255,7 @@ _NAMES = {
     "transcripts.learn_format": "LoggedCalls learn_format",
     "transcripts.lines": "BARE MISTAKES QUOTED SCALAR UnusableLineError read_line",
     "transcripts.logs": "Logs newest_runs read_logs",
+    "transcripts.schemas": "schemas_differ",
     "transcripts.references": "Scope Target",
     "transcripts.results": "went_through",
     "records.authors": "author_of handover_of is_write",

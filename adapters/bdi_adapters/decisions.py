@@ -12,7 +12,16 @@ from bdi_adapters.registry import NUMBERED, Registry
 from bdi_plugin.extend import BDIError
 
 Action = Literal[
-    "train", "fail", "refuse", "promote", "canary", "withdraw", "roll back", "check", "watch"
+    "train",
+    "fail",
+    "stop",
+    "refuse",
+    "promote",
+    "canary",
+    "withdraw",
+    "roll back",
+    "check",
+    "watch",
 ]
 
 

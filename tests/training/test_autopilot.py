@@ -20,8 +20,9 @@ from bdi_plugin.errors import BDIError
 from bdi_plugin.extend import Call, Curves, Feedback, read_logs
 from bdi_plugin.records.run import Turn
 from bdi_plugin.testing import ScriptedModel
-from bdi_training.autopilot import pilot, spot_checks
-from bdi_training.pipeline.config import TrainConfig
+from bdi_training.autopilot import pilot, spot_checks, tool_watch
+from bdi_training.pipeline.config import OutdatedError, TrainConfig
+from bdi_training.pipeline.run import run_training
 from bdi_training.reporter import ProgressReporter
 from tests.conversations.florist import (
     CAUTIOUS,
@@ -67,6 +68,7 @@ class Rig:
         self.trainings += 1
         live = registry.live()
         self.during()
+        config.each_step()
         gate = {"passed": self.passes, "summary": "said so", "against": live}
         manifest = Manifest(
             base="scripted",
@@ -324,13 +326,58 @@ def test_a_read_that_the_host_made_again_is_not_imitated():
     assert taught("B-2") == (["roses", "rose", None], True)
 
 
+def log_renamed(number):
+    renamed = json.loads(json.dumps(TOOLS).replace("order_id", "order"))
+    calls = [Call(tool="pay", args={"order": "O-1"}, status="ok")]
+    Store()._write([turn().but(tools=renamed, steps=calls) for _ in range(number)])
+
+
 def test_a_changed_tool_ends_a_canary_so_that_training_can_go_on(live):
     log(200)
     assert live.round() == ["train", "canary"]
-    renamed = json.loads(json.dumps(TOOLS).replace("order_id", "order"))
-    calls = [Call(tool="pay", args={"order": "O-1"}, status="ok")]
-    Store()._write([turn().but(tools=renamed, steps=calls) for _ in range(100)])
+    log_renamed(100)
     assert live.round() == ["withdraw", "train", "canary"]
+
+
+@pytest.mark.parametrize(("calls", "outcome"), [(19, "canary"), (60, "stop")])
+def test_a_training_stops_once_a_changed_tool_can_be_learned(live, monkeypatch, calls, outcome):
+    monkeypatch.setattr(tool_watch, "_EVERY_SECONDS", 0)
+    log(200)
+    live.during = lambda: log_renamed(calls)
+    assert live.round() == ["train", outcome]
+    live.during = lambda: None
+    assert live.round() == ["train", "canary"] * (outcome == "stop")
+
+
+def test_a_stopped_training_leaves_no_checkpoint_to_resume(bdi, tiny):
+    def stop():
+        assert list(Registry().home.glob("checkpoints/*/*.pt"))
+        raise OutdatedError("pay changed")
+
+    write_logs("logs.jsonl", range(30))
+    bdi("import", "logs.jsonl", "--tools", "tools.json")
+    options = {"unscored": True, "settings": {"checkpoint_seconds": 0}, "each_step": stop}
+    config = TrainConfig(method="sft", base=str(tiny), minutes=1, **options)
+    with pytest.raises(OutdatedError):
+        run_training(config, Store(), Registry(), ProgressReporter())
+    assert not list(Registry().home.glob("checkpoints/*/*")) and not Registry().manifests()
+
+
+def test_a_level_canary_is_settled_sooner_when_a_training_is_waiting(live):
+    from bdi_adapters.canary import is_chosen
+
+    log(200)
+    assert live.round() == ["train", "canary"]
+    trial, sides = Registry().rollout().canary, {True: [], False: []}
+    while min(map(len, sides.values())) < 60:
+        chosen = is_chosen(trial, first := turn())
+        by = "adapter" if (len(sides[chosen]) + chosen) % 2 else "host"
+        run = turn(by, "v0002" if chosen else "v0001", None if by == "adapter" else "unsure")
+        sides[chosen].append(run.but(thread=first.thread))
+    Store()._write(sides[True][:60] + sides[False][:60])
+    assert live.round() == []
+    log(300)
+    assert live.round() == ["promote", "train", "canary"]
 
 
 def test_a_first_round_says_why_it_does_not_train(bdi):

@@ -18,18 +18,19 @@ from bdi_adapters.manifest import RolloutState
 from bdi_plugin import Run
 from bdi_plugin.extend import CONTROL, MISTAKES, author_of, handover_of
 
-ENOUGH_PAIRS = 200
+_ENOUGH_PAIRS, _ENOUGH_IF_HURRIED = 200, 50
 _LEAST_PAIRS, _MOST_TURNS, _MOST_SECONDS = 10, 10_000, 86_400
 
 
 def judge_canary(
-    rollout: RolloutState, runs: Sequence[Run], *, outdated: bool = False
+    rollout: RolloutState, runs: Sequence[Run], *, outdated: bool = False, hurried: bool = False
 ) -> tuple[Comparison, Comparison]:
     """Compare the canary with the live version by their work, and by feedback.
 
     The first comparison's `keep` is the verdict of both. Feedback that is decisive settles it, and
     feedback that leans against the canary holds up its promotion. Every trial ends in time,
     since nothing is trained while it lasts, and at once if a tool's new schema has `outdated` it.
+    It is `hurried`, and needs fewer pairs, while the next training is waiting.
     """
     assert rollout.canary is not None
     runs = [run for run in runs if run.created >= rollout.canary.since]
@@ -38,7 +39,8 @@ def judge_canary(
     late = time.time() > rollout.canary.since + _MOST_SECONDS
     expired = outdated or late or len(runs) >= _MOST_TURNS
     keep = work.keep
-    if keep is None and (expired or work.pairs >= ENOUGH_PAIRS):
+    enough = _ENOUGH_IF_HURRIED if hurried else _ENOUGH_PAIRS
+    if keep is None and (expired or work.pairs >= enough):
         untried = outdated and work.pairs < _LEAST_PAIRS
         keep = work.canary >= work.live - MARGIN and not untried
     if keep and doubted:

@@ -28,6 +28,7 @@ from bdi_plugin.extend import (
 from bdi_training.autopilot import spot_checks
 from bdi_training.autopilot.canary import judge_canary
 from bdi_training.autopilot.home_lock import holding
+from bdi_training.autopilot.tool_watch import ToolWatch
 from bdi_training.autopilot.triggers import (
     Trigger,
     changed_tools,
@@ -36,7 +37,7 @@ from bdi_training.autopilot.triggers import (
     why_train,
 )
 from bdi_training.evaluation.heldout import learned_by
-from bdi_training.pipeline.config import TrainConfig
+from bdi_training.pipeline.config import OutdatedError, TrainConfig
 from bdi_training.pipeline.run import run_training
 from bdi_training.pipeline.status import cause_of
 from bdi_training.reporter import ProgressReporter
@@ -190,7 +191,8 @@ class _Round:
         if self.last is None or (self.last.action, self.last.version) != ("canary", canary.version):
             return None  # A person's canary is theirs to settle.
         outdated = changed_tools(self.registry.manifest(canary.version), self.logs) is not None
-        work, scores = judge_canary(self.rollout, self.runs, outdated=outdated)
+        hurried = self._trigger() is not None
+        work, scores = judge_canary(self.rollout, self.runs, outdated=outdated, hurried=hurried)
         if work.keep is None:
             return None
         scored = f", and it scored {scores}" if scores.pairs else ""
@@ -241,7 +243,7 @@ class _Round:
     def _seen(self, live: Manifest | None) -> set[str]:
         """Return the lessons of the last training that was gated, or else of the live adapter."""
         for outcome, before in pairwise(self.journal.newest_first()):
-            if before.claim and outcome.action not in ("train", "fail"):
+            if before.claim and outcome.action not in ("train", "fail", "stop"):
                 return self.journal.lessons(before.claim.training)
         older = {run.id for run in self.runs if live and run.created < live.created}
         return learned_by(self.registry) | older
@@ -255,13 +257,17 @@ class _Round:
         yield claimed
         # A kill may have come just after the adapter was published.
         own = (m for m in self.registry.manifests() if m.settings.get(_LABEL) == training)
-        config = replace(pilot.config, labels={_LABEL: training}, began=time.monotonic())
+        watch = ToolWatch(pilot.store, pilot.config.namespace, self.logs.catalog)
+        labels = {_LABEL: training}
+        config = replace(pilot.config, labels=labels, each_step=watch, began=time.monotonic())
         if (live := self.live) and not same_model(live.base, config.base):
             config = replace(config, fresh=True)
         try:
             made = next(own, None) or run_training(
                 config, pilot.store, self.registry, pilot.reporter
             )
+        except OutdatedError as error:
+            outcome = self._decision("stop", None, Trigger(str(error), {}))
         except Exception as error:
             outcome = self._decision("fail", None, Trigger(cause_of(error), {}))
         else:

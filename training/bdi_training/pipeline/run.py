@@ -29,7 +29,7 @@ from bdi_plugin.extend import (
 from bdi_training.evaluation.gate_run import GateRun
 from bdi_training.job import Job, Requirements, Trained, Trainer
 from bdi_training.optim.ranks import Ranks
-from bdi_training.pipeline.config import TrainConfig
+from bdi_training.pipeline.config import OutdatedError, TrainConfig
 from bdi_training.pipeline.plans import PlanTraining
 from bdi_training.pipeline.preparing import prepare
 from bdi_training.pipeline.status import Status
@@ -89,7 +89,12 @@ def _run(
     ):
         curves, status.training = status.curves, name
         status.update("Training", 0, 60 * config.minutes)
-        with reporter.bar("Training") as progress:
+        with reporter.bar("Training") as bar:
+
+            def progress(done: float, words: str) -> None:
+                bar(done, words)
+                config.each_step()
+
             bare = Job(
                 base=config.base,
                 revision=parent.revision if parent else None,
@@ -150,7 +155,7 @@ def _checkpoint_folder(
     """Lock and yield the checkpoint folder, with the training's id.
 
     The folder is named by a hash of the configuration, so the same command resumes with the same
-    folder and id. It is deleted when the training ends without an error.
+    folder and id. It is deleted when the training ends without an error, or is outdated.
     """
     parent = training.parent
     environment = repr(type(config.environment))
@@ -182,5 +187,8 @@ def _checkpoint_folder(
             (folder / "id").write_text(new_id())
         yield folder, ranks.first((folder / "id").read_text())
         shutil.rmtree(folder)
+    except OutdatedError:
+        shutil.rmtree(folder)
+        raise
     finally:
         lock.release()
