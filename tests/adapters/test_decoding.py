@@ -1,4 +1,7 @@
+import os
 import random
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -182,3 +185,23 @@ def test_any_walk_through_the_grammar_names_only_what_exists(engine, shop):
             ended += 1
             assert verify(text := engine.tokens.text(tokens), shop.catalog).problems == [], text
     assert ended > 30
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only GNU OpenMP slows with idle workers")
+def test_loading_leaves_no_idle_openmp_workers(tiny):
+    script = f"""
+import os, time, torch
+from bdi_adapters.backend import Weights
+from bdi_adapters.decoding.engine import Engine
+torch.set_num_threads(2)
+torch.ones(10**6).sin()
+Engine(Weights({tiny!r}))
+time.sleep(0.5)
+before = {{*os.listdir("/proc/self/task")}}
+torch.ones(10**6).sin()
+print(len({{*os.listdir("/proc/self/task")}} - before))
+"""
+    environment = {**os.environ, "OMP_NUM_THREADS": "2"}
+    started = subprocess.check_output([sys.executable, "-c", script], env=environment)
+    assert int(started) == 1

@@ -18,7 +18,7 @@ from bdi_adapters.decoding.drafting import Drafter
 from bdi_adapters.decoding.generation import Generation
 from bdi_adapters.decoding.line_drafting import LineDrafter
 from bdi_adapters.decoding.paths import Layers, load_for_decoding
-from bdi_adapters.decoding.weights import default_device, release_memory
+from bdi_adapters.decoding.weights import default_device, release_memory, release_threads
 from bdi_adapters.tokens import Tokens, tokens_of
 from bdi_plugin.extend import DONE, BDIError
 
@@ -64,6 +64,7 @@ class Engine:
         device = device or default_device()
         self._model = model = load_for_decoding(weights, device, self._layers)
         release_memory()
+        release_threads()
         ends = model.generation_config.eos_token_id
         stops = {self.tokens.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
         self._stops = frozenset(stops - {None})

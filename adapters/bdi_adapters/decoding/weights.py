@@ -16,6 +16,7 @@ from bdi_plugin.extend import BDIError
 
 # transformers patches torch globally while it loads.
 _LOADING = threading.Lock()
+_OMP_PAUSE_SOFT = 1
 
 
 def default_device() -> str:
@@ -44,6 +45,16 @@ def load_merged(base: str, adapter: Path | None, device: str, revision: str | No
         if adapter is not None:
             model = PeftModel.from_pretrained(model, str(adapter)).merge_and_unload(safe_merge=True)
     return model.eval().requires_grad_(False)
+
+
+def release_threads() -> None:
+    """End this thread's OpenMP workers, before another thread takes over the computing.
+
+    With more workers than cores, even idle ones, GNU OpenMP sleeps after each operation. That
+    makes a small model's forward pass take half as long again. torch starts new ones if it needs.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        getattr(ctypes.CDLL(None), "omp_pause_resource_all", lambda _: 0)(_OMP_PAUSE_SOFT)
 
 
 def release_memory() -> None:

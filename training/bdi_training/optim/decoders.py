@@ -12,6 +12,7 @@ from peft.tuners.lora import LoraLayer
 from bdi_adapters.backend import Backend, Weights
 from bdi_adapters.decoding.engine import Engine
 from bdi_adapters.decoding.fused_llama import FusedLlama
+from bdi_adapters.decoding.weights import release_threads
 from bdi_adapters.extras import require
 from bdi_training.optim.fused.sampling import follow
 from bdi_training.optim.policy import LoraPolicy
@@ -41,6 +42,7 @@ class LocalDecoder(Engine):
             follow(self._model.ragged, self._fused)
         # Drop the caches, which were computed with the previous step's weights.
         self._batch = self._model.new_batch(self._kept_bytes)
+        release_threads()
         return self
 
 

@@ -9,6 +9,8 @@ from bdi_adapters.decoding.fused_llama import FusedLlama, Layer
 from bdi_training.optim.fused.model import ROUNDING, FusedModel
 from bdi_training.optim.fused.projection import Frozen
 
+_FEW_ROWS = 32
+
 
 @torch.no_grad()
 def follow(decoder: FusedLlama, model: FusedModel) -> None:
@@ -31,7 +33,8 @@ def _product(
     inputs: torch.Tensor,
 ) -> torch.Tensor:
     rows, inputs = len(inputs), inputs.to(dtype)
-    if spare := -rows % ROUNDING[dtype]:
+    # Most passes of a batch's tail have a few rows, for which finer rounding is worth its kernels.
+    if spare := -rows % (ROUNDING[dtype] if rows > _FEW_ROWS else min(ROUNDING[dtype], 4)):
         inputs = pad(inputs, (0, 0, 0, spare))
     output = frozen.forward(inputs)
     if update is not None:
