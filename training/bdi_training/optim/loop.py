@@ -97,7 +97,7 @@ class _Loop(SFTTrainer):
         self.optimizer = self.muon
         self.reached = self._resumed()
         self.began = began - self.reached.seconds
-        self.first_step, self.idle = self.reached.step, 0
+        self.first_step, self.idle, self.rounds = self.reached.step, 0, 0
         self.checked = self.saved = self.check_seconds = 0.0
 
     def finish(self) -> progress.TrainState:
@@ -199,7 +199,9 @@ class _Loop(SFTTrainer):
 
     def _reason_to_stop(self) -> str:
         reached = self.reached
-        pace = (reached.seconds - self.started) / (reached.step - self.first_step)
+        # Steps that share their samples are timed together, since the first does all the sampling.
+        self.rounds += self.method.can_pause
+        pace = (reached.seconds - self.started) / self.rounds if self.method.can_pause else 0
         if reached.step >= (self.method.steps or float("inf")):
             return "that is all that it needs" if self.method.settings.steps is None else "as asked"
         if reached.seconds + pace + self.check_seconds > 60 * self.job.minutes:
