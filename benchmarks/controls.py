@@ -13,11 +13,11 @@ from bdi_training.optim.online import Experience
 from bdi_training.optim.samples import Rollout, Sample
 
 
-def imitated(rollouts: list[Rollout]) -> list[Sample]:
+def imitated(rollouts: list[Rollout], turns: int | None) -> list[Sample]:
     return [
-        Sample(turn.sample.prompt, turn.sample.tokens, weight=1 / len(rollouts) / len(one.turns))
+        Sample(line.prompt, line.tokens, weight=1 / len(rollouts) / (turns or len(one.turns)))
         for one in rollouts
-        for turn in one.turns
+        for line in (turn.sample for turn in one.turns)
     ]
 
 
@@ -27,8 +27,11 @@ class OwnSuccesses(flow_grpo.FlowGrpo):
     def explore(self, done: float, rng: random.Random) -> Experience:
         groups = self.practise(done, rng)
         wins = [[rollout for rollout in group if rollout.score >= 1] for group in groups]
-        figures = {"reward": fmean(map(len, wins)) / self.settings.group}
-        kept = [imitated(own) if len(own) < self.settings.group else [] for own in wins]
+        figures = {"reward": fmean(r.score for group in groups for r in self.on_policy(group))}
+        pairs = zip(wins, groups, strict=True)
+        kept = [
+            imitated(own, self.usual_turns) if len(own) < len(group) else [] for own, group in pairs
+        ]
         return Experience(figures=figures, groups=kept)
 
 
@@ -36,7 +39,8 @@ class OwnLikeliest(ttrl.Ttrl):
     def explore(self, done: float, rng: random.Random) -> Experience:
         tasks = self.curriculum.draw(self.settings.prompts, done, rng)
         played = self.sampler.groups(self.environment, tasks, 1, rng, temperature=0, execute=False)
-        return Experience(groups=[[] if own[0].run.error else imitated(own) for own in played])
+        groups = [[] if own[0].run.error else imitated(own, self.usual_turns) for own in played]
+        return Experience(groups=groups)
 
     def after_step(self, figures: Any) -> None:
         return None

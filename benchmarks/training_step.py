@@ -48,6 +48,7 @@ def ours() -> tuple[list[float], float]:
     optimizer, rng = Muon(policy.trainable.values(), 1e-6, 0.5), random.Random(0)
     for _ in range(STEPS):
         asked = [Request(chat(), TOKENS, 1.0, seed=rng.getrandbits(32)) for _ in range(GROUP)]
+        sampler.refresh()
         samples = [[sampled.sample] for sampled in sampler.sample_outside_episodes(asked)]
         backward(
             policy, credited(samples, [rng.random() for _ in samples], 1), Objective(in_lanes=True)

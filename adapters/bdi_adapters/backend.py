@@ -39,6 +39,11 @@ class Request(NamedTuple):
     """The tenant. A back end must not use one namespace's cache for another."""
     thread: str = ""
     """Names the conversation, so that its requests can go to the server that has it cached."""
+    discounts: tuple[tuple[tuple[int, ...], float], ...] = ()
+    """Starts of a reply, each with a factor for its last token's probability when sampling.
+
+    Training uses them to avoid known failures. They change no logprob, and may be ignored.
+    """
 
 
 class Completion(NamedTuple):

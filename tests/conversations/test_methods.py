@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,8 +15,13 @@ from bdi_plugin import Catalog, Limits, Plan, Run
 from bdi_plugin.transcripts.builder import Transcript
 from bdi_training.data.expert_lines import expert_lines
 from bdi_training.environments.logged_turns import LoggedTurns
+from bdi_training.methods.flow_grpo import FlowGrpo, FlowGrpoSettings
 from bdi_training.methods.stage_vote import StageVote
-from bdi_training.methods.transcript_sdpo import refused_line
+from bdi_training.methods.transcript_sdpo import (
+    TranscriptSdpo,
+    TranscriptSdpoSettings,
+    refused_line,
+)
 from bdi_training.methods.ttrl import Ttrl, TtrlSettings
 from bdi_training.optim.rollouts import StageSampler
 from benchmarks.training import transcript_job
@@ -41,6 +47,7 @@ def chance_of_heat(base, adapter=None):
         "flow-grpo",
         "flow-grpo --env=tests.training.rooms:Rooms --prompt-format=transcript",
         "srl",
+        "srl --set=search=false",
         "sdpo --set=lessons=64",
         "ttrl",
     ],
@@ -58,6 +65,7 @@ def test_a_method_makes_the_right_line_likelier(bdi, wavering, home, command):
 def test_the_teacher_is_tried_on_lines_that_a_sibling_got_wrong(bdi, wavering, home):
     furnish(wavering, home, transcripts=True)
     options = ["--base", wavering, "--set=steps=1", "--set=lessons=0", *QUICK.split()]
+    options.append("--set=prompts=24")
     assert "nats a token" in bdi("train", "sdpo", *options).err
     assert "teacher is untried" in bdi("train", "sdpo", *options, "--set=temperature=0.01").err
 
@@ -126,6 +134,27 @@ def test_a_turn_is_played_after_its_logged_history(tiny):
 def test_the_refused_line_is_found(tiny, lines, refused):
     rollout = played(tiny, lines, 1)
     assert (rollout.score, refused_line(rollout)) == (0, refused)
+
+
+def test_a_refused_line_is_shown_one_that_was_accepted_there(tiny, tmp_path):
+    job = transcript_job(tiny, conversations(1), Catalog(Florist().tools), 5, tmp_path)
+    method = TranscriptSdpo(job, TranscriptSdpoSettings())
+    method.policy = SimpleNamespace(tokens=tokens_of(tiny))
+    group = [played(tiny, lines, 1) for lines in (["flowers query weed"], ["pay", "reserve card"])]
+    (_, hinted), (_, penalised) = method.distilled(group)
+    assert tokens_of(tiny).text(list(hinted.teacher)).endswith("Hint: pay\n")
+    assert (hinted.advantage, penalised.advantage, penalised.teacher) == (0, -0.5, None)
+
+
+def test_a_line_that_a_short_failure_shares_with_a_success_is_not_unlearned(tiny, tmp_path):
+    job = transcript_job(tiny, conversations(1), Catalog(Florist().tools), 5, tmp_path)
+    method, long = FlowGrpo(job, FlowGrpoSettings()), played(tiny, right_line, 0)
+    method.practise = lambda *_: [
+        [replace(long, turns=long.turns[:1], score=0), replace(long, score=1)]
+    ]
+    [samples] = method.explore(0, random.Random(0)).groups
+    shared = [s.advantage * s.weight for s in samples if s.prompt == samples[0].prompt]
+    assert len(long.turns) == 3 and shared[0] == pytest.approx(-shared[1]) and shared[0] < 0
 
 
 def test_an_expert_s_lines_are_those_of_the_transcript():

@@ -58,6 +58,16 @@ def test_divergences_have_a_bucket_for_the_other_tokens():
     assert found == pytest.approx(expected, abs=1e-6)
 
 
+def test_only_the_forward_kl_corrects_a_student_that_is_sure_and_wrong():
+    def pull(kind):
+        logits = torch.tensor([[10.0, 0.0, 0.0]], dtype=torch.float64, requires_grad=True)
+        objectives.divergence(logits.log_softmax(1)[:, :2], logs([0.05, 0.9]), kind).backward()
+        return -float(logits.grad[0, 1])
+
+    assert pull("forward-kl") == pytest.approx(0.9, abs=1e-3)
+    assert pull("jensen-shannon") < 0.01 and pull("reverse-kl") < 0.01
+
+
 @pytest.mark.parametrize(
     ("done", "written", "reward"),
     [

@@ -24,6 +24,7 @@ SAMPLING = {"prompts": 4, "group": 4, "max_tokens": 16, "watched": 0}
 SHARED = {"learning_rate": 0.02, "momentum": 0.1, "warmup_steps": 3, "decay_share": 1, "steps": 3}
 ONLINE = {"prompts": 2, "updates": 1, "group": 6, "clip": 0.001, "beta": 5}
 ONLINE |= {"max_tokens": 3, "rehearsed": 0, "rehearsal": 5, "watched": 4, "temperature": 0.3}
+ONLINE |= {"search": True}
 CHANGES = {
     flow_grpo: {**SHARED, **ONLINE},
     sdpo: {"divergence": "reverse-kl", "top_k": 1, "ema": 1, "grpo": 0.5, "lessons": 0},

@@ -176,6 +176,7 @@ def test_the_update_sees_the_grammar_that_the_sampler_did(wordy, shop):
     request = Request([{"role": "user", "content": "Hi"}], 24, 1.0, language)
     rng = random.Random(0)
     asked = [request._replace(seed=rng.getrandbits(32)) for _ in range(6)]
+    sampler.refresh()
     samples = [sampled.sample for sampled in sampler.sample_outside_episodes(asked)]
     choices = [policy.choices(sample) for sample in samples]
     made = [(s, at) for s, some in zip(samples, choices, strict=True) for at in some]

@@ -130,6 +130,7 @@ class Engine:
             request.namespace,
             is_line=not request.chat,
             then=self._done if has_room and not request.chat else [],
+            discounts=request.discounts,
         )
 
     def _work(self) -> None:

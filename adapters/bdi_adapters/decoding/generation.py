@@ -37,6 +37,7 @@ class Generation:
     """Whether this is a line of a transcript, whose KV cache is kept for the next line."""
     then: list[int] = field(default_factory=list)
     """A draft of the line after this one, less its end, to be read in this line's last pass."""
+    discounts: tuple[tuple[tuple[int, ...], float], ...] = ()
     foreseen: torch.Tensor | None = None
     """The logits before and after each token of `then`, once they have been computed."""
     twins: list["Generation"] = field(default_factory=list)
@@ -128,8 +129,13 @@ class Generation:
     def _draw(self, logprobs: torch.Tensor, family: list["Generation"]) -> list[int]:
         if not self.temperature:
             return [int(logprobs.argmax())] * len(family)
+        weights = (logprobs / max(self.temperature, _COLDEST)).softmax(0).double()
+        so_far = tuple(self.tokens)
+        for start, factor in self.discounts:
+            if start[:-1] == so_far:
+                weights[start[-1]] *= factor
         # One uniform number is far cheaper than `multinomial`, which draws one for each token.
-        bounds = (logprobs / max(self.temperature, _COLDEST)).softmax(0).double().cumsum(0)
+        bounds = weights.cumsum(0)
         points = bounds.new_tensor([member.rng.random() for member in family]) * bounds[-1]
         return torch.searchsorted(bounds, points, right=True).tolist()
 

@@ -23,7 +23,8 @@ _TEACHING_SHARE = 0.3
 
 class SdpoSettings(OnlineSettings):
     divergence: Divergence = Field(
-        "jensen-shannon", description="The distillation loss: `jensen-shannon` or `reverse-kl`."
+        "jensen-shannon",
+        description="The distillation loss: `jensen-shannon`, `forward-kl` or `reverse-kl`.",
     )
     top_k: int = Field(
         100,
@@ -117,15 +118,16 @@ class Distilling(Online[S]):
         for group in groups:
             self.note(batch, group[0].task, next((r for r in group if r.score >= 1), None))
             episodes = [[turn.sample for turn in rollout.turns] for rollout in group]
-            samples = (
-                credited(episodes, [rollout.score for rollout in group], blend) if blend else []
-            )
+            scores = [rollout.score for rollout in group]
+            samples = credited(episodes, scores, blend, self.usual_turns) if blend else []
             if blend < 1 and not all(rollout.score >= 1 for rollout in group):
                 for rollout, sample in self.distilled(group):
-                    weight = (1 - blend) / len(group) / len(rollout.turns)
+                    weight = (1 - blend) / len(group) / (self.usual_turns or len(rollout.turns))
                     samples.append(replace(sample, weight=weight))
             batch.groups.append(samples)
-        batch.figures = {"reward": fmean(r.score for group in groups for r in group)}
+        batch.figures = {
+            "reward": fmean(r.score for group in groups for r in self.on_policy(group))
+        }
         return batch
 
     def objective(self, step: int) -> Objective:

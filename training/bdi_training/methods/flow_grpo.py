@@ -57,12 +57,13 @@ class FlowGrpo(Online[FlowGrpoSettings]):
         for group in groups:
             episodes = [[turn.sample for turn in rollout.turns] for rollout in group]
             rewards = [self.reward(rollout) for rollout in group]
-            batch.groups.append(credited(episodes, rewards, 1))
+            batch.groups.append(credited(episodes, rewards, 1, self.usual_turns))
             self.note(batch, group[0].task, next((r for r in group if r.score >= 1), None))
-        rollouts = [rollout for group in groups for rollout in group]
+        rollouts = [rollout for group in groups for rollout in self.on_policy(group)]
         batch.figures = {
             "reward": fmean(map(self.reward, rollouts)),
             "turns": fmean(len(rollout.turns) for rollout in rollouts),
+            "solved": fmean(any(rollout.score >= 1 for rollout in group) for group in groups),
         }
         return batch
 

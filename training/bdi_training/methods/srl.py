@@ -81,6 +81,8 @@ class Srl(Online[SrlSettings]):
         super().__init__(job, settings)
         if not (job.examples or job.references):
             raise BDIError(f"srl has no expert to follow: {NO_EXAMPLES}")
+        if settings.search:
+            raise BDIError("srl can `search` only on transcripts")
         taught = {
             "reasoning": settings.reasoning or self.style.reasoning,
             "retries": bool(job.fixes) or self.style.retries,
@@ -109,6 +111,7 @@ class Srl(Online[SrlSettings]):
             for at in rng.sample(range(count), min(count, _MOST_PREFIXES))
         ]
         requests = [self._request(*cut) for cut in cuts]
+        self.sampler.refresh()
         sampled = self.sampler.sample_outside_episodes(
             [one._replace(seed=rng.getrandbits(48)) for one in requests for _ in range(size)]
         )

@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
+from typing import ClassVar
 
 from pydantic import Field
 
@@ -47,6 +48,12 @@ def _right_lines(rollouts: Iterable[Rollout]) -> dict[str, SampledTurn]:
     return {line.request.opening: line for one in rollouts if one.score >= 1 for line in one.turns}
 
 
+def _accepted_lines(rollouts: Iterable[Rollout]) -> dict[str, SampledTurn]:
+    """Return the lines that came before a refused one, by the transcript before each."""
+    before = (one.turns[: refused_line(one) or 0] for one in rollouts)
+    return {line.request.opening: line for lines in before for line in lines}
+
+
 class _TeacherSft(TranscriptSft):
     """Teaches copying a hint. Half of the hints are another turn's, so that memory cannot help."""
 
@@ -66,6 +73,8 @@ class _TeacherSft(TranscriptSft):
 
 
 class TranscriptSdpo(Distilling[TranscriptSdpoSettings]):
+    # The other divergences have almost no gradient where the student is sure of a wrong token.
+    on_transcripts: ClassVar = {**Distilling.on_transcripts, "divergence": "forward-kl"}
     untried = "The teacher is untried, because no group of the first samples had mixed outcomes."
 
     def __init__(self, job: Job, settings: TranscriptSdpoSettings) -> None:
@@ -95,14 +104,17 @@ class TranscriptSdpo(Distilling[TranscriptSdpoSettings]):
         ]
 
     def distilled(self, group: list[Rollout]) -> Iterator[tuple[Rollout, Sample]]:
-        """A small teacher cannot read an error, so a refused line with no hint is penalised."""
-        tokens = self.policy.tokens
+        """Use the errors where no sibling succeeded, though a small teacher cannot read them.
+
+        The hint for a refused line is then one that was accepted there, or else it is penalised.
+        """
+        tokens, right, accepted = self.policy.tokens, _right_lines(group), _accepted_lines(group)
         for rollout in group:
-            right = _right_lines(other for other in group if other is not rollout)
+            refused = None if right else refused_line(rollout)
             for at, sampled in enumerate(rollout.turns):
                 sample, opening = sampled.sample, sampled.request.opening
-                if (shown := right.get(opening)) is None:
-                    if self.settings.refusals and not right and at == refused_line(rollout):
+                if (shown := (accepted if at == refused else right).get(opening)) is None:
+                    if self.settings.refusals and at == refused:
                         yield rollout, replace(sample, advantage=-self.settings.refusals)
                 elif shown.text != sampled.text or sum(sample.logprobs or ()) < _SURE:
                     teacher = tuple(tokens.prompt([], opening + hint(shown.text)))

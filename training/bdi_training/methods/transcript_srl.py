@@ -1,8 +1,10 @@
 """SRL on transcripts: each sampled line is rewarded by its similarity to the logged one."""
 
 import random
-from itertools import zip_longest
+from collections.abc import Sequence
+from itertools import groupby
 from statistics import fmean
+from typing import ClassVar, NamedTuple
 
 from bdi_adapters.backend import Request
 from bdi_adapters.line_grammar import line_grammar
@@ -12,16 +14,29 @@ from bdi_training.environments.logged_turns import LoggedTurn
 from bdi_training.job import NO_EXAMPLES, Job
 from bdi_training.optim.curriculum import Curriculum
 from bdi_training.optim.objectives import credited
-from bdi_training.optim.online import Experience, Online, OnlineSettings
+from bdi_training.optim.online import USUAL_LINES, Experience, Online, OnlineSettings
 from bdi_training.optim.policy import LoraPolicy
-from bdi_training.optim.samples import Sample
+from bdi_training.optim.samples import SampledTurn
+from bdi_training.optim.search import avoiding, until_solved
 
-# A turn has about three lines, so it weighs as much as an episode does in the other methods.
-_LINE_WEIGHT = 1 / 3
+
+class _Cut(NamedTuple):
+    turn: int
+    """The index of its turn in the batch."""
+    depth: int
+    line: ExpertLine
+
+
+class _Attempt(NamedTuple):
+    """One sampled line, with its similarity to the expert's."""
+
+    turns: list[SampledTurn]
+    score: float
 
 
 class TranscriptSrl(Online[OnlineSettings]):
     name = "srl"
+    on_transcripts: ClassVar = {**Online.on_transcripts, "prompts": 24, "group": 8}
 
     def __init__(self, job: Job, settings: OnlineSettings) -> None:
         super().__init__(job, settings)
@@ -45,33 +60,46 @@ class TranscriptSrl(Online[OnlineSettings]):
 
     def explore(self, done: float, rng: random.Random) -> Experience:
         assert self.job.transcript is not None
-        size, batch = self.settings.group, Experience()
+        batch, drawn = Experience(), self.experts.draw(self.settings.prompts, done, rng)
         cuts = [
-            [
-                (expert, line)
-                for line in expert_lines(expert[0].thread, expert[1], self.job.transcript)
-            ]
-            for expert in self.experts.draw(self.settings.prompts, done, rng)
+            _Cut(number, depth, line)
+            for number, (one, at) in enumerate(drawn)
+            for depth, line in enumerate(expert_lines(one.thread, at, self.job.transcript))
         ]
-        waves = [[cut for cut in wave if cut] for wave in zip_longest(*cuts)]
-        requests = ([r for _, line in wave for r in self._requests(line, rng)] for wave in waves)
-        sampled, means = iter(self.sampler.sample_outside_episodes(*requests)), []
-        by_turn = {id(own[0][0]): list[Sample]() for own in cuts if own}
-        for expert, line in (cut for wave in waves for cut in wave):
-            group = [next(sampled) for _ in range(size)]
-            rewards = [line.reward(one.text) for one in group]
-            # A turn's lines stay together, so that the update reads their transcript once.
-            by_turn[id(expert)] += credited([[one.sample] for one in group], rewards, _LINE_WEIGHT)
-            self.experts.note(expert, fmean(reward == 1 for reward in rewards))
-            batch.runs.add(expert[0].taught[expert[1]])
-            means.append(fmean(rewards))
-        batch.groups, batch.figures = list(by_turn.values()), {"reward": fmean(means or [0])}
+        cuts.sort(key=lambda cut: cut.depth)
+        # A turn's lines stay together, so that the update reads their transcript once.
+        batch.groups, means = [[] for _ in drawn], []
+        for (number, _, _), group in zip(cuts, self._groups(cuts, rng), strict=True):
+            conversation, turn = expert = drawn[number]
+            samples = [[one.turns[0].sample] for one in group]
+            batch.groups[number] += credited(samples, [one.score for one in group], 1, USUAL_LINES)
+            self.experts.note(expert, fmean(one.score == 1 for one in self.on_policy(group)))
+            batch.runs.add(conversation.taught[turn])
+            means.append(fmean(one.score for one in self.on_policy(group)))
+        batch.figures = {"reward": fmean(means or [0])}
         return batch
 
-    def _requests(self, line: ExpertLine, rng: random.Random) -> list[Request]:
-        most, temperature = self.sampler.max_tokens, self.settings.temperature
-        asked = Request([], most, temperature, line_grammar(line.scope), opening=line.prompt)
-        return [asked._replace(seed=rng.getrandbits(48)) for _ in range(self.settings.group)]
+    def _groups(self, cuts: Sequence[_Cut], rng: random.Random) -> list[list[_Attempt]]:
+        """Sample a group for each cut. They come in order of depth."""
+        size, temperature = self.settings.group, self.settings.temperature
+        self.sampler.refresh()
+
+        def request(line: ExpertLine, failures: list[_Attempt]) -> Request:
+            grammar, seed = line_grammar(line.scope), rng.getrandbits(48)
+            asked = Request([], self.sampler.max_tokens, temperature, grammar, seed, line.prompt)
+            return avoiding(asked, failures)
+
+        def attempt(wanted: list[tuple[_Cut, list[_Attempt]]]) -> list[_Attempt]:
+            # At first, a line waits for the one before it, and then finds its transcript cached.
+            waves = groupby(wanted, key=lambda pair: 0 if pair[1] else pair[0].depth)
+            requests = ([request(cut.line, failed) for cut, failed in wave] for _, wave in waves)
+            made = zip(wanted, self.sampler.sample_outside_episodes(*requests), strict=True)
+            return [_Attempt([one], cut.line.reward(one.text)) for (cut, _), one in made]
+
+        if self.settings.search:
+            return until_solved(cuts, size, attempt)
+        made = attempt([(cut, []) for cut in cuts for _ in range(size)])
+        return [made[at : at + size] for at in range(0, len(made), size)]
 
 
 def _category(expert: tuple[Conversation, int]) -> str:

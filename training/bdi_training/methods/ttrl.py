@@ -4,12 +4,13 @@ import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Literal
+from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from bdi_adapters import voting
 from bdi_plugin import Plan
+from bdi_plugin.extend import BDIError
 from bdi_training.environments.logged_turns import LoggedTurn
 from bdi_training.environments.types import Task
 from bdi_training.job import Job, Requirements, Trained
@@ -40,9 +41,12 @@ class Ttrl(Online[TtrlSettings]):
     """TTRL reads only a task's request and tools: no reference, category, score or tool result."""
 
     name = "ttrl"
+    on_transcripts: ClassVar = {"prompts": 16, "least_tokens": 16, "watched": 0}
 
     def __init__(self, job: Job, settings: TtrlSettings) -> None:
         super().__init__(job, settings)
+        if settings.search:
+            raise BDIError("ttrl has no scores, so it cannot `search` for a success")
         self.steps = settings.steps or _MOST_STEPS
         wanted = (
             'give --env, or log requests with BDIMiddleware(mode="observe"); they need no score'

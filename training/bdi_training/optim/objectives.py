@@ -9,7 +9,7 @@ import torch
 
 from bdi_training.optim.samples import Sample
 
-Divergence = Literal["jensen-shannon", "reverse-kl"]
+Divergence = Literal["jensen-shannon", "forward-kl", "reverse-kl"]
 
 _EPSILON = 1e-4
 _TINY = 1e-9
@@ -24,17 +24,21 @@ def advantages(rewards: Sequence[float]) -> list[float]:
 
 
 def credited(
-    episodes: Sequence[Sequence[Sample]], rewards: Sequence[float], weight: float
+    episodes: Sequence[Sequence[Sample]],
+    rewards: Sequence[float],
+    weight: float,
+    turns: int | None = None,
 ) -> list[Sample]:
     """Give each turn its episode's advantage, and weight episodes equally whatever their length.
 
     `weight` is the total for the group. Episodes with an advantage of 0 are dropped, so a group
-    whose rewards are all equal gives no samples.
+    whose rewards are all equal gives no samples. With `turns`, every turn weighs the same instead,
+    as if each episode had that many.
     """
     return [
-        replace(turn, advantage=advantage, weight=weight / len(episodes) / len(turns))
-        for turns, advantage in zip(episodes, advantages(rewards), strict=True)
-        for turn in turns
+        replace(turn, advantage=advantage, weight=weight / len(episodes) / (turns or len(own)))
+        for own, advantage in zip(episodes, advantages(rewards), strict=True)
+        for turn in own
         if advantage
     ]
 
@@ -55,6 +59,8 @@ def divergence(student: torch.Tensor, teacher: torch.Tensor, kind: Divergence) -
     ours, theirs = _with_rest(student), _with_rest(teacher)
     if kind == "reverse-kl":
         return _kl(ours, theirs)
+    if kind == "forward-kl":
+        return _kl(theirs, ours)
     middle = (ours + theirs) / 2
     return (_kl(ours, middle) + _kl(theirs, middle)) / 2
 

@@ -3,10 +3,11 @@
 import math
 import random
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import TypeVar
+from statistics import fmean
+from typing import Any, ClassVar, TypeVar
 
 from pydantic import Field
 
@@ -40,15 +41,17 @@ from bdi_training.optim.samples import (
     supervised_sample,
     transcript_sample,
 )
+from bdi_training.optim.search import A
 from bdi_training.optim.update import Objective
 
 MOST_TASKS = 20_000
+USUAL_LINES = 3
+"""About how many lines the adapter writes in a turn."""
 _KL_EVERY = 6
 _REMEMBERED = 200
 _ENOUGH_UNJUDGED = 200
 _SHORT_MINUTES = 2.0
 _LINE_TOKENS = 128
-_ON_TRANSCRIPTS = {"prompts": 16, "least_tokens": 16, "watched": 0}
 
 
 class OnlineSettings(MethodSettings):
@@ -61,6 +64,9 @@ class OnlineSettings(MethodSettings):
         2, ge=1, le=64, description="Steps that share those groups out. With 1, `clip` is idle."
     )
     group: int = Field(8, ge=2, le=64, description="Samples in a group.")
+    search: bool = Field(
+        False, description="End a group at its first success, and repeat none of its failures."
+    )
     temperature: float = Field(1.0, gt=0, le=2, description="The temperature of those samples.")
     clip: float = Field(
         0.2, gt=0, lt=1, description="How far a token's probability ratio may go from 1."
@@ -97,14 +103,21 @@ class Online(Method[S]):
     `tasks` are the training tasks, and `watched` are the validation tasks.
     """
 
+    on_transcripts: ClassVar[Mapping[str, Any]] = {
+        "prompts": 48,
+        "group": 16,
+        "search": True,
+        "watched": 0,
+    }
+    """The defaults that differ on transcripts."""
     limits = Limits(retries=0, replans=0)
     environment: Environment
     tasks: Sequence[Task] = ()
     watched: Sequence[Task] = ()
 
     def __init__(self, job: Job, settings: S) -> None:
-        given = settings.model_dump(include=settings.model_fields_set & {*_ON_TRANSCRIPTS})
-        usual = _ON_TRANSCRIPTS if job.transcript else {}
+        given = settings.model_dump(include=settings.model_fields_set & {*self.on_transcripts})
+        usual = self.on_transcripts if job.transcript else {}
         if job.minutes < _SHORT_MINUTES:  # A full-size step and validation would use it up.
             fewer = math.ceil(settings.prompts * job.minutes / 2) or 1
             usual = {**usual, "watched": 0, "prompts": fewer}
@@ -231,10 +244,24 @@ class Online(Method[S]):
         """Roll out a group for each task that the curriculum draws, and update the curriculum."""
         tasks = self.curriculum.draw(self.settings.prompts, done, rng)
         size, temperature = self.settings.group, self.settings.temperature
-        groups = self.sampler.groups(self.environment, tasks, size, rng, temperature=temperature)
+        play = self.sampler.search if self.settings.search else self.sampler.groups
+        groups = play(self.environment, tasks, size, rng, temperature=temperature)
         for group in groups:
-            self.curriculum.note(group[0].task, sum(r.score >= 1 for r in group) / len(group))
+            self.curriculum.note(group[0].task, fmean(r.score >= 1 for r in self.on_policy(group)))
         return groups
+
+    def on_policy(self, group: list[A]) -> list[A]:
+        """Return the attempts that avoided no failure, which show how good the policy is."""
+        return group[:1] if self.settings.search else group
+
+    @property
+    def usual_turns(self) -> int | None:
+        """The turns that each episode's weight is shared among, or None for its own number.
+
+        A failure on a transcript ends early. If its few lines weighed as much as a success's
+        many, the right lines that both begin with would be unlearned.
+        """
+        return USUAL_LINES if self.job.transcript else None
 
     def note(self, batch: TrainingBatch, task: Task, best: Rollout | None) -> None:
         """Record the task's logged run in the batch, and keep the `best` rollout for rehearsal."""

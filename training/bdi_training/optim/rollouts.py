@@ -23,6 +23,7 @@ from bdi_training.environments.runner import EpisodeRunner, NoRepairs, score_of
 from bdi_training.environments.types import Environment, Episode, Task
 from bdi_training.optim.decoders import LocalDecoder, VllmDecoder
 from bdi_training.optim.samples import Rollout, Sample, SampledTurn
+from bdi_training.optim.search import avoiding, until_solved
 
 _BATCH_WAIT_SECONDS = 5.0
 _CURRENT: ContextVar[Rollout] = ContextVar("bdi_rollout")
@@ -50,6 +51,10 @@ class Sampler(Runnable[Any, BaseMessage]):
         self._failure: Exception | None = None
         self._lock, self._playing, self._temperature = threading.Lock(), 0, 1.0
 
+    def refresh(self, temperature: float = 1.0) -> None:
+        """Sample from the policy as it is now. This empties the decoder's cache."""
+        self._backend, self._temperature = self.decoder.current(), temperature
+
     def groups(
         self,
         environment: Environment,
@@ -62,9 +67,32 @@ class Sampler(Runnable[Any, BaseMessage]):
     ) -> list[list[Rollout]]:
         """Roll out `size` episodes for each task. Without `execute`, they plan but run no tool."""
         rollouts = [Rollout(task, rng.getrandbits(48)) for task in tasks for _ in range(size)]
-        self._backend, self._temperature = self.decoder.current(), temperature
+        self.refresh(temperature)
+        self._play(environment, rollouts, execute=execute)
+        return self._checked([rollouts[at : at + size] for at in range(0, len(rollouts), size)])
+
+    def search(
+        self,
+        environment: Environment,
+        tasks: Sequence[Task],
+        size: int,
+        rng: random.Random,
+        *,
+        temperature: float = 1.0,
+    ) -> list[list[Rollout]]:
+        """Roll out episodes for each task until one succeeds, or there are `size` of them."""
+        self.refresh(temperature)
+
+        def attempt(unsolved: list[tuple[Task, list[Rollout]]]) -> list[Rollout]:
+            rollouts = [Rollout(t, rng.getrandbits(48), failures=failed) for t, failed in unsolved]
+            self._play(environment, rollouts, execute=True)
+            return rollouts
+
+        return self._checked(until_solved(tasks, size, attempt))
+
+    def _play(self, environment: Environment, rollouts: list[Rollout], *, execute: bool) -> None:
         self._playing = len(rollouts)
-        unplayed = {id(task): [r for r in rollouts if r.task is task] for task in tasks}
+        unplayed = {id(one.task): [r for r in rollouts if r.task is one.task] for one in rollouts}
 
         def act(task: Task, episode: Episode) -> None:
             _CURRENT.set(rollout := unplayed[id(task)].pop())
@@ -80,21 +108,24 @@ class Sampler(Runnable[Any, BaseMessage]):
             if execute and not any(turn.edits or turn.handover for turn in run.turns):
                 rollout.score = score_of(episode, run)
 
-        self._failure = None
         list(run_episodes(environment, [r.task for r in rollouts], act, max(len(rollouts), 1)))
-        if self._failure and not any(rollout.turns for rollout in rollouts):
-            raise self._failure
-        return [rollouts[at : at + size] for at in range(0, len(rollouts), size)]
+
+    def _checked(self, groups: list[list[Rollout]]) -> list[list[Rollout]]:
+        """Raise the decoder's error if it wrote nothing at all."""
+        failure, self._failure = self._failure, None
+        if failure and not any(rollout.turns for group in groups for rollout in group):
+            raise failure
+        return groups
 
     def sample_outside_episodes(self, *waves: Sequence[Request]) -> list[SampledTurn]:
-        """Sample a completion for each request directly, without running an episode.
+        """Sample a completion for each request directly, with the weights of the last `refresh`.
 
         Each wave begins when the last has ended, so it finds that one's transcripts in the cache.
         """
-        backend, made = self.decoder.current(), list[SampledTurn]()
+        made = list[SampledTurn]()
         for wave in waves:
             requests = [self._as_decoded(request) for request in wave]
-            done = (future.result() for future in complete_all(backend, requests))
+            done = (future.result() for future in complete_all(self._backend, requests))
             made += map(self._sampled_turn, requests, done)
         return made
 
@@ -117,8 +148,8 @@ class Sampler(Runnable[Any, BaseMessage]):
         chat, language = as_chat(messages), None
         if planning := planning_request_of(messages):
             chat, language = planning_prompt(chat, planning, self.style)
-        seed = rollout.seed + turn
-        return self._as_decoded(Request(chat, self.max_tokens, self._temperature, language, seed))
+        request = Request(chat, self.max_tokens, self._temperature, language, rollout.seed + turn)
+        return self._as_decoded(avoiding(request, rollout.failures))
 
     def _as_decoded(self, request: Request) -> Request:
         return request if self.decoder.constrained else request._replace(language=None)
@@ -181,6 +212,7 @@ class StageSampler(Sampler):
 
         def line(request: Request) -> Completion:
             request = request._replace(seed=rollout.seed + len(rollout.turns))
+            request = avoiding(request, rollout.failures)
             [made] = self._complete([request])
             rollout.turns.append(self._sampled_turn(request, made))
             return made

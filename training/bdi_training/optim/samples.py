@@ -57,6 +57,8 @@ class Rollout:
     episode: Episode | None = None
     score: float = 0.0
     """The environment's score, or 0 unless the planner's output was run exactly as written."""
+    failures: Sequence["Rollout"] = ()
+    """The earlier attempts that this one avoids."""
 
 
 @dataclass
