@@ -34,7 +34,8 @@ from benchmarks.training import transcript_job
 from tests.models import BASE
 
 LABELLED, TUNING, LONG = 150, 250, 3
-PAIRS = {"flow-grpo": "own-successes", "sdpo": "grpo", "ttrl": "own-likeliest", "srl": "sft"}
+# With the outcome as its reward, Flow-GRPO is GRPO on the rollouts that SDPO would make.
+PAIRS = {"flow-grpo": "own-successes", "sdpo": "flow-grpo", "ttrl": "own-likeliest", "srl": "sft"}
 
 
 def srl_then_outcomes(job: Job) -> Trained:
@@ -49,7 +50,7 @@ TRAINERS: dict[str, Trainer] = {
     "flow-grpo": flow_grpo.train,
     "sdpo": sdpo.train,
     "ttrl": ttrl.train,
-    **CONTROLS,
+    **{name: train for name, train in CONTROLS.items() if name in PAIRS.values()},
     "srl": srl_then_outcomes,
     "sft": partial(given, sft.train, epochs=100),
     "auto": auto.train,
