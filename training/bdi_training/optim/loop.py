@@ -160,6 +160,7 @@ class _Loop(SFTTrainer):
             return
         reached, figures = self.reached, {**self.figures, "grad_norm": float(logs["grad_norm"])}
         reached.step += 1
+        self.rounds += self.method.can_pause
         reached.note(figures)
         self._tick()
         reached.stopped = self.method.after_step(figures) or self._reason_to_stop()
@@ -200,7 +201,6 @@ class _Loop(SFTTrainer):
     def _reason_to_stop(self) -> str:
         reached = self.reached
         # Steps that share their samples are timed together, since the first does all the sampling.
-        self.rounds += self.method.can_pause
         pace = (reached.seconds - self.started) / self.rounds if self.method.can_pause else 0
         if reached.step >= (self.method.steps or float("inf")):
             return "that is all that it needs" if self.method.settings.steps is None else "as asked"
