@@ -65,7 +65,7 @@ class OnlineSettings(MethodSettings):
     )
     group: int = Field(8, ge=2, le=64, description="Samples in a group.")
     search: bool = Field(
-        False, description="End a group at its first success, and repeat none of its failures."
+        False, description="End a group at its first success, and avoid its earlier failures."
     )
     temperature: float = Field(1.0, gt=0, le=2, description="The temperature of those samples.")
     clip: float = Field(

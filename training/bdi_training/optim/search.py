@@ -1,4 +1,4 @@
-"""Samples each task until it is solved, and never repeats an attempt that has failed.
+"""Samples each task until it is solved, and avoids the attempts that failed in earlier rounds.
 
 A converged policy is sure of itself, so independent samples of a task are mostly all right or all
 wrong, and teach nothing. Taking the failures' probability away, as in sampling without replacement
