@@ -1,15 +1,19 @@
 """The simpler ways to use each method's signal, which the methods are measured against."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from typing import Any
 
+from bdi_training.environments.imagined_turn import ImaginedTurn
 from bdi_training.job import Job, Trained, Trainer
 from bdi_training.methods import flow_grpo, sdpo, ttrl
+from bdi_training.methods.line_vote import LineVote
+from bdi_training.methods.transcript_ttrl import TranscriptTtrl
 from bdi_training.optim import loop
-from bdi_training.optim.online import Experience
+from bdi_training.optim.online import USUAL_LINES, Experience
 from bdi_training.optim.samples import Rollout, Sample
 
 
@@ -46,6 +50,28 @@ class OwnLikeliest(ttrl.Ttrl):
         return None
 
 
+class OwnLikeliestLines(TranscriptTtrl):
+    """Plays a turn as far as TTRL can, and imitates each of its likeliest lines."""
+
+    def votes(self, turns: Sequence[ImaginedTurn], rng: random.Random) -> list[LineVote]:
+        requests = [self.request(turn, rng)._replace(temperature=0) for turn in turns]
+        made = zip(turns, self.sampler.sample_outside_episodes(requests), strict=True)
+        return [LineVote([self.ballot(turn, line)]) for turn, line in made]
+
+    def lesson(self, vote: LineVote) -> list[Sample]:
+        lines = [vote.winner.sampled.sample] if vote.winner else []
+        return [Sample(line.prompt, line.tokens, weight=1 / USUAL_LINES) for line in lines]
+
+    def after_step(self, figures: Any) -> None:
+        return None
+
+
+def own_likeliest(job: Job) -> Trained:
+    """Its steps may be quicker than TTRL's, so only the time limits them."""
+    kind = OwnLikeliestLines if job.transcript else OwnLikeliest
+    return loop.run(kind, job, ttrl.TtrlSettings.of({"steps": 10**6, **job.settings}))
+
+
 def given(trainer: Trainer, job: Job, **usual: Any) -> Trained:
     return trainer(replace(job, settings={**usual, **job.settings}))
 
@@ -53,5 +79,5 @@ def given(trainer: Trainer, job: Job, **usual: Any) -> Trained:
 CONTROLS: dict[str, Trainer] = {
     "own-successes": lambda j: loop.run(OwnSuccesses, j, flow_grpo.FlowGrpoSettings.of(j.settings)),
     "grpo": partial(given, sdpo.train, grpo=1),
-    "own-likeliest": lambda job: loop.run(OwnLikeliest, job, ttrl.TtrlSettings.of(job.settings)),
+    "own-likeliest": own_likeliest,
 }

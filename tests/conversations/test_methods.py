@@ -10,19 +10,18 @@ from transformers import AutoModelForCausalLM
 
 from bdi_adapters.registry import Registry
 from bdi_adapters.tokens import tokens_of
-from bdi_adapters.voting import identical
-from bdi_plugin import Catalog, Limits, Plan, Run
+from bdi_plugin import Catalog, Limits
 from bdi_plugin.transcripts.builder import Transcript
 from bdi_training.data.expert_lines import expert_lines
 from bdi_training.environments.logged_turns import LoggedTurns
 from bdi_training.methods.flow_grpo import FlowGrpo, FlowGrpoSettings
-from bdi_training.methods.stage_vote import StageVote
 from bdi_training.methods.transcript_sdpo import (
     TranscriptSdpo,
     TranscriptSdpoSettings,
     refused_line,
 )
-from bdi_training.methods.ttrl import Ttrl, TtrlSettings
+from bdi_training.methods.transcript_ttrl import TranscriptTtrl
+from bdi_training.methods.ttrl import TtrlSettings
 from bdi_training.optim.rollouts import StageSampler
 from benchmarks.training import transcript_job
 from tests.conversations.florist import Florist, ScriptedLines, conversations, learned, thread
@@ -49,7 +48,8 @@ def chance_of_heat(base, adapter=None):
         "srl",
         "srl --set=search=false",
         "sdpo --set=lessons=64",
-        "ttrl",
+        "ttrl --set=search=false",
+        "ttrl --set=search=false --set=vote=similar",
     ],
 )
 def test_a_method_makes_the_right_line_likelier(bdi, wavering, home, command):
@@ -83,7 +83,7 @@ def test_ttrl_adds_the_lessons_to_too_few_other_turns(tiny, tmp_path, unjudged, 
     lesson, other = conversations(2)
     job = transcript_job(tiny, [lesson], Catalog(Florist().tools), 5, tmp_path)
     others = [replace(other, taught={}, unjudged={0: f"run-{at}"}) for at in range(unjudged)]
-    tasks = Ttrl(replace(job, unjudged=others), TtrlSettings()).tasks
+    tasks = TranscriptTtrl(replace(job, unjudged=others), TtrlSettings()).tasks
     expected = {f"run-{at}" for at in range(unjudged)}
     expected |= set(lesson.taught.values()) if with_lessons else set()
     assert {task.data.run_id for task in tasks} == expected
@@ -165,13 +165,3 @@ def test_an_expert_s_lines_are_those_of_the_transcript():
         lines[0].reward(text) for text in (lines[0].text + "\nx", "flowers query q", "done", "no")
     ]
     assert 1 == rewards[0] > rewards[1] > rewards[2] >= 0 > rewards[3]
-
-
-def test_a_stage_with_the_user_s_own_words_outvotes_a_guess():
-    def winner(*plans):
-        runs = [Run(request="Two roses", plan=Plan.parse(plan)) for plan in plans]
-        return StageVote(runs, identical).winner
-
-    guess, said = 's1 = find(query="lily")', 's1 = find(query="rose")'
-    assert winner(guess, guess, said) == 2 and winner(guess, "pass", "pass") == 1
-    assert winner(said, "pass") is None

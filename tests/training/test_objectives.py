@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from bdi_plugin import Plan, Run
 from bdi_plugin.records.run import Call, Finding, PlanShape, Turn
 from bdi_training.methods.rewards import RewardWeights, htdag_reward, training_reward
+from bdi_training.methods.self_voting import collapse, extremes
 from bdi_training.methods.srl import step_reward
-from bdi_training.methods.ttrl import collapse, extremes
 from bdi_training.optim import objectives
 from bdi_training.optim.curriculum import Curriculum
 from bdi_training.optim.progress import TrainState

@@ -6,6 +6,7 @@ from bdi_plugin.extend import BDIError
 from bdi_training.job import NO_EXAMPLES, Job, Requirements, Trained, Trainer
 from bdi_training.methods import flow_grpo, sft, srl, ttrl
 from bdi_training.methods.chain import Chain
+from bdi_training.methods.self_voting import TtrlSettings
 from bdi_training.optim.method import MethodSettings
 from bdi_training.optim.ranks import Ranks
 
@@ -15,7 +16,7 @@ SETTINGS: dict[str, type[MethodSettings]] = {
     "sft": sft.SftSettings,
     "srl": srl.SrlSettings,
     "flow-grpo": flow_grpo.FlowGrpoSettings,
-    "ttrl": ttrl.TtrlSettings,
+    "ttrl": TtrlSettings,
 }
 
 

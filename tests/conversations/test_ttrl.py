@@ -1,0 +1,122 @@
+"""TTRL on transcripts: which line wins a vote, and how far a turn is played with no tools."""
+
+import math
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from bdi_adapters.backend import Request
+from bdi_plugin import Catalog
+from bdi_plugin.extend import Call, Conversation, Exchange, Thread
+from bdi_training import Task
+from bdi_training.data.wording import Wording
+from bdi_training.environments.imagined_turn import ImaginedTurn, Recollection
+from bdi_training.methods.line_vote import Ballot, LineVote
+from bdi_training.methods.transcript_ttrl import TranscriptTtrl
+from bdi_training.methods.ttrl import TtrlSettings
+from bdi_training.optim.curriculum import Curriculum
+from bdi_training.optim.samples import Sample, SampledTurn
+from benchmarks.training import transcript_job
+from tests.conversations.florist import Florist, conversations, learned
+
+REQUEST = "A red rose for Ada, please."
+
+
+def sampled(text, chance):
+    sample = Sample((0,), tuple(text.encode()), (math.log(chance),))
+    return SampledTurn(Request([], 8), f"{text}\n", False, sample)
+
+
+def vote(*lines):
+    return LineVote([Ballot(sampled(t, p), t.lower(), faults) for t, p, faults in lines])
+
+
+def imagined(request=REQUEST):
+    threads = (one.thread for one in conversations(40))
+    return ImaginedTurn(Task(request), Recollection(threads, learned()))
+
+
+@pytest.mark.parametrize(
+    ("lines", "winner", "decided"),
+    [
+        ([("rose", 0.99, 0)], "rose", True),
+        ([("rose", 0.45, 0)], "rose", False),
+        ([("rose", 0.45, 0), ("lily", 0.2, 0)], "rose", True),
+        ([("lily", 0.4, 0), ("rose", 0.3, 0), ("Rose", 0.2, 0)], "rose", True),
+        ([("lily", 0.4, 0), ("rose", 0.3, 0), ("rose", 0.3, 0)], "lily", True),
+        ([("lily", 0.95, 1)], "lily", False),
+        ([("lily", 0.95, 1), ("rose", 0.04, 0)], "rose", True),
+        ([("lily", 0.3, 0), ("rose", 0.2, 0)], "lily", False),
+    ],
+)
+def test_a_vote_weighs_each_call_by_its_chance_and_its_grounding(lines, winner, decided):
+    assert (vote(*lines).winner.call, vote(*lines).decided) == (winner, decided)
+
+
+def test_unusable_lines_cannot_win():
+    held = vote(("", 0.9, 0))
+    assert (held.winner, held.decided, held.agreement(exact=True)) == (None, False, [0])
+
+
+@pytest.mark.parametrize(
+    ("earlier", "line", "faults"),
+    [
+        ([], "flowers query rose", 0),
+        ([], "flowers query roses", 0),
+        ([], "flowers query lily", 2),
+        ([], "flowers query rose garden", 1),
+        (["flowers query rose"], "done", 2),
+    ],
+)
+def test_a_line_s_faults_are_words_that_it_invents_or_passes_over(earlier, line, faults):
+    before = [("user", f"User: {REQUEST}"), *(("adapter", one) for one in earlier)]
+    assert Wording(conversations(200), learned()).faults(before, line) == faults
+
+
+def test_a_phrase_that_is_cut_short_is_a_fault():
+    def lesson(query):
+        call = Call(tool="search_flowers", args={"query": query}, status="ok")
+        return Conversation(Thread((Exchange("Iris and water", (call,)),)), taught={0: "run"})
+
+    wording = Wording([lesson("iris or water lily")] * 3, learned())
+    lines = ["iris or water lily", "water lily or iris", "iris or water"]
+    before = [("user", "User: Water and iris")]
+    assert [wording.faults(before, f"flowers query {one}") for one in lines] == [0, 0, 1]
+
+
+def test_a_turn_goes_on_with_a_recalled_result():
+    turn = imagined()
+    assert turn.advance("flowers query Rose\n") and "red rose" in turn.transcript.lines[-1].text
+    assert turn.advance("reserve bouquet @red rose; card Ada\n")
+    assert turn.calls[-1].args == {"bouquet_id": "B-rose-07", "card": "Ada"}
+    assert not turn.advance("reserve bouquet @red rose; card Ada\n") and not turn.advance("done\n")
+
+
+@pytest.mark.parametrize("line", ["flowers query fern", "weeds", "pay"])
+def test_a_turn_ends_at_an_unknown_result_or_an_unusable_line(line):
+    assert not imagined().advance(line)
+
+
+def test_a_grounded_line_is_rewarded_over_a_confident_guess(tiny, tmp_path):
+    job = transcript_job(tiny, conversations(40), Catalog(Florist().tools), 5, tmp_path)
+    method = TranscriptTtrl(job, TtrlSettings(prompts=1))
+    lines = [("flowers query lily", 0.95), ("flowers query rose", 0.04), ("done", 0.99)]
+    lines.insert(2, ("reserve bouquet @red rose; card Ada", 0.99))
+    method.curriculum = Curriculum([Task(REQUEST)], lambda _: 0, lambda _: "", {})
+    method.sampler = SimpleNamespace(
+        max_tokens=8,
+        refresh=lambda: None,
+        sample_outside_episodes=lambda requests: [sampled(*lines.pop(0)) for _ in requests],
+    )
+    [samples] = method.explore(0, random.Random(0)).groups
+    signs = {bytes(one.tokens).decode(): one.advantage > 0 for one in samples}
+    assert signs == {"flowers query lily": False, "flowers query rose": True} and not lines
+
+
+@pytest.mark.parametrize(("search", "rewarded"), [(True, []), (False, [b"rose"])])
+def test_only_without_a_search_does_a_plain_majority_teach(tiny, tmp_path, search, rewarded):
+    job = transcript_job(tiny, conversations(1), Catalog(Florist().tools), 5, tmp_path)
+    method = TranscriptTtrl(job, TtrlSettings(search=search))
+    samples = method.lesson(vote(("lily", 0.3, 0), ("rose", 0.6, 0)))
+    assert [bytes(one.tokens) for one in samples if one.advantage > 0] == rewarded
