@@ -6,7 +6,7 @@ line at a time, and the lines become an ordinary `Plan`, which the agent verifie
 
 import logging
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, Self
 
@@ -137,7 +137,7 @@ class StagePlanner:
         grammar = line_grammar(scope) if self.constrained else None
         made = complete(self.template._replace(opening=self.transcript.prompt(), language=grammar))
         self.stage.completions.append(made)
-        if (line := made.text.partition("\n")[0].strip()) == DONE:
+        if (line := first_line(made.text)) == DONE:
             return "answer"
         if made.cut_off:
             raise UnusableLineError("unreadable", "the line is cut off")
@@ -176,11 +176,8 @@ class StagePlanner:
             raise UnusableLineError("left to the host", f"`{tool}` is declared host_only")
         if len(self.calls) >= self.format.most_calls:
             raise UnusableLineError("too many calls", "no logged turn was this long")
-        for call in reversed(self.calls):
-            if call.same_as(tool, values):
-                raise UnusableLineError("repeated call", f"`{tool}` has been called like this")
-            if self._writes(call.tool) and not self._writes(tool):
-                break
+        if is_repeated(self.calls, tool, values, self._writes):
+            raise UnusableLineError("repeated call", f"`{tool}` has been called like this")
 
     def _is_unfamiliar(self, line: str) -> bool:
         """Whether most of the message's words are new, which makes confidence unreliable."""
@@ -202,3 +199,20 @@ class StagePlanner:
         if call is earlier.latest(call.tool):
             return Ref(SEEN, (call.tool, *target.path))
         return target.value
+
+
+def first_line(completion: str) -> str:
+    """Return the line that the adapter wrote. With no grammar, it may have gone on after it."""
+    return completion.partition("\n")[0].strip()
+
+
+def is_repeated(
+    calls: Sequence[Call], tool: str, args: dict[str, Any], writes: Callable[[str], bool]
+) -> bool:
+    """Whether a turn's `calls` include this one. A read may be made again after a write."""
+    for call in reversed(calls):
+        if call.same_as(tool, args):
+            return True
+        if writes(call.tool) and not writes(tool):
+            break
+    return False

@@ -2,9 +2,11 @@
 
 import math
 import random
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+from transformers import AutoModelForCausalLM
 
 from bdi_adapters.backend import Request
 from bdi_plugin import Catalog
@@ -12,6 +14,7 @@ from bdi_plugin.extend import Call, Conversation, Exchange, Thread
 from bdi_training import Task
 from bdi_training.data.wording import Wording
 from bdi_training.environments.imagined_turn import ImaginedTurn, Recollection
+from bdi_training.methods import ttrl
 from bdi_training.methods.line_vote import Ballot, LineVote
 from bdi_training.methods.transcript_ttrl import TranscriptTtrl
 from bdi_training.methods.ttrl import TtrlSettings
@@ -19,6 +22,7 @@ from bdi_training.optim.curriculum import Curriculum
 from bdi_training.optim.samples import Sample, SampledTurn
 from benchmarks.training import transcript_job
 from tests.conversations.florist import Florist, conversations, learned
+from tests.training.rooms import REQUESTS, line_tokens, logprob, make_undecided
 
 REQUEST = "A red rose for Ada, please."
 
@@ -93,6 +97,13 @@ def test_a_turn_goes_on_with_a_recalled_result():
     assert not turn.advance("reserve bouquet @red rose; card Ada\n") and not turn.advance("done\n")
 
 
+def test_as_in_serving_a_read_is_repeated_only_after_a_write():
+    turn = imagined()
+    assert turn.advance("flowers query rose") and turn.advance("flowers query lily")
+    assert turn.read("flowers query rose") is None
+    assert turn.advance("reserve bouquet @red lily; card Ada") and turn.read("flowers query rose")
+
+
 @pytest.mark.parametrize("line", ["flowers query fern", "weeds", "pay"])
 def test_a_turn_ends_at_an_unknown_result_or_an_unusable_line(line):
     assert not imagined().advance(line)
@@ -120,3 +131,24 @@ def test_only_without_a_search_does_a_plain_majority_teach(tiny, tmp_path, searc
     method = TranscriptTtrl(job, TtrlSettings(search=search))
     samples = method.lesson(vote(("lily", 0.3, 0), ("rose", 0.6, 0)))
     assert [bytes(one.tokens) for one in samples if one.advantage > 0] == rewarded
+
+
+def test_a_model_unlearns_the_value_that_nobody_said(tiny, tmp_path):
+    def heat(room: str):
+        """Turn a room's heating up."""
+
+    call, requests = Call(tool="heat", args={"room": "hall"}, status="ok"), REQUESTS[:4]
+    lessons = [Conversation(Thread((Exchange(r, (call,)),)), taught={0: r}) for r in requests]
+    lines = ("heat room attic", "heat room hall")
+    base = make_undecided(tiny, tmp_path / "base", line_tokens, lines)
+    job = transcript_job(base, lessons, Catalog([heat]), 5, tmp_path / "adapter")
+    settings = {"steps": 8, "prompts": 4, "learning_rate": 0.01, "rehearsed": 0}
+    ttrl.train(replace(job, catalog=Catalog([heat]), settings=settings))
+
+    model, said = (
+        AutoModelForCausalLM.from_pretrained(base),
+        line_tokens(base, requests[0], lines[1]),
+    )
+    before = logprob(model, *said).exp().item()
+    model.load_adapter(str(job.output))
+    assert before < 0.5 < logprob(model, *said).exp().item()

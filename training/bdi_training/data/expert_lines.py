@@ -4,6 +4,7 @@ import difflib
 from dataclasses import replace
 from typing import NamedTuple
 
+from bdi_adapters.stages import first_line
 from bdi_plugin.extend import (
     DONE,
     MISTAKES,
@@ -28,7 +29,7 @@ class ExpertLine(NamedTuple):
 
     def reward(self, written: str) -> float:
         """Return the similarity of the first line in `written` to this one, or -1 if unreadable."""
-        line = written.partition("\n")[0].strip()
+        line = first_line(written)
         try:
             if line not in (DONE, self.text):
                 read_line(line, self.scope, lambda target, _: target.value)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+from bdi_adapters.stages import first_line, is_repeated
 from bdi_plugin.extend import (
     DONE,
     Call,
@@ -48,14 +49,15 @@ class ImaginedTurn:
 
     def read(self, line: str) -> Call | None:
         """Return the line's call, or None if it is unusable. `done` counts as a tool."""
-        if (line := _first_line(line)) == DONE:
+        if (line := first_line(line)) == DONE:
             return Call(tool=DONE)
         try:
             tool, args = read_line(line, self.transcript.scope, lambda target, _: target.value)
         except UnusableLineError:
             return None
-        repeated = self.calls and self.calls[-1].same_as(tool, args)
-        return None if repeated else Call(tool=tool, args=args, step=f"s{len(self.calls) + 1}")
+        if is_repeated(self.calls, tool, args, lambda name: not self.format.tools[name].read_only):
+            return None
+        return Call(tool=tool, args=args, step=f"s{len(self.calls) + 1}")
 
     def advance(self, line: str) -> bool:
         """Add a usable line, and return whether another can follow it."""
@@ -66,9 +68,5 @@ class ImaginedTurn:
                 return False
             call = call.but(status="ok", result=known.result)
         self.calls.append(call)
-        self.transcript.add_call(call, _first_line(line))
+        self.transcript.add_call(call, first_line(line))
         return len(self.calls) < self.format.most_calls
-
-
-def _first_line(text: str) -> str:
-    return text.partition("\n")[0].strip()

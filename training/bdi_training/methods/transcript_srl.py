@@ -7,7 +7,6 @@ from statistics import fmean
 from typing import ClassVar, NamedTuple
 
 from bdi_adapters.backend import Request
-from bdi_adapters.line_grammar import line_grammar
 from bdi_plugin.extend import BDIError, Conversation
 from bdi_training.data.expert_lines import ExpertLine, expert_lines
 from bdi_training.environments.logged_turns import LoggedTurn
@@ -17,7 +16,7 @@ from bdi_training.optim.objectives import credited
 from bdi_training.optim.online import USUAL_LINES, Experience, Online, OnlineSettings
 from bdi_training.optim.policy import LoraPolicy
 from bdi_training.optim.samples import SampledTurn
-from bdi_training.optim.search import avoiding, until_solved
+from bdi_training.optim.search import attempt_groups, avoiding
 
 
 class _Cut(NamedTuple):
@@ -81,13 +80,10 @@ class TranscriptSrl(Online[OnlineSettings]):
 
     def _groups(self, cuts: Sequence[_Cut], rng: random.Random) -> list[list[_Attempt]]:
         """Sample a group for each cut. They come in order of depth."""
-        size, temperature = self.settings.group, self.settings.temperature
         self.sampler.refresh()
 
         def request(line: ExpertLine, failures: list[_Attempt]) -> Request:
-            grammar, seed = line_grammar(line.scope), rng.getrandbits(48)
-            asked = Request([], self.sampler.max_tokens, temperature, grammar, seed, line.prompt)
-            return avoiding(asked, failures)
+            return avoiding(self.line_request(line.prompt, line.scope, rng), failures)
 
         def attempt(wanted: list[tuple[_Cut, list[_Attempt]]]) -> list[_Attempt]:
             # At first, a line waits for the one before it, and then finds its transcript cached.
@@ -96,10 +92,7 @@ class TranscriptSrl(Online[OnlineSettings]):
             made = zip(wanted, self.sampler.sample_outside_episodes(*requests), strict=True)
             return [_Attempt([one], cut.line.reward(one.text)) for (cut, _), one in made]
 
-        if self.settings.search:
-            return until_solved(cuts, size, attempt)
-        made = attempt([(cut, []) for cut in cuts for _ in range(size)])
-        return [made[at : at + size] for at in range(0, len(made), size)]
+        return attempt_groups(cuts, self.settings.group, attempt, search=self.settings.search)
 
 
 def _category(expert: tuple[Conversation, int]) -> str:

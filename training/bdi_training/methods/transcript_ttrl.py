@@ -7,7 +7,6 @@ from statistics import fmean
 from typing import ClassVar, NamedTuple
 
 from bdi_adapters.backend import Request
-from bdi_adapters.line_grammar import line_grammar
 from bdi_training.data.wording import Wording
 from bdi_training.environments.imagined_turn import ImaginedTurn, Recollection
 from bdi_training.environments.logged_turns import LoggedTurn, comparable
@@ -18,7 +17,7 @@ from bdi_training.methods.self_voting import SelfVoting, TtrlSettings, extremes
 from bdi_training.optim.objectives import credited
 from bdi_training.optim.online import USUAL_LINES, Experience
 from bdi_training.optim.samples import Sample, SampledTurn
-from bdi_training.optim.search import avoiding, until_solved
+from bdi_training.optim.search import attempt_groups, avoiding
 
 _MOST_LESSONS = 3_000
 
@@ -103,18 +102,11 @@ class TranscriptTtrl(SelfVoting):
             cast = [([a.ballot for a in old], self.ballot(turn, one)) for (turn, old), one in made]
             return [_Attempt(new, LineVote([*old, new]).decided) for old, new in cast]
 
-        size = self.settings.votes
-        if self.settings.search:
-            groups = until_solved(turns, size, attempt)
-        else:
-            made = attempt([(turn, []) for turn in turns for _ in range(size)])
-            groups = [made[at : at + size] for at in range(0, len(made), size)]
+        groups = attempt_groups(turns, self.settings.votes, attempt, search=self.settings.search)
         return [LineVote([one.ballot for one in group]) for group in groups]
 
     def request(self, turn: ImaginedTurn, rng: random.Random) -> Request:
-        grammar, seed = line_grammar(turn.transcript.scope), rng.getrandbits(48)
-        most, temperature = self.sampler.max_tokens, self.settings.temperature
-        return Request([], most, temperature, grammar, seed, turn.transcript.prompt())
+        return self.line_request(turn.transcript.prompt(), turn.transcript.scope, rng)
 
     def ballot(self, turn: ImaginedTurn, sampled: SampledTurn) -> Ballot:
         if sampled.cut_off or (call := turn.read(sampled.text)) is None:

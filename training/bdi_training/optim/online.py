@@ -11,8 +11,10 @@ from typing import Any, ClassVar, TypeVar
 
 from pydantic import Field
 
+from bdi_adapters.backend import Request
+from bdi_adapters.line_grammar import line_grammar
 from bdi_plugin import Limits, Run
-from bdi_plugin.extend import BDIError, Transcript
+from bdi_plugin.extend import BDIError, Scope, Transcript
 from bdi_training.data.examples import PlanExample, token_limit_for
 from bdi_training.data.splits import same_request
 from bdi_training.environments.logged_turns import LoggedTurn, LoggedTurns
@@ -249,6 +251,11 @@ class Online(Method[S]):
         for group in groups:
             self.curriculum.note(group[0].task, fmean(r.score >= 1 for r in self.on_policy(group)))
         return groups
+
+    def line_request(self, prompt: str, scope: Scope, rng: random.Random) -> Request:
+        """Return a request for one sample of the line that follows a transcript."""
+        most, temperature = self.sampler.max_tokens, self.settings.temperature
+        return Request([], most, temperature, line_grammar(scope), rng.getrandbits(48), prompt)
 
     def on_policy(self, group: list[A]) -> list[A]:
         """Return the attempts that avoided no failure, which show how good the policy is."""

@@ -50,6 +50,20 @@ def until_solved(
     return groups
 
 
+def attempt_groups(
+    tasks: Sequence[T],
+    size: int,
+    attempt: Callable[[list[tuple[T, list[A]]]], list[A]],
+    *,
+    search: bool,
+) -> list[list[A]]:
+    """Return each task's attempts: those of a search, or else `size` independent ones."""
+    if search:
+        return until_solved(tasks, size, attempt)
+    made = attempt([(task, []) for task in tasks for _ in range(size)])
+    return [made[at : at + size] for at in range(0, len(made), size)]
+
+
 def _is_avoidable(attempt: Attempt) -> bool:
     """Whether it is a failure of the policy's. If it wrote nothing, trying again will not help."""
     return attempt.score < 1 and bool(attempt.turns)
