@@ -46,6 +46,25 @@ def test_the_cache_the_drafts_and_the_batch_change_no_line(tiny):
         assert made.logprobs == pytest.approx(right.logprobs, abs=1e-3)
 
 
+@pytest.mark.parametrize(("tenants", "readings"), [("aaa", 1), ("aba", 2)])
+def test_turns_that_are_asked_together_read_their_history_once(
+    tiny, monkeypatch, tenants, readings
+):
+    engine, history = Engine(Weights(tiny), cache_megabytes=0), "User: Roses, please.\n" * 30
+    pay = Request([], 24, 0, LineGrammar('start: "pay\\n"'))
+    asked = [
+        pay._replace(opening=history + "done\n" * turn, namespace=tenant)
+        for turn, tenant in enumerate(tenants)
+    ]
+    forward = engine._batch.model
+    monkeypatch.setattr(
+        engine._batch, "model", counted := Mock(wraps=forward, device=forward.device)
+    )
+    assert [future.result().text for future in engine.complete_all(asked)] == ["pay\n"] * 3
+    read = sum(call.args[0].tokens.numel() for call in counted.call_args_list)
+    assert read // len(tokens_of(tiny).prompt([], history)) == readings
+
+
 @pytest.mark.parametrize(("following", "saved"), [('"done"', True), ('"pay" | "think"', False)])
 def test_the_next_line_starts_from_this_lines_last_pass(tiny, monkeypatch, following, saved):
     engine, plain = Engine(Weights(tiny)), Engine(Weights(tiny), drafts=False, cache_megabytes=0)

@@ -1,6 +1,7 @@
 """Continuous batching: sequences are decoded together, and join and leave between steps."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -58,7 +59,9 @@ class Batch:
         """Prefill transcripts after their cached prefixes, those with most to read first."""
         alone, first, spans = not self.active and len(sequences) == 1, len(self.active), []
         few = _FEW.get(self.model.device.type, 6)
-        found = [(s, *self.kept.longest(s.namespace, s.prompt[:-1])) for s in sequences]
+        longer = _continuations(sequences)
+        read = (one for one in sequences if one not in longer)
+        found = [(s, *self.kept.longest(s.namespace, s.prompt[:-1])) for s in read]
         for sequence, known, layers in sorted(found, key=lambda f: f[1] - len(f[0].prompt)):
             opening, row = sequence.prompt[:-1], len(self.active)
             self._restore(layers, known, len(opening))
@@ -72,6 +75,11 @@ class Batch:
                 self._forward(first, spans)
                 first, spans = row + 1, []
         self._forward(first, spans)
+        for sequence, source in longer.items():
+            sequence.skip_forced()
+            sequence.cached = min(source.cached, len(sequence.prompt) - 1)
+            self.cache.copy(self.active.index(source), len(self.active), sequence.cached)
+            self.active.append(sequence)
 
     def _begin(self, sequences: list[Generation]) -> None:
         """Prefill chat prompts after the shared prefix. Equal prompts copy one cache row."""
@@ -174,6 +182,19 @@ class Batch:
         if not any(span.tokens for span in spans):
             return None
         return self.model(Pass(self.cache, first_row, spans, self.model.device), keep or [])
+
+
+def _continuations(sequences: list[Generation]) -> dict[Generation, Generation]:
+    """Map each sequence whose prompt begins another's to one that reads it on the way.
+
+    The turns of a conversation are like that, so together they cost only as much as the last.
+    """
+    ordered = sorted(sequences, key=lambda one: (one.namespace, one.prompt), reverse=True)
+    longer: dict[Generation, Generation] = {}
+    for other, one in pairwise(ordered):
+        if one.namespace == other.namespace and other.prompt[: len(one.prompt)] == one.prompt:
+            longer[one] = longer.get(other, other)
+    return longer
 
 
 def _advance(

@@ -54,7 +54,7 @@ class TranscriptTtrl(SelfVoting):
         return task.category if isinstance(task.data, LoggedTurn) else ""
 
     def explore(self, done: float, rng: random.Random) -> Experience:
-        tasks = self.curriculum.draw(self.settings.prompts, done, rng)
+        tasks = self.next_tasks(done, rng)
         turns = going = [ImaginedTurn(task, self.recollection) for task in tasks]
         held: dict[ImaginedTurn, list[LineVote]] = {turn: [] for turn in turns}
         self.sampler.refresh()

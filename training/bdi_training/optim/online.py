@@ -44,6 +44,7 @@ from bdi_training.optim.samples import (
     transcript_sample,
 )
 from bdi_training.optim.search import A
+from bdi_training.optim.sweep import Sweep, are_long
 from bdi_training.optim.update import Objective
 
 MOST_TASKS = 20_000
@@ -68,6 +69,9 @@ class OnlineSettings(MethodSettings):
     group: int = Field(8, ge=2, le=64, description="Samples in a group.")
     search: bool = Field(
         False, description="End a group at its first success, and avoid its earlier failures."
+    )
+    revisits: int = Field(
+        4, ge=0, description="In long conversations, the most times a failed turn is drawn again."
     )
     temperature: float = Field(1.0, gt=0, le=2, description="The temperature of those samples.")
     clip: float = Field(
@@ -116,6 +120,7 @@ class Online(Method[S]):
     environment: Environment
     tasks: Sequence[Task] = ()
     watched: Sequence[Task] = ()
+    sweep: Sweep | None = None
 
     def __init__(self, job: Job, settings: S) -> None:
         given = settings.model_dump(include=settings.model_fields_set & {*self.on_transcripts})
@@ -208,6 +213,9 @@ class Online(Method[S]):
         self.state.setdefault("reference", policy.weights())
         failing = self.state.setdefault("failing", {})
         self.curriculum = Curriculum(self.tasks, self._size, self.category, failing)
+        if self.job.transcript and self.tasks and are_long(self.tasks):
+            seed, swept = f"{self.job.seed}/{self.ranks.index}", self.state.setdefault("sweep", {})
+            self.sweep = Sweep(self.tasks, self.settings.revisits, seed, swept)
         self._successes: list[Sample] = []
 
     def _size(self, task: Task) -> float:
@@ -242,14 +250,20 @@ class Online(Method[S]):
         played = self.sampler.groups(self.environment, tasks, 1, random.Random(0), temperature=0)
         return [rollout.score >= 1 for [rollout] in played]
 
+    def next_tasks(self, done: float, rng: random.Random) -> list[Task]:
+        count = self.settings.prompts
+        return self.sweep.draw(count) if self.sweep else self.curriculum.draw(count, done, rng)
+
     def practise(self, done: float, rng: random.Random) -> list[list[Rollout]]:
-        """Roll out a group for each task that the curriculum draws, and update the curriculum."""
-        tasks = self.curriculum.draw(self.settings.prompts, done, rng)
+        """Roll out a group for each of the next tasks, and note which of them failed."""
+        tasks = self.next_tasks(done, rng)
         size, temperature = self.settings.group, self.settings.temperature
         play = self.sampler.search if self.settings.search else self.sampler.groups
         groups = play(self.environment, tasks, size, rng, temperature=temperature)
         for group in groups:
             self.curriculum.note(group[0].task, fmean(r.score >= 1 for r in self.on_policy(group)))
+            if self.sweep:
+                self.sweep.note(group[0].task, learnable=len({r.score >= 1 for r in group}) > 1)
         return groups
 
     def line_request(self, prompt: str, scope: Scope, rng: random.Random) -> Request:

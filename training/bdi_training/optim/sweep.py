@@ -1,0 +1,66 @@
+"""Chooses the tasks of long conversations, where rollouts spend most time on reading history."""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from langchain_core.messages import convert_to_messages
+
+from bdi_training.environments.types import Task
+
+_LEAST_EARLIER_TURNS = 2
+_SURVEYED = 1_000
+_REVISITED_SHARE = 0.25
+
+
+def _requests(task: Task) -> list[str]:
+    """Return the user's messages, up to the task's own."""
+    earlier = convert_to_messages(task.history)
+    return [*(message.text for message in earlier if message.type == "human"), task.request]
+
+
+def are_long(tasks: Sequence[Task]) -> bool:
+    """Whether the tasks, in random order, have two turns of history or more on average."""
+    return fmean(len(_requests(task)) - 1 for task in tasks[:_SURVEYED]) >= _LEAST_EARLIER_TURNS
+
+
+class Sweep:
+    """Takes every task in turn, a conversation at a time, so that the decoder reads that once.
+
+    Most turns of a long conversation are easy, so the few that fail are drawn again, up to
+    `revisits` times, until a first attempt succeeds. `state` is updated in place.
+
+    Args:
+        tasks: The training tasks.
+        revisits: The most times that a task is drawn again before the next pass.
+        seed: It decides the order of the conversations.
+        state: What a checkpoint keeps: how many tasks were swept, and which are to be revisited.
+    """
+
+    def __init__(
+        self, tasks: Sequence[Task], revisits: int, seed: str, state: dict[str, Any]
+    ) -> None:
+        rank = defaultdict[str, float](random.Random(seed).random)
+        self.tasks = sorted(tasks, key=lambda task: [rank[text] for text in _requests(task)])
+        self.revisits, self.state = revisits, state
+        state.setdefault("swept", 0)
+        # A resumed training may have fewer tasks.
+        state["missed"] = {at: n for at, n in state.get("missed", {}).items() if at < len(tasks)}
+        self._places = {id(task): at for at, task in enumerate(self.tasks)}
+
+    def draw(self, count: int) -> list[Task]:
+        """Return the missed tasks that have waited longest, and then the next of the sweep."""
+        places = [*self.state["missed"]][: int(_REVISITED_SHARE * count)]
+        first = self.state["swept"]
+        self.state["swept"] += count - len(places)
+        places += (at % len(self.tasks) for at in range(first, self.state["swept"]))
+        return [self.tasks[at] for at in places]
+
+    def note(self, task: Task, *, learnable: bool) -> None:
+        """Queue a task again if it is `learnable`: one attempt failed, and another succeeded."""
+        at = self._places[id(task)]
+        visits = self.state["missed"].pop(at, 0)
+        if learnable and visits < self.revisits:
+            self.state["missed"][at] = visits + 1
