@@ -2,12 +2,21 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 from itertools import groupby
 
 import pytest
 
+from bdi_plugin import Catalog
+from bdi_plugin.extend import Conversation, Thread
 from bdi_training.environments.types import Task
+from bdi_training.methods import flow_grpo
+from bdi_training.optim import loop
+from bdi_training.optim.rollouts import StageSampler
+from bdi_training.optim.samples import Rollout
 from bdi_training.optim.sweep import Sweep, are_long
+from benchmarks.training import transcript_job
+from tests.conversations.florist import Florist, thread
 
 
 def turns(conversations, length, seed=0):
@@ -47,20 +56,67 @@ def test_a_missed_turn_comes_back_until_it_is_right_or_given_up(revisits, failur
     for _ in range(10):
         for task in sweep.draw(8):
             seen += task is hard
-            sweep.note(task, learnable=task is hard and seen <= failures)
+            sweep.note(task, [task is not hard or seen > failures, True])
     assert seen == visits
 
 
 def test_missed_turns_leave_room_for_new_ones():
     sweep = Sweep(turns(20, 6), 4, "0", {})
     for task in (first := sweep.draw(8)):
-        sweep.note(task, learnable=True)
+        sweep.note(task, [False, True])
     assert sweep.draw(8) == first[:2] + sweep.tasks[8:14]
 
 
 def test_a_sweep_resumes_from_its_state_even_with_fewer_tasks():
     sweep = Sweep(turns(20, 6), 4, "0", state := {})
-    sweep.note(sweep.draw(100)[-1], learnable=True)
+    sweep.note(sweep.draw(100)[-1], [False, True])
     resumed, shrunk = (Sweep(turns(count, 6), 4, "0", {**state}) for count in (20, 2))
     assert resumed.draw(8) == sweep.draw(8)
     assert len(shrunk.draw(8)) == 8
+
+
+@pytest.fixture
+def practised(tiny, tmp_path, monkeypatch):
+    """Trains on four conversations with scripted scores, and returns what each round asked for."""
+
+    def run(length, scores, **settings):
+        asked = []
+
+        def search(sampler, environment, tasks, size, rng, *, temperature):
+            asked.append(([task.data.run_id for task in tasks], temperature))
+            return [[Rollout(task, 0, score=score) for score in scores] for task in tasks]
+
+        monkeypatch.setattr(StageSampler, "search", search)
+        talks = [
+            Conversation(
+                Thread((thread(seed).exchanges * 2)[:length]),
+                taught={turn: f"{seed}/{turn}" for turn in range(length)},
+            )
+            for seed in range(4)
+        ]
+        job = transcript_job(tiny, talks, catalog := Catalog(Florist().tools), 1440, tmp_path)
+        chosen = flow_grpo.FlowGrpoSettings(steps=2, updates=1, prompts=6, **settings)
+        loop.run(flow_grpo.FlowGrpo, replace(job, catalog=catalog), chosen)
+        return asked
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("length", "scores", "settings", "expected"),
+    [
+        (6, [1], {}, [1, 1.6]),
+        (6, [1], {"temperature": 0.5, "heat": 2}, [0.5, 1]),
+        (6, [0, 1], {}, [1, 1]),
+        (3, [1], {}, [1, 1]),
+    ],
+)
+def test_only_long_and_easy_conversations_are_heated(practised, length, scores, settings, expected):
+    assert [temperature for _, temperature in practised(length, scores, **settings)] == expected
+
+
+@pytest.mark.parametrize(("revisits", "again"), [(4, 1), (0, 0)])
+def test_a_method_takes_a_whole_conversation_and_revisits_it(practised, revisits, again):
+    (first, _), (second, _) = practised(6, [0, 1], revisits=revisits)
+    assert first == [f"{first[0][0]}/{turn}" for turn in range(6)]
+    assert [run for run in second if run in first] == first[:again]

@@ -75,11 +75,12 @@ class Batch:
                 self._forward(first, spans)
                 first, spans = row + 1, []
         self._forward(first, spans)
-        for sequence, source in longer.items():
+        # The last row is filled first, so that the cache grows once.
+        for row, (sequence, source) in reversed([*enumerate(longer.items(), len(self.active))]):
             sequence.skip_forced()
             sequence.cached = min(source.cached, len(sequence.prompt) - 1)
-            self.cache.copy(self.active.index(source), len(self.active), sequence.cached)
-            self.active.append(sequence)
+            self.cache.copy(self.active.index(source), row, sequence.cached)
+        self.active += longer
 
     def _begin(self, sequences: list[Generation]) -> None:
         """Prefill chat prompts after the shared prefix. Equal prompts copy one cache row."""

@@ -70,10 +70,13 @@ class OnlineSettings(MethodSettings):
     search: bool = Field(
         False, description="End a group at its first success, and avoid its earlier failures."
     )
+    temperature: float = Field(1.0, gt=0, le=2, description="The temperature of those samples.")
+    heat: float = Field(
+        1.6, ge=1, le=2, description="In long conversations, its factor while few turns fail."
+    )
     revisits: int = Field(
         4, ge=0, description="In long conversations, the most times a failed turn is drawn again."
     )
-    temperature: float = Field(1.0, gt=0, le=2, description="The temperature of those samples.")
     clip: float = Field(
         0.2, gt=0, lt=1, description="How far a token's probability ratio may go from 1."
     )
@@ -258,12 +261,14 @@ class Online(Method[S]):
         """Roll out a group for each of the next tasks, and note which of them failed."""
         tasks = self.next_tasks(done, rng)
         size, temperature = self.settings.group, self.settings.temperature
+        if self.sweep and self.sweep.is_easy:
+            temperature *= self.settings.heat
         play = self.sampler.search if self.settings.search else self.sampler.groups
         groups = play(self.environment, tasks, size, rng, temperature=temperature)
         for group in groups:
             self.curriculum.note(group[0].task, fmean(r.score >= 1 for r in self.on_policy(group)))
             if self.sweep:
-                self.sweep.note(group[0].task, learnable=len({r.score >= 1 for r in group}) > 1)
+                self.sweep.note(group[0].task, [rollout.score >= 1 for rollout in group])
         return groups
 
     def line_request(self, prompt: str, scope: Scope, rng: random.Random) -> Request:

@@ -12,7 +12,7 @@ from bdi_training.environments.types import Task
 
 _LEAST_EARLIER_TURNS = 2
 _SURVEYED = 1_000
-_REVISITED_SHARE = 0.25
+_REVISITED_SHARE, _EASY_SHARE = 0.25, 0.9
 
 
 def _requests(task: Task) -> list[str]:
@@ -36,7 +36,7 @@ class Sweep:
         tasks: The training tasks.
         revisits: The most times that a task is drawn again before the next pass.
         seed: It decides the order of the conversations.
-        state: What a checkpoint keeps: how many tasks were swept, and which are to be revisited.
+        state: What a checkpoint keeps: how many tasks were swept and solved, and which to revisit.
     """
 
     def __init__(
@@ -45,7 +45,8 @@ class Sweep:
         rank = defaultdict[str, float](random.Random(seed).random)
         self.tasks = sorted(tasks, key=lambda task: [rank[text] for text in _requests(task)])
         self.revisits, self.state = revisits, state
-        state.setdefault("swept", 0)
+        for count in ("swept", "tried", "solved"):
+            state.setdefault(count, 0)
         # A resumed training may have fewer tasks.
         state["missed"] = {at: n for at, n in state.get("missed", {}).items() if at < len(tasks)}
         self._places = {id(task): at for at, task in enumerate(self.tasks)}
@@ -58,9 +59,16 @@ class Sweep:
         places += (at % len(self.tasks) for at in range(first, self.state["swept"]))
         return [self.tasks[at] for at in places]
 
-    def note(self, task: Task, *, learnable: bool) -> None:
-        """Queue a task again if it is `learnable`: one attempt failed, and another succeeded."""
+    @property
+    def is_easy(self) -> bool:
+        """Whether over nine in ten first attempts have succeeded, which leaves little to learn."""
+        return bool(self.state["solved"] > _EASY_SHARE * self.state["tried"])
+
+    def note(self, task: Task, successes: Sequence[bool]) -> None:
+        """Count a task's first attempt. Queue it again if one failed and another succeeded."""
+        self.state["tried"] += 1
+        self.state["solved"] += successes[0]
         at = self._places[id(task)]
         visits = self.state["missed"].pop(at, 0)
-        if learnable and visits < self.revisits:
+        if len({*successes}) > 1 and visits < self.revisits:
             self.state["missed"][at] = visits + 1
