@@ -13,7 +13,7 @@ from bdi_adapters.decoding.kept import KeptPrefixes
 from bdi_adapters.decoding.packed import can_pack
 from bdi_adapters.line_grammar import LineGrammar, line_grammar
 from bdi_adapters.tokens import tokens_of
-from bdi_plugin.extend import Thread
+from bdi_plugin.extend import BDIError, Thread
 from bdi_plugin.records.thread import Exchange
 from bdi_plugin.transcripts.builder import Transcript
 from bdi_plugin.transcripts.lines import UnusableLineError, read_line
@@ -44,6 +44,15 @@ def test_the_cache_the_drafts_and_the_batch_change_no_line(tiny):
     for made, right in zip(one_by_one + together, wanted * 3, strict=True):
         assert made.token_ids == right.token_ids
         assert made.logprobs == pytest.approx(right.logprobs, abs=1e-3)
+
+
+def test_an_empty_prompt_is_refused_and_its_neighbour_is_not(tiny, monkeypatch):
+    engine, pay = Engine(Weights(tiny)), Request([], 24, 0, LineGrammar('start: "pay\\n"'))
+    monkeypatch.setattr(engine.tokens, "start", [])
+    empty, whole = engine.complete_all([pay, pay._replace(opening="User: Yes.\n")])
+    with pytest.raises(BDIError, match="the prompt is empty"):
+        empty.result()
+    assert whole.result().text == "pay\n"
 
 
 @pytest.mark.parametrize(("tenants", "readings"), [("aaa", 1), ("aba", 2)])

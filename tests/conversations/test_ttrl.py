@@ -104,6 +104,14 @@ def test_as_in_serving_a_read_is_repeated_only_after_a_write():
     assert turn.advance("reserve bouquet @red lily; card Ada") and turn.read("flowers query rose")
 
 
+def test_equal_ids_from_one_recalled_result_make_no_repeat():
+    turn = imagined()
+    assert turn.advance("flowers query rose")
+    for colour in ("red", "white"):
+        assert turn.advance(f"reserve bouquet @{colour} rose; card Ada") and turn.advance("pay")
+        assert turn.read("pay") is None
+
+
 @pytest.mark.parametrize("line", ["flowers query fern", "weeds", "pay"])
 def test_a_turn_ends_at_an_unknown_result_or_an_unusable_line(line):
     assert not imagined().advance(line)

@@ -47,6 +47,7 @@ def test_a_pass_takes_each_turn_once_and_keeps_a_conversation_together(seed):
     assert drawn[len(tasks) : 2 * len(tasks)] == first
     runs = [number for number, _ in groupby(task.data for task in first if task.history)]
     assert sorted(runs) == [*range(9)] != runs
+    assert [len(task.history) for task in first] == [0, 2, 4, 6, 8, 10] * 9
 
 
 @pytest.mark.parametrize(("revisits", "failures", "visits"), [(0, 9, 1), (2, 9, 3), (4, 1, 2)])
@@ -115,7 +116,7 @@ def test_only_long_and_easy_conversations_are_heated(practised, length, scores, 
     assert [temperature for _, temperature in practised(length, scores, **settings)] == expected
 
 
-@pytest.mark.parametrize(("revisits", "again"), [(4, 1), (0, 0)])
+@pytest.mark.parametrize(("revisits", "again"), [(4, 2), (0, 0)])
 def test_a_method_takes_a_whole_conversation_and_revisits_it(practised, revisits, again):
     (first, _), (second, _) = practised(6, [0, 1], revisits=revisits)
     assert first == [f"{first[0][0]}/{turn}" for turn in range(6)]

@@ -109,6 +109,8 @@ class Engine:
         return futures
 
     def _generation(self, request: Request, prompt: list[int]) -> Generation:
+        if not prompt:
+            raise BDIError("the prompt is empty: give a chat, or a transcript with a whole line")
         if len(prompt) >= self._context:
             raise BDIError(
                 f"the prompt has {len(prompt):,} tokens; the model's context is {self._context:,}"

@@ -46,6 +46,7 @@ class ImaginedTurn:
         thread = read_thread(task_messages(task))
         self.transcript = Transcript(thread, self.format, unfinished=True)
         self.calls: list[Call] = []
+        self._comparable: list[Call] = []
 
     def read(self, line: str) -> Call | None:
         """Return the line's call, or None if it is unusable. `done` counts as a tool."""
@@ -55,7 +56,8 @@ class ImaginedTurn:
             tool, args = read_line(line, self.transcript.scope, lambda target, _: target.value)
         except UnusableLineError:
             return None
-        if is_repeated(self.calls, tool, args, lambda name: not self.format.tools[name].read_only):
+        tools = self.format.tools
+        if is_repeated(self._comparable, tool, args, lambda name: not tools[name].read_only):
             return None
         return Call(tool=tool, args=args, step=f"s{len(self.calls) + 1}")
 
@@ -66,7 +68,11 @@ class ImaginedTurn:
         if self.format.tools[call.tool].views:
             if (known := self.recollection.like(call.tool, call.args)) is None:
                 return False
+            # Two calls that recall one result get equal ids, where real ones would differ.
+            if any(c.result == known.result and c.args != call.args for c in self.calls):
+                self._comparable.clear()
             call = call.but(status="ok", result=known.result)
         self.calls.append(call)
+        self._comparable.append(call)
         self.transcript.add_call(call, first_line(line))
         return len(self.calls) < self.format.most_calls

@@ -75,7 +75,7 @@ class OnlineSettings(MethodSettings):
         1.6, ge=1, le=2, description="In long conversations, its factor while few turns fail."
     )
     revisits: int = Field(
-        4, ge=0, description="In long conversations, the most times a failed turn is drawn again."
+        4, ge=0, description="In long conversations, the most times a missed turn is drawn again."
     )
     clip: float = Field(
         0.2, gt=0, lt=1, description="How far a token's probability ratio may go from 1."

@@ -1,8 +1,9 @@
 """Chooses the tasks of long conversations, where rollouts spend most time on reading history."""
 
+import math
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -26,6 +27,17 @@ def are_long(tasks: Sequence[Task]) -> bool:
     return fmean(len(_requests(task)) - 1 for task in tasks[:_SURVEYED]) >= _LEAST_EARLIER_TURNS
 
 
+def _conversations(tasks: Sequence[Task]) -> Iterator[list[Task]]:
+    """Join tasks into conversations. Those that open alike get one of the equal turns each."""
+    waiting = defaultdict[tuple[str, ...], list[Task]](list)
+    for task in tasks:
+        waiting[tuple(_requests(task))].append(task)
+    for requests in sorted(waiting, key=len, reverse=True):
+        while waiting[requests]:
+            turns = (waiting.get(requests[: at + 1]) for at in range(len(requests)))
+            yield [equal.pop() for equal in turns if equal]
+
+
 class Sweep:
     """Takes every task in turn, a conversation at a time, so that the decoder reads that once.
 
@@ -42,8 +54,8 @@ class Sweep:
     def __init__(
         self, tasks: Sequence[Task], revisits: int, seed: str, state: dict[str, Any]
     ) -> None:
-        rank = defaultdict[str, float](random.Random(seed).random)
-        self.tasks = sorted(tasks, key=lambda task: [rank[text] for text in _requests(task)])
+        random.Random(seed).shuffle(conversations := [*_conversations(tasks)])
+        self.tasks = [task for conversation in conversations for task in conversation]
         self.revisits, self.state = revisits, state
         for count in ("swept", "tried", "solved"):
             state.setdefault(count, 0)
@@ -53,7 +65,7 @@ class Sweep:
 
     def draw(self, count: int) -> list[Task]:
         """Return the missed tasks that have waited longest, and then the next of the sweep."""
-        places = [*self.state["missed"]][: int(_REVISITED_SHARE * count)]
+        places = [*self.state["missed"]][: math.ceil(_REVISITED_SHARE * count)]
         first = self.state["swept"]
         self.state["swept"] += count - len(places)
         places += (at % len(self.tasks) for at in range(first, self.state["swept"]))
