@@ -104,12 +104,13 @@ def test_as_in_serving_a_read_is_repeated_only_after_a_write():
     assert turn.advance("reserve bouquet @red lily; card Ada") and turn.read("flowers query rose")
 
 
-def test_equal_ids_from_one_recalled_result_make_no_repeat():
-    turn = imagined()
-    assert turn.advance("flowers query rose")
-    for colour in ("red", "white"):
-        assert turn.advance(f"reserve bouquet @{colour} rose; card Ada") and turn.advance("pay")
-        assert turn.read("pay") is None
+def test_equal_ids_from_one_recalled_result_make_no_repeat(monkeypatch):
+    turn, reserve = imagined(), "reserve bouquet @red rose; card Ada"
+    roses = turn.recollection.like("search_flowers", {"query": "rose"})
+    monkeypatch.setattr(turn.recollection, "like", lambda *_: roses)
+    assert turn.advance("flowers query rose") and turn.advance(reserve)
+    assert turn.read(reserve) is None
+    assert turn.advance("flowers query lily") and turn.read(reserve)
 
 
 @pytest.mark.parametrize("line", ["flowers query fern", "weeds", "pay"])
