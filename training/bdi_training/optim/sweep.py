@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
-from langchain_core.messages import convert_to_messages
-
+from bdi_training.environments.episodes import task_messages
 from bdi_training.environments.types import Task
 
 _LEAST_EARLIER_TURNS = 2
@@ -18,8 +17,7 @@ _REVISITED_SHARE, _EASY_SHARE = 0.25, 0.9
 
 def _requests(task: Task) -> list[str]:
     """Return the user's messages, up to the task's own."""
-    earlier = convert_to_messages(task.history)
-    return [*(message.text for message in earlier if message.type == "human"), task.request]
+    return [message.text for message in task_messages(task) if message.type == "human"]
 
 
 def are_long(tasks: Sequence[Task]) -> bool:
