@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, pairwise
 
 import pytest
 
@@ -11,9 +11,11 @@ from bdi_plugin import Catalog
 from bdi_plugin.extend import Conversation, Thread
 from bdi_training.environments.types import Task
 from bdi_training.methods import flow_grpo
+from bdi_training.methods.transcript_srl import TranscriptSrl, _Attempt
 from bdi_training.optim import loop
+from bdi_training.optim.online import OnlineSettings
 from bdi_training.optim.rollouts import StageSampler
-from bdi_training.optim.samples import Rollout
+from bdi_training.optim.samples import Rollout, Sample, SampledTurn
 from bdi_training.optim.sweep import Sweep, are_long
 from benchmarks.training import transcript_job
 from tests.conversations.florist import Florist, thread
@@ -76,6 +78,18 @@ def test_a_sweep_resumes_from_its_state_even_with_fewer_tasks():
     assert len(shrunk.draw(8)) == 8
 
 
+def florist_job(base, folder, length):
+    talks = [
+        Conversation(
+            Thread((thread(seed).exchanges * 2)[:length]),
+            taught={turn: f"{seed}/{turn}" for turn in range(length)},
+        )
+        for seed in range(4)
+    ]
+    job = transcript_job(base, talks, catalog := Catalog(Florist().tools), 1440, folder)
+    return replace(job, catalog=catalog)
+
+
 @pytest.fixture
 def practised(tiny, tmp_path, monkeypatch):
     """Trains on four conversations with scripted scores, and returns what each round asked for."""
@@ -88,16 +102,8 @@ def practised(tiny, tmp_path, monkeypatch):
             return [[Rollout(task, 0, score=score) for score in scores] for task in tasks]
 
         monkeypatch.setattr(StageSampler, "search", search)
-        talks = [
-            Conversation(
-                Thread((thread(seed).exchanges * 2)[:length]),
-                taught={turn: f"{seed}/{turn}" for turn in range(length)},
-            )
-            for seed in range(4)
-        ]
-        job = transcript_job(tiny, talks, catalog := Catalog(Florist().tools), 1440, tmp_path)
         chosen = flow_grpo.FlowGrpoSettings(steps=2, updates=1, prompts=6, **settings)
-        loop.run(flow_grpo.FlowGrpo, replace(job, catalog=catalog), chosen)
+        loop.run(flow_grpo.FlowGrpo, florist_job(tiny, tmp_path, length), chosen)
         return asked
 
     return run
@@ -121,3 +127,26 @@ def test_a_method_takes_a_whole_conversation_and_revisits_it(practised, revisits
     (first, _), (second, _) = practised(6, [0, 1], revisits=revisits)
     assert first == [f"{first[0][0]}/{turn}" for turn in range(6)]
     assert [run for run in second if run in first] == first[:again]
+
+
+@pytest.mark.parametrize(
+    ("last_line", "heated", "again"), [([1], 1.6, 0), ([0.5, 1], 1, 2), ([0.5, 0.9], 1, 0)]
+)
+def test_srl_sweeps_and_revisits_a_turn_with_a_missed_line(
+    tiny, tmp_path, monkeypatch, last_line, heated, again
+):
+    asked, line = [], SampledTurn(None, "done", False, Sample((1,), (2,), (-1.0,)))
+
+    def groups(method, cuts, rng):
+        request = method.line_request(cuts[0].line.prompt, cuts[0].line.scope, rng)
+        asked.append(([cut.line.prompt for cut in cuts if not cut.depth], request.temperature))
+        scores = (last_line if cut.line.text == "done" else [1] for cut in cuts)
+        return [[_Attempt([line], score) for score in own] for own in scores]
+
+    monkeypatch.setattr(TranscriptSrl, "_groups", groups)
+    chosen = OnlineSettings(steps=2, updates=1, prompts=6)
+    loop.run(TranscriptSrl, florist_job(tiny, tmp_path, 6), chosen)
+    (first, cool), (second, temperature) = asked
+    assert len(first) == 6 and all(b.startswith(a) for a, b in pairwise(first))
+    assert (cool, temperature) == (1, heated)
+    assert [prompt for prompt in second if prompt in first] == first[:again]

@@ -257,14 +257,18 @@ class Online(Method[S]):
         count = self.settings.prompts
         return self.sweep.draw(count) if self.sweep else self.curriculum.draw(count, done, rng)
 
+    @property
+    def temperature(self) -> float:
+        """The temperature of the next samples, which is raised while a sweep finds few failures."""
+        heated = self.sweep is not None and self.sweep.is_easy
+        return self.settings.temperature * (self.settings.heat if heated else 1)
+
     def practise(self, done: float, rng: random.Random) -> list[list[Rollout]]:
         """Roll out a group for each of the next tasks, and note which of them failed."""
         tasks = self.next_tasks(done, rng)
-        size, temperature = self.settings.group, self.settings.temperature
-        if self.sweep and self.sweep.is_easy:
-            temperature *= self.settings.heat
         play = self.sampler.search if self.settings.search else self.sampler.groups
-        groups = play(self.environment, tasks, size, rng, temperature=temperature)
+        size = self.settings.group
+        groups = play(self.environment, tasks, size, rng, temperature=self.temperature)
         for group in groups:
             self.curriculum.note(group[0].task, fmean(r.score >= 1 for r in self.on_policy(group)))
             if self.sweep:
@@ -273,7 +277,7 @@ class Online(Method[S]):
 
     def line_request(self, prompt: str, scope: Scope, rng: random.Random) -> Request:
         """Return a request for one sample of the line that follows a transcript."""
-        most, temperature = self.sampler.max_tokens, self.settings.temperature
+        most, temperature = self.sampler.max_tokens, self.temperature
         return Request([], most, temperature, line_grammar(scope), rng.getrandbits(48), prompt)
 
     def on_policy(self, group: list[A]) -> list[A]:
