@@ -23,6 +23,7 @@ from bdi_training.methods.transcript_sdpo import (
 from bdi_training.methods.transcript_ttrl import TranscriptTtrl
 from bdi_training.methods.ttrl import TtrlSettings
 from bdi_training.optim.rollouts import StageSampler
+from bdi_training.optim.samples import Sample
 from benchmarks.training import transcript_job
 from tests.conversations.florist import Florist, ScriptedLines, conversations, learned, thread
 from tests.conversations.test_commands import right_line
@@ -144,6 +145,26 @@ def test_a_refused_line_is_shown_one_that_was_accepted_there(tiny, tmp_path):
     (_, hinted), (_, penalised) = method.distilled(group)
     assert tokens_of(tiny).text(list(hinted.teacher)).endswith("Hint: pay\n")
     assert (hinted.advantage, penalised.advantage, penalised.teacher) == (0, -0.5, None)
+
+
+def test_the_teacher_is_judged_by_the_right_line_up_to_the_first_mistake(tiny, tmp_path):
+    job = transcript_job(tiny, conversations(1), Catalog(Florist().tools), 5, tmp_path)
+    method = TranscriptSdpo(job, TranscriptSdpoSettings())
+    method.policy, method.state = SimpleNamespace(tokens=tokens_of(tiny)), {"teacher": {}}
+    wrong, right = (played(tiny, lines, 1) for lines in (["done"], right_line))
+    wrong.turns[0] = wrong.turns[0]._replace(sample=Sample((1,), (5, 6, 7), (0, 0, 0)))
+    right.turns[0] = right.turns[0]._replace(sample=Sample((1,), (5, 8, 9), (0, 0, 0)))
+    assert next(method.distilled([wrong, right]))[1].tokens == (5, 8)
+    assert method.objective(0).where_better
+
+
+def test_the_teacher_does_not_drift_to_a_student_that_cannot_read_hints(tiny, tmp_path):
+    job = transcript_job(tiny, conversations(1), Catalog(Florist().tools), 5, tmp_path)
+    method = TranscriptSdpo(job, TranscriptSdpoSettings())
+    method.policy = SimpleNamespace(trainable={"weight": torch.ones(1)})
+    method.state["teacher"] = {"weight": torch.zeros(1)}
+    method.after_step({})
+    assert method.state["teacher"]["weight"] == 0
 
 
 def test_a_line_that_a_short_failure_shares_with_a_success_is_not_unlearned(tiny, tmp_path):

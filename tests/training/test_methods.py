@@ -18,8 +18,8 @@ from bdi_plugin import Run, Store
 from bdi_plugin.records.run import Call, Feedback, Finding, Turn
 from bdi_plugin.store.curves import Curves
 from bdi_training import Task
-from bdi_training.methods.distillation import SdpoSettings, until_it_strays
-from bdi_training.methods.sdpo import Sdpo, hint_for
+from bdi_training.methods.distillation import SdpoSettings
+from bdi_training.methods.sdpo import Sdpo, hint_for, until_it_strays
 from bdi_training.optim import progress
 from bdi_training.optim.samples import Rollout, Sample, SampledTurn
 from tests.adapters.vllm_stand_in import Replica

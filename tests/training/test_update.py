@@ -168,6 +168,19 @@ def test_the_sdpo_loss_is_the_teacher_s_view_of_the_student_s_tokens(policy):
     assert (ours - gradient(policy)).norm() < 1e-2 * ours.norm()
 
 
+def test_a_teacher_may_be_heeded_only_where_it_is_better(policy):
+    teacher, richer, tokens = other_weights(policy), (*PROMPT, 30, 31), tuple(range(5, 21))
+    with policy.using_weights(teacher):
+        theirs = chosen(policy, richer, tokens)
+    better = tuple((theirs > chosen(policy, PROMPT, tokens)).nonzero().flatten().tolist())
+    assert 0 < len(better) < len(tokens)
+    sample = Sample(PROMPT, tokens, advantage=0, teacher=richer, distil=1)
+    backward(policy, [replace(sample, learned=better)], Objective(teacher=teacher))
+    expected = gradient(policy)
+    backward(policy, [sample], Objective(teacher=teacher, where_better=True))
+    assert_same(gradient(policy), expected)
+
+
 def test_the_update_sees_the_grammar_that_the_sampler_did(wordy, shop):
     policy = adapted(wordy)
     sampler = Sampler(LocalDecoder(policy), policy.tokens, PromptFormat(), 24, Limits())

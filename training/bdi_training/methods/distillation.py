@@ -2,7 +2,7 @@
 
 import random
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from statistics import fmean
 from typing import Any, TypeVar
@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from peft import load_peft_weights, set_peft_model_state_dict
 from pydantic import Field
 
-from bdi_adapters.tokens import common_length
 from bdi_training.job import Job, Trained
 from bdi_training.optim.objectives import Divergence, credited
 from bdi_training.optim.online import Experience, Online, OnlineSettings
@@ -42,15 +41,6 @@ class SdpoSettings(OnlineSettings):
 
 
 S = TypeVar("S", bound=SdpoSettings)
-
-
-def until_it_strays(sample: Sample, right: Sequence[int]) -> Sample:
-    """Cut a sample after its first token that differs from the right plan.
-
-    Beyond that token, a teacher that was shown the right plan can only guess.
-    """
-    end = common_length(sample.tokens, right) + 1
-    return replace(sample, tokens=sample.tokens[:end], logprobs=(sample.logprobs or ())[:end])
 
 
 class Distilling(Online[S]):

@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from bdi_adapters.prompt_format import Chat, appended
+from bdi_adapters.tokens import common_length
 from bdi_plugin import Run
 from bdi_plugin.extend import clipped
 from bdi_training.data.examples import PlanExample
 from bdi_training.job import NO_EXAMPLES, Job, Requirements, Trained
 from bdi_training.methods import sft
 from bdi_training.methods.chain import from_a_warm_start
-from bdi_training.methods.distillation import Distilling, SdpoSettings, until_it_strays
+from bdi_training.methods.distillation import Distilling, SdpoSettings
 from bdi_training.methods.transcript_sdpo import TranscriptSdpo, TranscriptSdpoSettings
 from bdi_training.optim.samples import Rollout, Sample, supervised_sample
 
@@ -48,6 +49,15 @@ def hint_for(group: Sequence[Rollout], rollout: Rollout, turn: int) -> str | lis
         run = logged
     notes += [f"{call.tool}: {call.error}" for call in run.steps if call.error]
     return notes or None
+
+
+def until_it_strays(sample: Sample, right: Sequence[int]) -> Sample:
+    """Cut a sample after its first token that differs from the right plan.
+
+    Beyond that token, a teacher that was shown the right plan can only guess.
+    """
+    end = common_length(sample.tokens, right) + 1
+    return replace(sample, tokens=sample.tokens[:end], logprobs=(sample.logprobs or ())[:end])
 
 
 class Sdpo(Distilling[SdpoSettings]):

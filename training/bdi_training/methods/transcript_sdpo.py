@@ -9,12 +9,14 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from bdi_adapters.tokens import common_length
 from bdi_plugin.extend import MISTAKES, Conversation, Transcript, handover_of
 from bdi_training.job import NO_EXAMPLES, Job
-from bdi_training.methods.distillation import Distilling, SdpoSettings, until_it_strays
+from bdi_training.methods.distillation import Distilling, SdpoSettings
 from bdi_training.methods.transcript_sft import TranscriptSft, TranscriptSftSettings
 from bdi_training.optim import loop
 from bdi_training.optim.samples import Rollout, Sample, SampledTurn, transcript_sample
+from bdi_training.optim.update import Objective
 
 _HINTED_SHARE, _TESTED_LINES = 0.6, 8
 _SURE = math.log(0.95)
@@ -54,6 +56,15 @@ def _accepted_lines(rollouts: Iterable[Rollout]) -> dict[str, SampledTurn]:
     return {line.request.opening: line for lines in before for line in lines}
 
 
+def _corrected(sample: Sample, right: Sample) -> Sample:
+    """End a sample at its first wrong token, and put the right one there.
+
+    The distributions are distilled at the same places, and `where_better` compares right tokens.
+    """
+    end = common_length(sample.tokens, right.tokens) + 1
+    return replace(sample, tokens=right.tokens[:end], logprobs=None)
+
+
 class _TeacherSft(TranscriptSft):
     """Teaches copying a hint. Half of the hints are another turn's, so that memory cannot help."""
 
@@ -73,8 +84,13 @@ class _TeacherSft(TranscriptSft):
 
 
 class TranscriptSdpo(Distilling[TranscriptSdpoSettings]):
-    # The other divergences have almost no gradient where the student is sure of a wrong token.
-    on_transcripts: ClassVar = {**Distilling.on_transcripts, "divergence": "forward-kl"}
+    on_transcripts: ClassVar = {
+        **Distilling.on_transcripts,
+        # The other divergences have almost no gradient where the student is sure of a wrong token.
+        "divergence": "forward-kl",
+        # The student takes a hint for a call that was made, and its average soon does so too.
+        "ema": 0.0,
+    }
     untried = "The teacher is untried, because no group of the first samples had mixed outcomes."
 
     def __init__(self, job: Job, settings: TranscriptSdpoSettings) -> None:
@@ -103,6 +119,10 @@ class TranscriptSdpo(Distilling[TranscriptSdpoSettings]):
             for prompt, line in islice(missed.items(), _TESTED_LINES)
         ]
 
+    def objective(self, step: int) -> Objective:
+        """A converged student knows most of a line better than a briefly trained teacher does."""
+        return replace(super().objective(step), where_better=True)
+
     def distilled(self, group: list[Rollout]) -> Iterator[tuple[Rollout, Sample]]:
         """Use the errors where no sibling succeeded, though a small teacher cannot read them.
 
@@ -118,5 +138,5 @@ class TranscriptSdpo(Distilling[TranscriptSdpoSettings]):
                         yield rollout, replace(sample, advantage=-self.settings.refusals)
                 elif shown.text != sampled.text or sum(sample.logprobs or ()) < _SURE:
                     teacher = tuple(tokens.prompt([], opening + hint(shown.text)))
-                    sample = until_it_strays(sample, shown.sample.tokens)
+                    sample = _corrected(sample, shown.sample)
                     yield rollout, replace(sample, advantage=0, teacher=teacher, distil=1)

@@ -31,6 +31,8 @@ class Objective:
     teacher: Lora | None = None
     top_k: int = 100
     divergence: objectives.Divergence = "jensen-shannon"
+    where_better: bool = False
+    """Whether to distil only the tokens that the teacher finds likelier than the student does."""
     in_lanes: bool = False
     """Whether a CPU may process two halves of the samples in parallel threads."""
 
@@ -131,6 +133,9 @@ def _loss(policy: LoraPolicy, objective: Objective, pack: _Pack) -> Loss:
     if taught is not None:
         divergences = _teacher_divergences(reading, distil > 0, taught, objective)
         scale = (weight * distil * ratio.detach().clamp(max=_MOST_RATIO))[distil > 0]
+        if objective.where_better:
+            tokens = torch.tensor(pack.tokens, device=policy.device)[distil > 0]
+            scale *= taught.logprobs[taught.rows, tokens] > logprobs[distil > 0]
         loss, figures["divergence"] = loss + (scale * divergences).sum(), divergences.detach()
     return loss, figures
 
