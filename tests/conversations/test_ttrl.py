@@ -130,16 +130,36 @@ def test_a_grounded_line_is_rewarded_over_a_confident_guess(tiny, tmp_path):
         sample_outside_episodes=lambda requests: [sampled(*lines.pop(0)) for _ in requests],
     )
     [samples] = method.explore(0, random.Random(0)).groups
-    signs = {bytes(one.tokens).decode(): one.advantage > 0 for one in samples}
+    signs = {bytes(one.tokens).decode(): one.advantage > 0 for one in samples if one.logprobs}
     assert signs == {"flowers query lily": False, "flowers query rose": True} and not lines
 
 
 @pytest.mark.parametrize(("search", "rewarded"), [(True, []), (False, [b"rose"])])
-def test_only_without_a_search_does_a_plain_majority_teach(tiny, tmp_path, search, rewarded):
+def test_only_without_a_search_is_a_plain_majority_contrasted(tiny, tmp_path, search, rewarded):
     job = transcript_job(tiny, conversations(1), Catalog(Florist().tools), 5, tmp_path)
     method = TranscriptTtrl(job, TtrlSettings(search=search))
     samples = method.lesson(vote(("lily", 0.3, 0), ("rose", 0.6, 0)))
-    assert [bytes(one.tokens) for one in samples if one.advantage > 0] == rewarded
+    assert [bytes(s.tokens) for s in samples if s.logprobs and s.advantage > 0] == rewarded
+
+
+@pytest.mark.parametrize(
+    ("ballots", "imitated"),
+    [
+        ([("rose", 0.6, 0)], [b"rose"]),
+        ([("lily", 0.9, 1), ("rose", 0.09, 0)], [b"rose"]),
+        ([("rose", 0.4, 0)], []),
+    ],
+)
+def test_a_search_imitates_the_winner_of_a_decided_vote(tiny, tmp_path, ballots, imitated):
+    job = transcript_job(tiny, conversations(1), Catalog(Florist().tools), 5, tmp_path)
+    samples = TranscriptTtrl(job, TtrlSettings(search=True)).lesson(vote(*ballots))
+    assert [bytes(one.tokens) for one in samples if not one.logprobs] == imitated
+
+
+@pytest.mark.parametrize(("given", "steps"), [(None, 240), (7, 7)])
+def test_the_steps_are_limited_unless_told(tiny, tmp_path, given, steps):
+    job = transcript_job(tiny, conversations(1), Catalog(Florist().tools), 5, tmp_path)
+    assert TranscriptTtrl(job, TtrlSettings(steps=given)).steps == steps
 
 
 def test_a_model_unlearns_the_value_that_nobody_said(tiny, tmp_path):

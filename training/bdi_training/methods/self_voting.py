@@ -10,7 +10,7 @@ from bdi_training.job import Job
 from bdi_training.optim.method import LearningRate
 from bdi_training.optim.online import Online, OnlineSettings
 
-_WINDOW, _MOST_STEPS = 5, 120
+_WINDOW = 5
 _FULL_AGREEMENT, _COLLAPSED_SAMENESS, _VARIED_SAMENESS = 0.98, 0.9, 0.6
 
 
@@ -30,10 +30,11 @@ class SelfVoting(Online[TtrlSettings]):
     """Of a task, TTRL reads only the conversation and the tools: no reference, score or result."""
 
     name = "ttrl"
+    most_steps = 120
 
     def __init__(self, job: Job, settings: TtrlSettings) -> None:
         super().__init__(job, settings)
-        self.steps = settings.steps or _MOST_STEPS
+        self.steps = settings.steps or self.most_steps
         wanted = (
             'give --env, or log requests with BDIMiddleware(mode="observe"); they need no score'
         )

@@ -34,6 +34,7 @@ class _Attempt(NamedTuple):
 
 
 class TranscriptTtrl(SelfVoting):
+    most_steps = 240
     on_transcripts: ClassVar = {
         "prompts": 48,
         "votes": 8,
@@ -79,19 +80,21 @@ class TranscriptTtrl(SelfVoting):
         return batch
 
     def lesson(self, vote: LineVote) -> list[Sample]:
-        """Reward the lines that agree with the winner of a decided vote.
+        """Imitate the winner of a decided vote, and push down the lines that it corrects.
 
-        A search learns only where the winner is better grounded than the first sample. The other
-        votes merely confirm what the policy prefers, right or wrong.
+        A search contrasts the lines only where the winner is better grounded than the first sample.
         """
         if not vote.winner or not vote.decided:
             return []
+        line = vote.winner.sampled.sample
+        imitated = Sample(line.prompt, line.tokens, weight=1 / USUAL_LINES)
         if self.settings.search and vote.winner.faults >= vote.ballots[0].faults:
-            return []
+            return [imitated]
         rewards = vote.agreement(exact=self.settings.vote == "exact")
         kept = extremes(rewards, min(self.settings.group, len(rewards)))
         lines = [[vote.ballots[at].sampled.sample] for at in kept]
-        return credited(lines, [rewards[at] for at in kept], 1, USUAL_LINES)
+        contrasted = credited(lines, [rewards[at] for at in kept], 1, USUAL_LINES)
+        return [imitated, *contrasted] if self.settings.search else contrasted
 
     def votes(self, turns: Sequence[ImaginedTurn], rng: random.Random) -> list[LineVote]:
         """Vote on each turn's next line. With `search`, a vote ends as soon as it is decided."""
