@@ -13,7 +13,7 @@ from bdi_training.methods import flow_grpo, sdpo, ttrl
 from bdi_training.methods.line_vote import LineVote
 from bdi_training.methods.transcript_ttrl import TranscriptTtrl
 from bdi_training.optim import loop
-from bdi_training.optim.online import USUAL_LINES, Experience
+from bdi_training.optim.online import Experience
 from bdi_training.optim.samples import Rollout, Sample
 
 
@@ -59,8 +59,7 @@ class OwnLikeliestLines(TranscriptTtrl):
         return [LineVote([self.ballot(turn, line)]) for turn, line in made]
 
     def lesson(self, vote: LineVote) -> list[Sample]:
-        lines = [vote.winner.sampled.sample] if vote.winner else []
-        return [Sample(line.prompt, line.tokens, weight=1 / USUAL_LINES) for line in lines]
+        return [vote.winner.as_lesson()] if vote.winner else []
 
     def after_step(self, figures: Any) -> None:
         return None

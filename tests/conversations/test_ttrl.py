@@ -140,6 +140,7 @@ def test_only_without_a_search_is_a_plain_majority_contrasted(tiny, tmp_path, se
     method = TranscriptTtrl(job, TtrlSettings(search=search))
     samples = method.lesson(vote(("lily", 0.3, 0), ("rose", 0.6, 0)))
     assert [bytes(s.tokens) for s in samples if s.logprobs and s.advantage > 0] == rewarded
+    assert any(s.logprobs is None for s in samples) == search
 
 
 @pytest.mark.parametrize(

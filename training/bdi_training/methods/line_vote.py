@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bdi_training.optim.samples import SampledTurn
+from bdi_training.optim.online import USUAL_LINES
+from bdi_training.optim.samples import Sample, SampledTurn
 
 _DOUBT_PER_FAULT = 0.01
 
@@ -17,6 +18,11 @@ class Ballot(NamedTuple):
     sampled: SampledTurn
     call: str
     faults: int
+
+    def as_lesson(self) -> Sample:
+        """Return the line as a supervised sample."""
+        line = self.sampled.sample
+        return Sample(line.prompt, line.tokens, weight=1 / USUAL_LINES)
 
 
 class LineVote:

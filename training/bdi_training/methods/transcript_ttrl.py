@@ -86,15 +86,13 @@ class TranscriptTtrl(SelfVoting):
         """
         if not vote.winner or not vote.decided:
             return []
-        line = vote.winner.sampled.sample
-        imitated = Sample(line.prompt, line.tokens, weight=1 / USUAL_LINES)
+        imitated = [vote.winner.as_lesson()] if self.settings.search else []
         if self.settings.search and vote.winner.faults >= vote.ballots[0].faults:
-            return [imitated]
+            return imitated
         rewards = vote.agreement(exact=self.settings.vote == "exact")
         kept = extremes(rewards, min(self.settings.group, len(rewards)))
         lines = [[vote.ballots[at].sampled.sample] for at in kept]
-        contrasted = credited(lines, [rewards[at] for at in kept], 1, USUAL_LINES)
-        return [imitated, *contrasted] if self.settings.search else contrasted
+        return imitated + credited(lines, [rewards[at] for at in kept], 1, USUAL_LINES)
 
     def votes(self, turns: Sequence[ImaginedTurn], rng: random.Random) -> list[LineVote]:
         """Vote on each turn's next line. With `search`, a vote ends as soon as it is decided."""
