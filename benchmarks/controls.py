@@ -61,6 +61,10 @@ class OwnLikeliestLines(TranscriptTtrl):
     def lesson(self, vote: LineVote) -> list[Sample]:
         return [vote.winner.as_lesson()] if vote.winner else []
 
+    def rate_factor(self, figures: Any) -> float:
+        """A single greedy line always agrees with itself, which says nothing about the adapter."""
+        return 1.0
+
     def after_step(self, figures: Any) -> None:
         return None
 

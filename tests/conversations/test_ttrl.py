@@ -18,7 +18,9 @@ from bdi_training.methods import ttrl
 from bdi_training.methods.line_vote import Ballot, LineVote
 from bdi_training.methods.transcript_ttrl import TranscriptTtrl
 from bdi_training.methods.ttrl import TtrlSettings
+from bdi_training.optim import loop
 from bdi_training.optim.curriculum import Curriculum
+from bdi_training.optim.online import Experience
 from bdi_training.optim.samples import Sample, SampledTurn
 from benchmarks.training import transcript_job
 from tests.conversations.florist import Florist, conversations, learned
@@ -161,6 +163,28 @@ def test_a_search_imitates_the_winner_of_a_decided_vote(tiny, tmp_path, ballots,
 def test_the_steps_are_limited_unless_told(tiny, tmp_path, given, steps):
     job = transcript_job(tiny, conversations(1), Catalog(Florist().tools), 5, tmp_path)
     assert TranscriptTtrl(job, TtrlSettings(steps=given)).steps == steps
+
+
+@pytest.mark.parametrize(
+    ("agreed", "factors"),
+    [
+        ([0.94, 0.9], [1, 1, 1, 1]),
+        ([1.0, 0.92], [0.2, 0.2, 0.2, 0.2]),
+        ([1.0, 0.8], [0.2, 0.2, 1, 1]),
+        ([0.8, 1.0], [1, 1, 1, 1]),
+    ],
+)
+def test_steps_are_smaller_while_nearly_all_turns_have_agreed(tiny, tmp_path, agreed, factors):
+    class Told(TranscriptTtrl):
+        def explore(self, done, rng):
+            figures = {"reward": next(shares), "sameness": 0.5}
+            return Experience(figures=figures, groups=[[Sample((1,), (2, 3))]] * 2)
+
+    shares, rates = iter(agreed), []
+    job = transcript_job(tiny, conversations(1), Catalog(Florist().tools), 5, tmp_path)
+    job = replace(job, curves=lambda name, step, figures: rates.append(figures["learning_rate"]))
+    loop.run(Told, job, TtrlSettings(steps=4, learning_rate=0.001, decay_share=0.01))
+    assert rates == pytest.approx([0.001 * factor for factor in factors])
 
 
 def test_a_model_unlearns_the_value_that_nobody_said(tiny, tmp_path):

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import ClassVar, NamedTuple
 
@@ -20,6 +20,7 @@ from bdi_training.optim.samples import Sample, SampledTurn
 from bdi_training.optim.search import attempt_groups, avoiding
 
 _MOST_LESSONS = 3_000
+_NEARLY_ALL, _CAUTIOUS_RATE = 0.95, 0.2
 
 
 class _Attempt(NamedTuple):
@@ -78,6 +79,15 @@ class TranscriptTtrl(SelfVoting):
             "sameness": max(shapes.values()) / len(turns),
         }
         return batch
+
+    def rate_factor(self, figures: Mapping[str, float]) -> float:
+        """Take smaller steps while the samples have agreed on nearly all turns so far.
+
+        The few doubtful lines then decide each step, and their winners are often wrong. Muon
+        would make a full step of them, however small their gradient.
+        """
+        agreed = [*(reward for reward, _ in self.state.get("history", ())), figures["reward"]]
+        return _CAUTIOUS_RATE if fmean(agreed) > _NEARLY_ALL else 1.0
 
     def lesson(self, vote: LineVote) -> list[Sample]:
         """Imitate the winner of a decided vote, and push down the lines that it corrects.

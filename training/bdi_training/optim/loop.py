@@ -144,14 +144,15 @@ class _Loop(SFTTrainer):
                 self.reached.practised |= practised
             learns |= count > 0
         self.idle = 0 if learns else self.idle + 1
+        self.figures = {name: fmean(values) for name, values in by_name.items()}
         # With no samples the rate is 0, or Muon would scale leftover momentum up to a full step.
         share = learns * min(
             (step + 1) / settings.warmup_steps, 1, (1 - done) / settings.decay_share
         )
+        rate = settings.learning_rate * share * self.method.rate_factor(self.figures)
         for group in self.muon.param_groups:
-            group["lr"] = settings.learning_rate * share
-        self.figures = {name: fmean(values) for name, values in by_name.items()}
-        self.figures["learning_rate"] = settings.learning_rate * share
+            group["lr"] = rate
+        self.figures["learning_rate"] = rate
         return torch.tensor(own["loss"], device=self.args.device)
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:

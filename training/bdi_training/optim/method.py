@@ -92,6 +92,10 @@ class Method(ABC, Generic[S]):
         """Return the loss options for this step."""
         return Objective(in_lanes=True)
 
+    def rate_factor(self, figures: Mapping[str, float]) -> float:
+        """Return the factor on this step's learning rate. All ranks get the same metrics."""
+        return 1.0
+
     @property
     def can_pause(self) -> bool:
         """Whether `state` holds all that the method would need to resume from here."""
