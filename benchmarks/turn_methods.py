@@ -46,6 +46,10 @@ def srl_then_outcomes(job: Job) -> Trained:
     return chain.result()
 
 
+def auto_with_no_sandbox(job: Job) -> Trained:
+    return auto.train(replace(job, environment=None))
+
+
 TRAINERS: dict[str, Trainer] = {
     "flow-grpo": flow_grpo.train,
     "sdpo": sdpo.train,
@@ -54,6 +58,7 @@ TRAINERS: dict[str, Trainer] = {
     "srl": srl_then_outcomes,
     "sft": partial(given, sft.train, epochs=100),
     "auto": auto.train,
+    "auto-unscored": auto_with_no_sandbox,
 }
 
 
@@ -115,6 +120,7 @@ class Bench:
             parent=self.train("start", sft.train, settings={"epochs": 10}),
             learned={run for one in self.labelled for run in one.run_ids},
             conversations=[*self.labelled, *shown],
+            unjudged=[replace(one, taught={}, unjudged=one.taught) for one in self.hidden],
             environment=LoggedTurns(self.hidden, self.job.catalog),
             **changes,
         )

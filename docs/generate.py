@@ -75,7 +75,7 @@ def _settings() -> Iterator[str]:
 
     yield "# Training settings"
     yield (
-        f"{_NOTE} Give one as `--set group=4`, or to `auto` as `--set srl.group=4`. "
+        f"{_NOTE} Give one as `--set group=4`, or to `auto` as `--set flow-grpo.group=4`. "
         "Each table adds to those above that apply, or overrides them. On transcripts, "
         "`srl` has only the settings of every method that samples."
     )

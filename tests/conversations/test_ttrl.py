@@ -20,6 +20,7 @@ from bdi_training.methods.transcript_ttrl import TranscriptTtrl
 from bdi_training.methods.ttrl import TtrlSettings
 from bdi_training.optim import loop
 from bdi_training.optim.curriculum import Curriculum
+from bdi_training.optim.muon import Muon
 from bdi_training.optim.online import Experience
 from bdi_training.optim.samples import Sample, SampledTurn
 from benchmarks.training import transcript_job
@@ -172,9 +173,12 @@ def test_the_steps_are_limited_unless_told(tiny, tmp_path, given, steps):
         ([1.0, 0.92], [0.2, 0.2, 0.2, 0.2]),
         ([1.0, 0.8], [0.2, 0.2, 1, 1]),
         ([0.8, 1.0], [1, 1, 1, 1]),
+        ([0.91, 1.0], [1, 1, 0.2, 0.2]),
     ],
 )
-def test_steps_are_smaller_while_nearly_all_turns_have_agreed(tiny, tmp_path, agreed, factors):
+def test_steps_are_smaller_while_nearly_all_turns_have_agreed(
+    tiny, tmp_path, monkeypatch, agreed, factors
+):
     class Told(TranscriptTtrl):
         def explore(self, done, rng):
             figures = {"reward": next(shares), "sameness": 0.5}
@@ -182,7 +186,7 @@ def test_steps_are_smaller_while_nearly_all_turns_have_agreed(tiny, tmp_path, ag
 
     shares, rates = iter(agreed), []
     job = transcript_job(tiny, conversations(1), Catalog(Florist().tools), 5, tmp_path)
-    job = replace(job, curves=lambda name, step, figures: rates.append(figures["learning_rate"]))
+    monkeypatch.setattr(Muon, "step", lambda own, *_: rates.append(own.param_groups[0]["lr"]))
     loop.run(Told, job, TtrlSettings(steps=4, learning_rate=0.001, decay_share=0.01))
     assert rates == pytest.approx([0.001 * factor for factor in factors])
 

@@ -37,7 +37,7 @@ class TrainingData:
 
     Args:
         base: A Hugging Face model's name, or a folder.
-        env: A sandbox, whose training tasks and scores are used.
+        env: A sandbox, whose training tasks and scores are used for whole plans.
         prompt_format: "transcript" or "plan". By default, as for `bdi train sft`.
         namespace: The tenant whose runs are used.
         unscored: Whether unscored runs that had no error are used too.

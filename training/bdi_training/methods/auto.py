@@ -1,6 +1,7 @@
 """`auto`: chains the methods that the data allows, and says why."""
 
 from dataclasses import replace
+from statistics import fmean
 
 from bdi_plugin.extend import BDIError
 from bdi_training.job import NO_EXAMPLES, Job, Requirements, Trained, Trainer
@@ -8,9 +9,12 @@ from bdi_training.methods import flow_grpo, sft, srl, ttrl
 from bdi_training.methods.chain import Chain
 from bdi_training.methods.self_voting import TtrlSettings
 from bdi_training.optim.method import MethodSettings
+from bdi_training.optim.online import ENOUGH_UNJUDGED
 from bdi_training.optim.ranks import Ranks
+from bdi_training.optim.sweep import LONG_HISTORY
 
 _LEAST_MINUTES = 2.0
+_NO_TIME = f"under {_LEAST_MINUTES:g} minutes are left"
 _SRL_SHARE, _SFT_SHARE = 0.4, 0.7
 SETTINGS: dict[str, type[MethodSettings]] = {
     "sft": sft.SftSettings,
@@ -28,28 +32,46 @@ def train(job: Job) -> Trained:
             raise BDIError(f"with auto, a setting names its method, as in --set sft.{name}=...")
         if not (job.transcript and name == "sft"):
             SETTINGS[name].of(given)
-    return _on_transcripts(job) if job.transcript else _on_plans(job)
+    trained = _on_transcripts(job) if job.transcript else _on_plans(job)
+    for name in (name for name in job.settings if name not in trained.settings["stages"]):
+        job.say(f"Warning: auto did not run {name}, so the settings for it were not used.")
+    return trained
 
 
 def _on_transcripts(job: Job) -> Trained:
-    """Imitate the right turns, and then practise in the sandbox if there is one."""
+    """Imitate the right turns, and then practise in the sandbox, or else vote on other turns."""
     learned = set(job.learned)
     new = [one for one in job.conversations if not learned.issuperset(one.taught.values())]
     why = f"{len(job.conversations):,} conversations show the right calls"
     if job.parent:
         why += f", and {len(new):,} of them are new to the live adapter"
     if shown := sum(one.handed_over for one in new):
-        why += f". The {shown:,} with a hand-over or a correction come first"
+        why += f". The {shown:,} with a hand-over or a correction are favoured"
     chain, settings = Chain(job), job.settings.get("sft", {})
     if not job.environment:
         job.say(f"auto chose sft: {why}.")
-        return sft.train(replace(job, settings=settings))
+        chain.run(sft.train, 1, settings)
+        if against := Ranks().first(_reason_not_to_vote(chain)):
+            job.say(f"auto leaves out the method ttrl: {against}.")
+        else:
+            job.say(f"auto chose ttrl: {len(job.unjudged):,} conversations have unscored turns.")
+            chain.run(ttrl.train, 1, job.settings.get("ttrl", {}))
+        return chain.result()
     if Ranks().first(bool(new) or not job.parent):
         job.say(f"auto chose sft: {why}.")
         chain.run(sft.train, _SFT_SHARE, settings)
     job.say("auto chose flow-grpo: the environment can judge outcomes.")
     chain.run(flow_grpo.train, 1, job.settings.get("flow-grpo", {}))
     return chain.result()
+
+
+def _reason_not_to_vote(chain: Chain) -> str | None:
+    unjudged = chain.job.unjudged
+    if len(unjudged) < ENOUGH_UNJUDGED:
+        return f"under {ENOUGH_UNJUDGED} conversations have unscored turns"
+    if fmean(turn for one in unjudged for turn in one.unjudged) >= LONG_HISTORY:
+        return "it has shown no gain on long conversations"
+    return _NO_TIME if chain.minutes_left < _LEAST_MINUTES else None
 
 
 def _on_plans(job: Job) -> Trained:
@@ -61,9 +83,7 @@ def _on_plans(job: Job) -> Trained:
     def stage(name: str, trainer: Trainer, share: float, why: str, **usual: float) -> bool:
         """Run a stage if there is time, and return whether a further stage could still help."""
         if chain.stages and chain.minutes_left < _LEAST_MINUTES:
-            job.say(
-                f"auto leaves out the method {name}: under {_LEAST_MINUTES:g} minutes are left."
-            )
+            job.say(f"auto leaves out the method {name}: {_NO_TIME}.")
             return False
         job.say(f"auto chose {name}: {why}.")
         trained = chain.run(trainer, share, {**usual, **job.settings.get(name, {})})

@@ -48,11 +48,11 @@ from bdi_training.optim.sweep import Sweep, are_long
 from bdi_training.optim.update import Objective
 
 MOST_TASKS = 20_000
+ENOUGH_UNJUDGED = 200
 USUAL_LINES = 3
 """About how many lines the adapter writes in a turn."""
 _KL_EVERY = 6
 _REMEMBERED = 200
-_ENOUGH_UNJUDGED = 200
 _SHORT_MINUTES = 2.0
 _LINE_TOKENS = 128
 
@@ -92,7 +92,7 @@ class OnlineSettings(MethodSettings):
     rehearsed: int = Field(1, ge=0, description="Earlier successes mixed into a step.")
     rehearsal: float = Field(0.2, ge=0, description="The loss weight of the rehearsed successes.")
     watched: int = Field(
-        24, ge=0, description="Validation tasks, set aside to find the best checkpoint."
+        24, ge=0, description="Validation tasks, to find the best checkpoint. `ttrl` has none."
     )
 
 
@@ -171,7 +171,7 @@ class Online(Method[S]):
             self.environment = job.environment
         elif job.transcript:
             talks = [replace(one, taught=one.unjudged) for one in job.unjudged if not labels]
-            talks += job.conversations if len(talks) < _ENOUGH_UNJUDGED else ()
+            talks += job.conversations if len(talks) < ENOUGH_UNJUDGED else ()
             self.environment = LoggedTurns(talks, job.catalog)
         else:
             self.environment = Replay(runs, (e.run_id for e in job.examples))

@@ -10,7 +10,8 @@ from typing import Any
 from bdi_training.environments.episodes import task_messages
 from bdi_training.environments.types import Task
 
-_LEAST_EARLIER_TURNS = 2
+LONG_HISTORY = 2
+"""Conversations are long if a turn has this many before it, on average."""
 _SURVEYED = 1_000
 _REVISITED_SHARE, _EASY_SHARE = 0.25, 0.9
 
@@ -22,7 +23,7 @@ def _requests(task: Task) -> list[str]:
 
 def are_long(tasks: Sequence[Task]) -> bool:
     """Whether the tasks, in random order, have two turns of history or more on average."""
-    return fmean(len(_requests(task)) - 1 for task in tasks[:_SURVEYED]) >= _LEAST_EARLIER_TURNS
+    return fmean(len(_requests(task)) - 1 for task in tasks[:_SURVEYED]) >= LONG_HISTORY
 
 
 def _conversations(tasks: Sequence[Task]) -> Iterator[list[Task]]:
