@@ -47,21 +47,18 @@ def _on_transcripts(job: Job) -> Trained:
         why += f", and {len(new):,} of them are new to the live adapter"
     if shown := sum(one.handed_over for one in new):
         why += f". The {shown:,} with a hand-over or a correction are favoured"
-    chain, settings = Chain(job), job.settings.get("sft", {})
-    if not job.environment:
+    chain = Chain(job)
+    if not job.environment or Ranks().first(bool(new) or not job.parent):
         job.say(f"auto chose sft: {why}.")
-        chain.run(sft.train, 1, settings)
-        if against := Ranks().first(_reason_not_to_vote(chain)):
-            job.say(f"auto leaves out the method ttrl: {against}.")
-        else:
-            job.say(f"auto chose ttrl: {len(job.unjudged):,} conversations have unscored turns.")
-            chain.run(ttrl.train, 1, job.settings.get("ttrl", {}))
-        return chain.result()
-    if Ranks().first(bool(new) or not job.parent):
-        job.say(f"auto chose sft: {why}.")
-        chain.run(sft.train, _SFT_SHARE, settings)
-    job.say("auto chose flow-grpo: the environment can judge outcomes.")
-    chain.run(flow_grpo.train, 1, job.settings.get("flow-grpo", {}))
+        chain.run(sft.train, _SFT_SHARE if job.environment else 1, job.settings.get("sft", {}))
+    if job.environment:
+        job.say("auto chose flow-grpo: the environment can judge outcomes.")
+        chain.run(flow_grpo.train, 1, job.settings.get("flow-grpo", {}))
+    elif against := Ranks().first(_reason_not_to_vote(chain)):
+        job.say(f"auto leaves out the method ttrl: {against}.")
+    else:
+        job.say(f"auto chose ttrl: {len(job.unjudged):,} conversations have unscored turns.")
+        chain.run(ttrl.train, 1, job.settings.get("ttrl", {}))
     return chain.result()
 
 
